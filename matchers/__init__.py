@@ -1,1 +1,1 @@
-"""The built-in rules, a file for each topic."""
+"""The built-in rules, a package for each group. Within a group, the engine tries them in the order of their files."""

@@ -12,8 +12,8 @@ from graphrewrite.core.matcher import Declined, require, select
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, constant, placeholder
 from graphrewrite.core.types import FLOAT16, QType
-from graphrewrite.matchers.fold_absorption import WEIGHTED
-from graphrewrite.matchers.integer_forms import integer_form, qtype_of, requantized, selects
+from graphrewrite.matchers.analysis.integer_forms import integer_form, qtype_of, requantized, selects
+from graphrewrite.matchers.fold.absorption import WEIGHTED
 from graphrewrite.ops.conversion import DequantizeParameters, cast
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.quantization.calibration import Calibration

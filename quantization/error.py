@@ -13,7 +13,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.progress import track
 from graphrewrite.core.types import Array
-from graphrewrite.matchers.integer_forms import selects
+from graphrewrite.matchers.analysis.integer_forms import selects
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.quantization.equalize import equalized

@@ -9,7 +9,7 @@ from graphrewrite.core.matcher import select
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import placeholder
 from graphrewrite.core.types import INT8, DType, QType
-from graphrewrite.matchers.integer_forms import covering, fixed_output, real_bounds, requantized, signed
+from graphrewrite.matchers.analysis.integer_forms import covering, fixed_output, real_bounds, requantized, signed
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters, dequantize, quantize
 
 IO_TYPES = ("int8", "uint8", "float")

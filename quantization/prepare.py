@@ -9,10 +9,10 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import QRec
+from graphrewrite.matchers.analysis.integer_forms import selects
 from graphrewrite.matchers.building import transposed
-from graphrewrite.matchers.fold_absorption import WEIGHTED
-from graphrewrite.matchers.integer_forms import selects
-from graphrewrite.matchers.integer_weights import as_depthwise
+from graphrewrite.matchers.fold.absorption import WEIGHTED
+from graphrewrite.matchers.integer.weights import as_depthwise
 from graphrewrite.ops.activation import ClipParameters, HardSigmoidParameters, SigmoidParameters, SiluParameters
 from graphrewrite.ops.binary import AddParameters, AffineParameters, MulParameters, PowParameters, add, mul
 from graphrewrite.ops.composite import CompositeParameters

@@ -12,7 +12,14 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, OutputParameters
 from graphrewrite.core.types import INT8, INT16, Array, DType, QType
-from graphrewrite.matchers.integer_forms import covering, fixed_output, keeps_scale, real_bounds, selects, signed
+from graphrewrite.matchers.analysis.integer_forms import (
+    covering,
+    fixed_output,
+    keeps_scale,
+    real_bounds,
+    selects,
+    signed,
+)
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.conversion import Conversion, QuantizeParameters

@@ -15,7 +15,7 @@ from graphrewrite.generators.hls.layers.arithmetic import Weighted
 from graphrewrite.generators.hls.layers.base import MAX_WORD_BITS, Element, Folding, Layer, Stream
 from graphrewrite.generators.hls.layers.movement import WidthConverter
 from graphrewrite.generators.hls.resources import Resources
-from graphrewrite.matchers.ranges import Range
+from graphrewrite.matchers.analysis.ranges import Range
 
 MAX_MAC_LANES = 2**14
 """Of one layer. Synthesis tools take too long to unroll more."""

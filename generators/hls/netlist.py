@@ -9,7 +9,7 @@ from graphrewrite.generators.hls.layers.arithmetic import Map
 from graphrewrite.generators.hls.layers.base import Element, Finishing, Layer, Stream
 from graphrewrite.generators.hls.layers.movement import Duplicate
 from graphrewrite.generators.hls.steps import Affine, Step
-from graphrewrite.matchers.ranges import Range, value_range
+from graphrewrite.matchers.analysis.ranges import Range, value_range
 
 
 class Netlist:

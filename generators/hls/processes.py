@@ -13,7 +13,7 @@ from graphrewrite.generators.hls.layers.arithmetic import Weighted
 from graphrewrite.generators.hls.layers.base import Element, Finishing, Folding, Layer, Stream
 from graphrewrite.generators.hls.steps import Stage
 from graphrewrite.generators.templating import identifier
-from graphrewrite.matchers.ranges import Range
+from graphrewrite.matchers.analysis.ranges import Range
 
 _CHUNK_BITS = 32
 _NUMBERS_A_LINE = 16

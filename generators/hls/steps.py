@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from graphrewrite.core.fixedpoint import requantize, requantize_wide, rounding_divide
 from graphrewrite.core.types import Array
 from graphrewrite.generators.hls.resources import Resources, memory, multiplier, total
-from graphrewrite.matchers.ranges import Range
+from graphrewrite.matchers.analysis.ranges import Range
 
 
 def _rows(numbers: ArrayLike) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import UINT8
-from graphrewrite.matchers.integer_forms import SELECTING, requantized, signed
+from graphrewrite.matchers.analysis.integer_forms import SELECTING, requantized, signed
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
 

@@ -13,7 +13,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import FLOAT32, DType
 from graphrewrite.generators.hls.simulation import DeadlockError, ap_types, compiler, simulator
 from graphrewrite.importers.onnx.reader import from_model
-from graphrewrite.matchers.transform_interface import append_topk
+from graphrewrite.matchers.transforms.interface import append_topk
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import cast, dequantize
 from graphrewrite.ops.movement import reshape

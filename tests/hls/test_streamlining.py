@@ -11,8 +11,8 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import BIPOLAR, FLOAT32, INT4, INT8, DType, Layout
 from graphrewrite.generators.onnx.writer import to_model
 from graphrewrite.importers.onnx.reader import from_model
-from graphrewrite.matchers.ranges import Range, value_range
-from graphrewrite.matchers.scaled import common_step
+from graphrewrite.matchers.analysis.ranges import Range, value_range
+from graphrewrite.matchers.analysis.scaled import common_step
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.convolution import conv

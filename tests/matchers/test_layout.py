@@ -2,7 +2,7 @@ import pytest
 
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import INT8, Layout, QType
-from graphrewrite.matchers.layout_regions import regrouped
+from graphrewrite.matchers.analysis.layout_regions import regrouped
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import dequantize, quantize

@@ -9,9 +9,9 @@ from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.terminals import placeholder
 from graphrewrite.core.types import FLOAT16, FLOAT32, INT8, INT32, Layout, QType
-from graphrewrite.matchers.transform_batch import set_batch_size
-from graphrewrite.matchers.transform_interface import append_topk, fold_normalization, free_layout, rename_tensor
-from graphrewrite.matchers.transform_layers import convert_to_float16, convert_to_float32, split_grouped_convs
+from graphrewrite.matchers.transforms.batch import set_batch_size
+from graphrewrite.matchers.transforms.interface import append_topk, fold_normalization, free_layout, rename_tensor
+from graphrewrite.matchers.transforms.layers import convert_to_float16, convert_to_float32, split_grouped_convs
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import add
 from graphrewrite.ops.conversion import dequantize, quantize

@@ -10,7 +10,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite.importers.tflite.reader import from_bytes
-from graphrewrite.matchers.transform_interface import free_layout
+from graphrewrite.matchers.transforms.interface import free_layout
 from graphrewrite.quantization.error import sqnr
 from graphrewrite.quantization.io import with_io
 from graphrewrite.quantization.observe import as_inputs

@@ -11,7 +11,7 @@ from graphrewrite.core.types import Array
 from graphrewrite.generators.hls.layers.base import Element, Finishing, Folding, Layer, Settings, divisors
 from graphrewrite.generators.hls.resources import Resources, adder_tree, memory, multiplier
 from graphrewrite.generators.hls.steps import Stage, Step, ranges_through, stage_cost
-from graphrewrite.matchers.ranges import Range, range_of_sums
+from graphrewrite.matchers.analysis.ranges import Range, range_of_sums
 
 Operation = Literal["Add", "Subtract", "Multiply", "Maximum", "Minimum"]
 """Functors of the C++ library."""

@@ -15,7 +15,7 @@ from attrs import Factory, define, field, frozen
 from graphrewrite.core.types import Array, DType
 from graphrewrite.generators.hls.resources import CONTROL_LUTS, Resources
 from graphrewrite.generators.hls.steps import Stage, Step, ranges_through, stage_cost
-from graphrewrite.matchers.ranges import Range
+from graphrewrite.matchers.analysis.ranges import Range
 
 Settings: TypeAlias = dict[str, int | str]
 """Numbers, and C++ types."""

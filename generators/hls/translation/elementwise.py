@@ -10,8 +10,8 @@ from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import Array, QRec, Shape, TensorType
 from graphrewrite.generators.hls.layers.arithmetic import MAX_PERIOD
 from graphrewrite.generators.hls.steps import Affine, Clamp, Lookup, Requantize, Step, Thresholds
-from graphrewrite.matchers.ranges import Range
-from graphrewrite.matchers.scaled import Slot
+from graphrewrite.matchers.analysis.ranges import Range
+from graphrewrite.matchers.analysis.scaled import Slot
 from graphrewrite.ops.activation import ClipParameters
 from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import AddParameters, BinaryFunction, MulParameters, SubParameters

@@ -9,7 +9,7 @@ from graphrewrite.core.node import Parameters
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.generators.hls.netlist import Netlist
 from graphrewrite.generators.hls.translation.table import translate
-from graphrewrite.matchers.ranges import MAX_BITS, may_wrap, value_range
+from graphrewrite.matchers.analysis.ranges import MAX_BITS, may_wrap, value_range
 from graphrewrite.ops.arithmetic import Unary
 
 import_submodules("graphrewrite.generators.hls.translation")

@@ -15,7 +15,7 @@ from graphrewrite.generators.hls.steps import Affine, Divide, Requantize, Step
 from graphrewrite.generators.hls.translation.elementwise import periodic, requantized, zero_point
 from graphrewrite.generators.hls.translation.filters import windows_of
 from graphrewrite.generators.hls.translation.table import check_integer_form, translate
-from graphrewrite.matchers.ranges import Range
+from graphrewrite.matchers.analysis.ranges import Range
 from graphrewrite.ops.indexing import ArgMaxParameters, TopKParameters
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters
 from graphrewrite.ops.reduction import Extremum, ReduceMaxParameters, ReduceMeanParameters, Reduction, Summation

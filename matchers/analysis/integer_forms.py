@@ -1,0 +1,266 @@
+"""The integer form of each operator, for the `integer` rules and for the quantizer."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+
+import numpy as np
+
+from graphrewrite.core.matcher import Declined, require
+from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import INT8, INT16, INT32, INT64, UINT8, Array, DType, QType
+from graphrewrite.matchers.fold.absorption import WEIGHTED
+from graphrewrite.ops.activation import (
+    ClipParameters,
+    HardSwishParameters,
+    LeakyReluParameters,
+    SigmoidParameters,
+    TanhParameters,
+    relu,
+)
+from graphrewrite.ops.arithmetic import Arithmetic, Unary
+from graphrewrite.ops.binary import (
+    AddParameters,
+    MaximumParameters,
+    MinimumParameters,
+    MulParameters,
+    PreluParameters,
+    SubParameters,
+)
+from graphrewrite.ops.conversion import quantize
+from graphrewrite.ops.convolution import Convolution, ConvParameters
+from graphrewrite.ops.indexing import ArgMaxParameters, GatherParameters, TopKParameters
+from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
+from graphrewrite.ops.movement import Movement, PadParameters
+from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters
+from graphrewrite.ops.reduction import (
+    ReduceMaxParameters,
+    ReduceMeanParameters,
+    ReduceMinParameters,
+    ReduceSumParameters,
+)
+from graphrewrite.ops.resize import ResizeParameters
+from graphrewrite.ops.softmax import SoftmaxParameters
+
+SELECTING = (
+    Movement,
+    PadParameters,
+    ClipParameters,
+    MaxPoolParameters,
+    MaximumParameters,
+    MinimumParameters,
+    ReduceMaxParameters,
+    ReduceMinParameters,
+    GatherParameters,
+    ArgMaxParameters,
+    TopKParameters,
+    ResizeParameters,
+)
+
+_UNIT, _SIGNED_UNIT, _WIDE_UNIT = QType.of(INT8, 2**-8, -128), QType.of(INT8, 2**-7), QType.of(INT16, 2**-15)
+_FIXED_OUTPUTS: dict[type[Parameters], dict[DType, QType]] = {
+    SoftmaxParameters: {INT8: _UNIT, INT16: _WIDE_UNIT},
+    SigmoidParameters: {INT8: _UNIT, INT16: _WIDE_UNIT},
+    TanhParameters: {INT8: _SIGNED_UNIT, INT16: _WIDE_UNIT},
+}
+_SUM_HEADROOM_BITS = {INT8: 20, INT16: 15}
+
+
+def selects(node: Parameters) -> bool:
+    """Whether it only picks elements, by place or by size, so that rounding before it equals rounding after it."""
+    return isinstance(node, SELECTING) and not (isinstance(node, ResizeParameters) and node.mode != "nearest")
+
+
+def keeps_scale(node: Parameters) -> bool:
+    """Whether its plain integer form has one quantization for its operands and results."""
+    return isinstance(node, (*SELECTING, AveragePoolParameters))
+
+
+def fixed_output(node: Parameters, dtype: DType) -> QType | None:
+    """The quantization that TFLite prescribes for a function with a bounded result."""
+    return _FIXED_OUTPUTS.get(type(node), {}).get(dtype)
+
+
+def signed(qtype: QType) -> QType:
+    """The int8 quantization that holds the same real numbers as a uint8 one. Any other stays as it is."""
+    if qtype.dtype is not UINT8:
+        return qtype
+    return QType.of(INT8, qtype.scales, np.subtract(qtype.zero_points, 128), qtype.axis)
+
+
+def requantized(x: Value, qtype: QType) -> Value:
+    """x, real or integer, in this quantization, with no node where none is needed."""
+    if x.qtype == qtype:
+        return x
+    if x.data is not None:
+        return constant(qtype.quantize(x.type.real(x.data)), qtype=qtype)
+    return quantize(x, qtype)
+
+
+def covering(low: float, high: float, dtype: DType) -> QType:
+    """The finest quantization that holds a range and zero. int16 has no zero point."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    span = 2 * max(-low, high) if dtype is INT16 else high - low
+    scale = (span if span > 1e-30 else 1.0) / (2 * dtype.max if dtype is INT16 else dtype.max - dtype.min)
+    return QType.of(dtype, scale, 0 if dtype is INT16 else dtype.min + round(-low / scale))
+
+
+def real_bounds(qtype: QType) -> Array:
+    """The least and the greatest real number that it holds."""
+    return qtype.dequantize(np.array([qtype.dtype.min, qtype.dtype.max]))
+
+
+def quantized_constant(reals: Array, dtype: DType) -> Value:
+    require(np.isfinite(reals).all(), "a constant is not finite")
+    qtype = covering(float(reals.min(initial=0)), float(reals.max(initial=0)), dtype)
+    return constant(qtype.quantize(reals), qtype=qtype)
+
+
+def integer_form(node: Parameters, operands: Sequence[Value], qtype: QType) -> Value:
+    """What computes a node's result in this quantization from quantized operands. Raises Declined with the reason.
+
+    Only a bias may still be a float constant.
+    """
+    require(qtype.dtype in _SUM_HEADROOM_BITS, f"integer layers compute in int8 or int16, not in {qtype.dtype}")
+    data = operands[:1] if isinstance(node, WEIGHTED) else operands
+    for each in (qtype, *map(qtype_of, data)):
+        require(each.dtype is qtype.dtype, "its operands and its result differ in width")
+        require(each.axis is None, "an activation has a scale for each channel")
+        require(each.dtype is INT8 or not each.zero_point, "int16 can't have a zero point")
+    return _form(node, qtype, *operands)
+
+
+def qtype_of(value: Value) -> QType:
+    if value.qtype is None:
+        raise Declined("an operand is not quantized")
+    return value.qtype
+
+
+@singledispatch
+def _form(node: Parameters, qtype: QType, *operands: Value) -> Value:
+    raise Declined(f"{node.kind} has no integer form")
+
+
+@_form.register(Convolution)
+@_form.register(FullyConnectedParameters)
+def _weighted(node: Arithmetic, qtype: QType, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    require(weights.data is not None and (bias is None or bias.data is not None), "its weights are not constant")
+    weights = centred_weights(weights)
+    grid = qtype_of(weights)
+    units = qtype_of(x).scale * np.array(grid.scales)
+    require(units.min() > 1e-37, "its scales are too small")
+    offsets = np.zeros(weights.shape[0]) if bias is None else np.rint(_exact_reals(bias) / units)
+    steps = weights.array.reshape(len(offsets), -1) - np.array(grid.zero_points, np.int16)[:, None]
+    largest = np.abs(steps).sum(1) * 2.0**qtype.dtype.bits + np.abs(offsets)
+    _require_room(largest, units / qtype.scale, qtype)
+    bias_qtype = QType.of(INT64 if qtype.dtype is INT16 else INT32, units, axis=0)
+    return node.but(qtype=qtype)(x, weights, constant(offsets, qtype=bias_qtype, name=bias.node.name if bias else ""))
+
+
+def centred_weights(weights: Value) -> Value:
+    """The same real weights as signed integers, with no zero point if they fit so."""
+    grid = qtype_of(weights)
+    require(grid.axis in (None, 0), "its weights' scales don't run along the output channels")
+    require(grid.dtype.bits <= 8, "its weights have more than 8 bits")
+    if grid.dtype.signed and not any(grid.zero_points):
+        return weights
+    steps = weights.array - grid.arrays(weights.rank)[1]
+    if steps.min(initial=0) >= INT8.min and steps.max(initial=0) <= INT8.max:
+        return constant(steps, qtype=QType.of(INT8, grid.scales, 0, grid.axis))
+    require(grid.axis is None, "its weights have a zero point for each channel")
+    return requantized(weights, signed(grid))
+
+
+def _exact_reals(bias: Value) -> Array:
+    """In float64, since a bias may have more digits than float32 holds."""
+    scales, zero_points = bias.qtype.arrays(bias.rank) if bias.qtype else (1, 0)
+    return np.asarray((bias.array.astype(np.float64) - zero_points) * scales).ravel()
+
+
+@_form.register
+def _product(node: MatMulParameters, qtype: QType, left: Value, right: Value) -> Value:
+    largest = left.shape[-1] * 4.0**qtype.dtype.bits
+    _require_room(largest, qtype_of(left).scale * qtype_of(right).scale / qtype.scale, qtype)
+    return node.but(qtype=qtype)(left, right)
+
+
+def _require_room(largest_sum: Array | float, gain: Array | float, qtype: QType) -> None:
+    room = 2 ** (47 if qtype.dtype is INT16 else 31)
+    require(np.all((largest_sum < room) & (largest_sum * gain < 2**31) & (gain < 2**7)), "its sums could overflow")
+
+
+@_form.register(AddParameters)
+@_form.register(SubParameters)
+def _sum(node: Arithmetic, qtype: QType, left: Value, right: Value) -> Value:
+    unit = 2 * max(qtype_of(left).scale, qtype_of(right).scale) / 2 ** _SUM_HEADROOM_BITS[qtype.dtype]
+    require(4 * unit <= qtype.scale, "an operand's range is far wider than its result's")
+    return node.but(qtype=qtype)(left, right)
+
+
+@_form.register(MulParameters)
+@_form.register(PreluParameters)
+def _scaled(node: Arithmetic, qtype: QType, left: Value, right: Value) -> Value:
+    gain = qtype_of(left).scale * qtype_of(right).scale / qtype.scale
+    require(gain < (1 if qtype.dtype is INT16 else 2**14), "its products could overflow")
+    return node.but(qtype=qtype)(left, right)
+
+
+@_form.register(ReduceMeanParameters)
+@_form.register(ReduceSumParameters)
+def _reduction(node: Arithmetic, qtype: QType, x: Value) -> Value:
+    count = x.size / max(node(x).size, 1)
+    require(count * 2**x.dtype.bits < 2**31, "its sums could overflow")
+    return node.but(qtype=qtype)(x)
+
+
+@_form.register
+def _function(node: Unary, qtype: QType, x: Value) -> Value:
+    if (fixed := fixed_output(node, x.dtype)) and _no_finer(qtype, fixed):
+        return requantized(node.but(qtype=fixed)(x), qtype)
+    require(x.dtype is INT8 or isinstance(node, LeakyReluParameters), f"{node.kind} has no 16-bit form")
+    return node.but(qtype=qtype)(x)
+
+
+@_form.register
+def _hard_swish(node: HardSwishParameters, qtype: QType, x: Value) -> Value:
+    if x.dtype is INT8:
+        return node.but(qtype=qtype)(x)
+    sixth, half = (quantized_constant(np.array(number), INT16) for number in (1 / 6, 1 / 2))
+    ramp = MulParameters(qtype=QType.of(INT16, qtype_of(x).scale / 6))(x, sixth)
+    gate = relu(_sum(AddParameters(), covering(0, 1, INT16), ramp, half))
+    return _scaled(MulParameters(name=node.name, origin=node.origin), qtype, x, gate)
+
+
+@_form.register
+def _softmax(node: SoftmaxParameters, qtype: QType, x: Value) -> Value:
+    fixed = _FIXED_OUTPUTS[SoftmaxParameters][x.dtype]
+    if _no_finer(qtype, fixed):
+        return requantized(node.but(qtype=fixed)(x), qtype)
+    require(x.dtype is INT8 and _no_finer(qtype, _WIDE_UNIT), f"an integer softmax has steps of {_WIDE_UNIT.scale:g}")
+    return node.but(qtype=qtype)(x)
+
+
+@_form.register
+def _resize(node: ResizeParameters, qtype: QType, x: Value) -> Value:
+    require(_no_finer(qtype, qtype_of(x)), "an integer resize can't give finer steps than it gets")
+    return requantized(node(x), qtype)
+
+
+@_form.register
+def _average(node: AveragePoolParameters, qtype: QType, x: Value) -> Value:
+    """A pool keeps its scale, so a finer one takes a mean, or a convolution with weights of 1."""
+    if x.qtype != qtype and node.kernel == node.spatial(x.shape) and not node.padded:
+        mean = ReduceMeanParameters(node.layout.spatial_axes(x.rank), name=node.name, origin=node.origin)
+        return _reduction(mean, qtype, x)
+    if _no_finer(qtype, qtype_of(x)):
+        return requantized(node(x), qtype)
+    counts, channels = np.unique(node.counts(x.shape)), node.channels(x.shape)
+    require(len(counts) == 1, "it changes scale, and its windows differ in size")
+    ones = constant(np.ones(node.shape_of(channels, node.kernel, 1)), qtype=QType.of(INT8, 1 / counts[0]))
+    window = {name: setting for name, setting in vars(node).items() if name not in ("kernel", "counted_pads")}
+    return _weighted(ConvParameters(channels, **window), qtype, x, ones)
+
+
+def _no_finer(wanted: QType, given: QType) -> bool:
+    """Whether rounding to the given quantization first keeps a result within one of the wanted steps."""
+    return wanted.scale > 0.9 * given.scale

@@ -1,0 +1,1 @@
+"""Rules that remove what does nothing, and merge what is done twice."""

@@ -1,0 +1,1 @@
+"""Rules that move constants, pads and scales into the layers beside them."""

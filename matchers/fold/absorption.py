@@ -1,0 +1,247 @@
+"""Scales and offsets go into the weights of the layer before or after them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.chains import Chain, Link, replayed
+from graphrewrite.core.matcher import Declined, Examples, Matcher, require
+from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.patterns import Const, Maybe, Op, Rest, Through
+from graphrewrite.core.types import INT8, INT32, Array, Layout, Shape
+from graphrewrite.matchers.analysis.affine import (
+    AFFINE_KINDS,
+    Affine,
+    AffineOf,
+    MaybeAffineOf,
+    check_no_underflow,
+    digits,
+    finite_constant,
+)
+from graphrewrite.matchers.building import raised, transposed
+from graphrewrite.matchers.fold.affine import Folding, batch_norm
+from graphrewrite.matchers.fold.motion import CROSSABLE, pulled_back
+from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.ops.activation import relu
+from graphrewrite.ops.axes import broadcast, with_length
+from graphrewrite.ops.binary import add, div, mul, sub
+from graphrewrite.ops.convolution import Convolution, ConvParameters, ConvTransposeParameters, conv
+from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected, matmul
+from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
+from graphrewrite.ops.normalization import LayerNormParameters
+from graphrewrite.ops.pooling import MaxPoolParameters, pool
+
+WEIGHTED = (Convolution, FullyConnectedParameters)
+_BETWEEN = (*CROSSABLE, MatMulParameters)
+
+
+def per_channel(coefficients: Array, shape: Shape, axis: int) -> Array:
+    """Coefficients that broadcast against this shape, as one number for each place along the axis."""
+    if coefficients.size == 1:
+        return np.full(shape[axis], coefficients.item())
+    if raised(coefficients.shape, len(shape))[axis] == coefficients.size:
+        return coefficients.ravel()
+    rows = np.moveaxis(coefficients.reshape(raised(coefficients.shape, len(shape))), axis, -1)
+    rows = rows.reshape(-1, rows.shape[-1])
+    require((rows == rows[0]).all(), "the coefficients vary within a channel")
+    return np.broadcast_to(rows[0], shape[axis])
+
+
+def _require_floats(result: Value, *operands: Value | None) -> None:
+    alike = all(value is None or value.dtype is result.dtype for value in operands)
+    require(result.dtype.is_float and alike, "the layer doesn't compute in floats throughout")
+    require(all(value is None or value.size for value in operands), "an operand is empty")
+
+
+def _reads_unevenly(layer: Accumulating) -> bool:
+    """Whether some results sum fewer inputs than others."""
+    return isinstance(layer, ConvTransposeParameters) or (isinstance(layer, ConvParameters) and layer.padded)
+
+
+def _per_input(layer: Accumulating, weights: Value, channels: Array) -> Array:
+    """A number for each input channel, shaped to broadcast against the weights with a first axis for their groups."""
+    axis = layer.channel_axis(weights.rank)
+    return channels.reshape(-1, *with_length((1,) * weights.rank, axis, weights.shape[axis]))
+
+
+def _for_weights(factors: Array, weights: Array) -> Array:
+    """In the weights' type or in float32. Float64 factors would double the memory that large weights take."""
+    return factors.astype(np.promote_types(weights.dtype, np.float32), copy=False)
+
+
+def _product(weights: Array, factors: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(weights * _for_weights(factors, weights))
+
+
+def _scaled(weights: Array, scale: Array, like: Value) -> Value:
+    product = _product(weights, scale)
+    check_no_underflow(product, like.dtype, tuple(axis for axis, length in enumerate(scale.shape) if length == 1))
+    return finite_constant(product.reshape(like.shape), like.dtype)
+
+
+def _bias(sums: Array, like: Value) -> Value | None:
+    return finite_constant(sums, like.dtype) if np.count_nonzero(sums) else None
+
+
+class MatmulToFullyConnected(Matcher):
+    """A product with a constant matrix is a fully connected layer, which can take a bias."""
+
+    group = "fold"
+    pattern = Op(MatMulParameters, "x", Const("matrix"), name="product")
+
+    def replace(self, x: Value, matrix: Value, product: MatMulParameters) -> Value:
+        require(matrix.rank == 2, "the constant is a stack of matrices")
+        return FullyConnectedParameters(qtype=product.qtype, dtype=product.dtype)(x, transposed(matrix, (1, 0)))
+
+    def examples(self, build: Builder) -> Examples:
+        yield matmul(build.input(2, 3, 4), build.weights(4, 5))
+        yield MatMulParameters(dtype=INT32)(build.input(3, 4, dtype=INT8), build.weights(4, 5, dtype=INT8))
+
+
+class AffineIntoProducer(Folding):
+    """layer(x, w, b) * a + c = layer(x, w * a, b * a + c): a batch norm, an external bias or any other affine."""
+
+    _layer = Op(WEIGHTED, "x", Const("weights"), Maybe(Const("bias")), name="layer", result="y")
+    pattern = AffineOf(Chain(_BETWEEN, MaybeAffineOf(_layer, "early"), "between", most=4), "f", most=2)
+    greedy_over = (*CROSSABLE, *AFFINE_KINDS)
+
+    def replace(
+        self,
+        x: Value,
+        weights: Value,
+        bias: Value | None,
+        layer: Accumulating,
+        y: Value,
+        early: Affine,
+        between: Sequence[Link],
+        f: Affine,
+    ) -> Value:
+        _require_floats(y, x, weights, bias)
+        for link in between:
+            f = pulled_back(f, link)
+        f = early.merged(f, y.dtype)
+        if bias and f.shifts:
+            # Adding 1.5 * 2**23, and taking it off again, is a way to round.
+            require(np.abs(bias.array).max() < 2 ** (digits(y.dtype) - 1), "the bias rounds the sums to integers")
+        scale, offset = (per_channel(part, y.shape, layer.channel_axis(y.rank)) for part in (f.scale, f.offset))
+        if f.scales:
+            weights = _scaled(weights.array.reshape(len(scale), -1), scale[:, None], weights)
+        return replayed(between, layer(x, weights, _bias(bias.array * scale + offset if bias else offset, y)))
+
+    def examples(self, build: Builder) -> Examples:
+        x, filters = build.input(1, 4, 6, 6), build.weights(3, 4, 2, 2)
+        yield batch_norm(build, conv(x, filters, pads=1))
+        yield mul(conv(x, filters, build.weights(3), transposed=True, strides=2), build.weights(3, 1, 1))
+        yield add(fully_connected(x, build.weights(5, 6)), build.weights(5))
+        yield sub(build.weights(3), transpose(conv(x, filters), [0, 2, 3, 1]))
+        yield mul(reshape(pool(MaxPoolParameters, relu(conv(x, filters)), 2), [1, -1]), 2)
+        yield div(matmul(fully_connected(x, build.weights(6, 6)), x), 8)
+
+
+class AffineIntoConsumer(Folding):
+    """layer(x * a + c, w, b) = layer(x, w * a, b + w . c). Where padding stands in for x, c / a stays outside."""
+
+    pattern = Op(
+        WEIGHTED,
+        Through(Op(TransposeParameters, AffineOf("x", "f"), name="turn")),
+        Const("weights"),
+        Maybe(Const("bias")),
+        name="layer",
+    )
+
+    def replace(
+        self,
+        x: Value,
+        f: Affine,
+        turn: TransposeParameters | None,
+        weights: Value,
+        bias: Value | None,
+        layer: Accumulating,
+    ) -> Value:
+        _require_floats(x, weights, bias)
+        require(layer.qtype is None and layer.dtype is None, "the result has a type of its own")
+        if f.shifts and _reads_unevenly(layer):
+            require(f.scales and f.scale.all(), "an offset can't enter a padded or a transposed convolution")
+            x, f = Affine(offset=f.offset / f.scale)(x), Affine(f.scale)
+        f.check_offset_may_move(x.dtype)
+        axis = turn.perm[layer.channel_axis(x.rank)] if turn else layer.channel_axis(x.rank)
+        scale, offset = (_per_input(layer, weights, per_channel(part, x.shape, axis)) for part in (f.scale, f.offset))
+        grouped = weights.array.reshape(len(scale), -1, *weights.shape[1:])
+        if f.shifts:
+            sums = _product(grouped, offset).reshape(weights.shape[0], -1).sum(1, dtype=np.float64)
+            bias = _bias(sums + bias.array if bias else sums, x)
+        return layer(turn(x) if turn else x, _scaled(grouped, scale, weights) if f.scales else weights, bias)
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(1, 3, 6, 6)
+        yield conv(batch_norm(build, x), build.weights(3, 3, 2, 2))
+        yield conv(mul(x, build.weights(3, 1, 1)), build.weights(6, 1, 3, 3), build.weights(6), groups=3, pads=1)
+        yield conv(add(x, build.weights(6)), build.weights(4, 1, 2, 3), groups=2, layout=Layout.NHWC)
+        yield conv(div(x, 3), build.weights(4, 3, 2, 2), transposed=True)
+        yield conv(transpose(batch_norm(build, x), [0, 2, 3, 1]), build.weights(4, 3, 3, 3), layout=Layout.NHWC, pads=1)
+        yield fully_connected(add(x, build.weights(6)), build.weights(5, 6), build.weights(5))
+
+
+class AffineIntoLayerNorm(Folding):
+    """A scale and an offset after a layer norm join its own."""
+
+    pattern = AffineOf(Op(LayerNormParameters, "x", Rest(Const("own")), name="norm", result="y"), "f")
+
+    def replace(self, x: Value, own: tuple[Value, ...], norm: LayerNormParameters, y: Value, f: Affine) -> Value:
+        _require_floats(y, x, *own)
+        normalized = tuple(length if axis in norm.axes else 1 for axis, length in enumerate(x.shape))
+        room = raised(broadcast(*(value.shape for value in own)), x.rank) if own else normalized
+        if not any(broadcast(shape, room, f.scale.shape, f.offset.shape) == shape for shape in (room, normalized)):
+            raise Declined("the coefficients run along other axes than the norm's own")
+        whole = Affine(*(value.array.astype(np.float64) for value in own)).then(f)
+        scale, offset = np.broadcast_arrays(whole.scale, whole.offset)
+        return norm(x, finite_constant(scale, x.dtype), _bias(offset, x))
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(2, 3, 4)
+        yield add(mul(LayerNormParameters((2,))(x), build.weights(4)), build.weights(4))
+        yield mul(LayerNormParameters((2,))(x, build.weights(3, 1), build.weights(3, 1)), 2)
+
+
+class MergeLinearLayers(Folding):
+    """A pointwise layer straight after another layer is part of it, if that takes no more work."""
+
+    pattern = Op(
+        (ConvParameters, FullyConnectedParameters),
+        Op((ConvParameters, FullyConnectedParameters), "x", Const("inner"), Maybe(Const("early")), name="first"),
+        Const("outer"),
+        Maybe(Const("late")),
+        name="second",
+    )
+
+    def replace(
+        self,
+        x: Value,
+        first: Parameters,
+        inner: Value,
+        early: Value | None,
+        second: Parameters,
+        outer: Value,
+        late: Value | None,
+    ) -> Value:
+        _require_floats(x, inner, early, outer, late)
+        require(type(first) is type(second), "the layers are of different kinds")
+        channels = inner.shape[0]
+        if isinstance(first, ConvParameters) and isinstance(second, ConvParameters):
+            require(first.groups == second.groups == 1 and first.layout is second.layout, "they have groups")
+            pointwise = outer.size == outer.shape[0] * channels and max(second.strides) == 1 and not second.padded
+            require(pointwise, "the second layer looks at more than one pixel")
+        require(outer.shape[0] * inner.size // channels <= inner.size + outer.size, "one layer would take more work")
+        mixing = _for_weights(outer.array.reshape(-1, channels), inner.array)
+        weights = mixing @ inner.array.reshape(channels, -1)
+        check_no_underflow(weights, x.dtype, (1,))
+        sums = (mixing @ early.array if early else np.zeros(len(mixing))) + (late.array if late else 0)
+        return first(x, finite_constant(weights.reshape(-1, *inner.shape[1:]), x.dtype), _bias(sums, x))
+
+    def examples(self, build: Builder) -> Examples:
+        hidden = conv(build.input(1, 3, 6, 6), build.weights(5, 3, 3, 3), build.weights(5), pads=1)
+        yield conv(hidden, build.weights(4, 5, 1, 1))
+        hidden = fully_connected(build.input(2, 4), build.weights(6, 4))
+        yield fully_connected(hidden, build.weights(3, 6), build.weights(3))

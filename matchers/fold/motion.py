@@ -1,0 +1,132 @@
+"""Scalar affines sink towards a layer that can absorb them, and activations rise towards one that can fuse them."""
+
+import numpy as np
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.chains import Chain, Link, replayed
+from graphrewrite.core.matcher import Examples, Matcher, require
+from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.patterns import Op
+from graphrewrite.matchers.analysis.affine import Affine, AffineOf
+from graphrewrite.matchers.building import raised
+from graphrewrite.matchers.fold.affine import Folding
+from graphrewrite.matchers.fold.padding import check_windows_hold_data
+from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.ops.activation import ClipParameters, LeakyReluParameters, TanhParameters, clip, relu
+from graphrewrite.ops.arithmetic import Arithmetic, Unary
+from graphrewrite.ops.axes import inverse
+from graphrewrite.ops.binary import AddParameters, add, mul
+from graphrewrite.ops.conversion import DequantizeParameters
+from graphrewrite.ops.convolution import conv
+from graphrewrite.ops.linear import MatMulParameters
+from graphrewrite.ops.movement import ReshapeParameters, SliceParameters, TransposeParameters, reshape, transpose
+from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool, pool
+from graphrewrite.ops.reduction import Extremum, ReduceMeanParameters, mean
+
+CROSSABLE = (
+    ReshapeParameters,
+    TransposeParameters,
+    SliceParameters,
+    MaxPoolParameters,
+    AveragePoolParameters,
+    ReduceMeanParameters,
+    Extremum,
+    Unary,
+)
+"""The operators that some affines commute with."""
+
+
+def check_commutes(f: Affine, node: Parameters) -> None:
+    """Declines unless node(f(x)) = f(node(x)), given that f is the same for all the elements that the node mixes."""
+    if isinstance(node, Arithmetic):
+        require(node.qtype is None and node.dtype is None, f"{node} changes the type")
+    if isinstance(node, Unary):
+        require(node.homogeneous, f"no scale crosses {node}")
+        require(not f.shifts, f"an offset doesn't cross {node}")
+    if isinstance(node, Unary | MaxPoolParameters | Extremum):
+        require((f.scale > 0).all(), f"only a positive scale crosses {node}")
+    if isinstance(node, AveragePoolParameters) and f.shifts and node.padded:
+        check_windows_hold_data(node)
+        require(not any(map(any, node.counted_pads or ())), "the padding would take on the offset")
+
+
+def pulled_back(f: Affine, link: Link) -> Affine:
+    """The affine that does before a node what f does after it."""
+    node, x = link.node, link.x
+    check_commutes(f, node)
+    if isinstance(node, MatMulParameters):
+        require(not f.shifts and x.dtype is link.operands[1].dtype, "only a scale goes into one factor of a product")
+        require(x is not link.operands[1], "the other factor needs the same value unscaled")
+    if f.is_scalar:
+        return f.each(np.asarray)
+    if isinstance(node, TransposeParameters):
+        return f.each(lambda part: part.reshape(raised(part.shape, x.rank)).transpose(inverse(node.perm)))
+    if isinstance(node, ReshapeParameters):
+        return f.each(lambda part: np.broadcast_to(part, node.shape).reshape(x.shape))
+    if isinstance(node, Pool):
+        spatial = {length for part in (f.scale, f.offset) for length in node.spatial(raised(part.shape, x.rank))}
+        require(spatial == {1}, "the coefficients vary within a channel")
+    else:
+        require(isinstance(node, Unary) or node.attributes.get("keep_dims"), f"only a scalar affine crosses {node}")
+    return f
+
+
+class SinkScalarAffine(Folding):
+    """g(x * a + b) = g(x) * a + b for shape operators, pools and means, and for a ReLU if there is only a scale."""
+
+    pattern = Chain(CROSSABLE, AffineOf("x", "f"), "crossed", least=1)
+
+    def replace(self, x: Value, f: Affine, crossed: tuple[Link]) -> Value:
+        require(f.is_scalar, "the affine is not the same for all elements")
+        check_commutes(f, crossed[0].node)
+        if isinstance(crossed[0].node, AveragePoolParameters | ReduceMeanParameters):
+            f.check_offset_may_move(x.dtype)
+        return f.each(np.asarray)(crossed[0](x))
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(1, 3, 6, 6)
+        yield transpose(reshape(add(x, 2), [1, 3, -1]), [0, 2, 1])
+        yield pool(MaxPoolParameters, LeakyReluParameters(0.1)(mul(x, 2)), 2)
+        yield pool(AveragePoolParameters, add(x, 1), 3, pads=1)
+        yield mean(mul(x, -3), [2, 3], keep_dims=False)
+
+
+class ActivationBeforeReshape(Matcher):
+    """f(reshape(x)) = reshape(f(x)), and so for a transpose, which brings f to its layer and reshapes together."""
+
+    group = "fold"
+    _moves = ReshapeParameters, TransposeParameters
+    pattern = Op(Unary, Chain(_moves, "x", "moves", least=1, most=3), name="f", result="y")
+
+    def replace(self, x: Value, moves: tuple[Link, ...], f: Unary, y: Value) -> Value:
+        require(not isinstance(x.node, self._moves), "it would reach no layer")
+        require(not isinstance(x.node, DequantizeParameters), "it would part a Dequantize from its operator")
+        require(all(q is None or q.axis is None for q in (x.qtype, y.qtype)), "there is a scale for each channel")
+        require(y.type.nbytes <= x.type.nbytes, "more bytes would be moved")
+        return replayed(moves, f(x))
+
+    def examples(self, build: Builder) -> Examples:
+        yield TanhParameters()(reshape(build.input(2, 3, 4), [-1]))
+        yield relu(transpose(build.input(2, 3), [1, 0]))
+
+
+class ActivationBeforeMaxPool(Matcher):
+    """clip(maxpool(x)) = maxpool(clip(x)), where x comes from a layer whose output stage clips for free."""
+
+    group = "fold"
+    pattern = Op(
+        ClipParameters,
+        Op(MaxPoolParameters, Op((Accumulating, AddParameters), result="x"), name="pooling", result="pooled"),
+        name="f",
+        result="y",
+    )
+
+    def replace(self, x: Value, pooling: MaxPoolParameters, pooled: Value, f: ClipParameters, y: Value) -> Value:
+        require(x.qtype == pooled.qtype == y.qtype and x.dtype is y.dtype, "the type changes on the way")
+        check_windows_hold_data(pooling)
+        return pooling(f(x))
+
+    def examples(self, build: Builder) -> Examples:
+        x = conv(build.input(1, 3, 6, 6), build.weights(4, 3, 2, 2))
+        yield relu(pool(MaxPoolParameters, x, 2, strides=2))
+        yield clip(pool(MaxPoolParameters, x, 3, pads=1), -1, 1)

@@ -1,0 +1,1 @@
+"""Rules that recognize an operator in the simpler ones that an exporter wrote for it."""

@@ -1,0 +1,1 @@
+"""Rules that turn simulated quantization into integer operators."""

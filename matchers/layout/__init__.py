@@ -1,0 +1,1 @@
+"""Rules that remove transposes, and bring windows to a target's layout."""

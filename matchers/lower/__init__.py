@@ -1,0 +1,1 @@
+"""Rules that bring a graph to the operators that a target has."""

@@ -1,0 +1,1 @@
+"""Rules that leave only integer arithmetic and thresholds, for dataflow hardware."""

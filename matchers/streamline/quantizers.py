@@ -1,0 +1,124 @@
+"""Each quantizer splits into the choice of an integer, and the scale that this integer stands for."""
+
+import numpy as np
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
+from graphrewrite.core.node import Value
+from graphrewrite.core.patterns import Const, Op
+from graphrewrite.core.types import BIPOLAR, FLOAT32, DType
+from graphrewrite.matchers.analysis.ranges import Range, narrow_constant, value_range
+from graphrewrite.matchers.analysis.scaled import Scaled, example
+from graphrewrite.matchers.analysis.staircases import Channels, thresholds_of
+from graphrewrite.ops.binary import add, div
+from graphrewrite.ops.broadcasting import compact
+from graphrewrite.ops.conversion import CastParameters, cast
+from graphrewrite.ops.qonnx import (
+    BipolarQuantParameters,
+    IntQuantParameters,
+    Quantizer,
+    ScaledParameters,
+    ThresholdParameters,
+    TruncParameters,
+    int_quant,
+    scaled,
+)
+
+MAX_THRESHOLD_BITS = 10
+"""A wider quantizer divides and rounds, since its table would be huge."""
+
+
+class SplitsQuantizer(Matcher):
+    group = "streamline"
+    faithfulness = Faithfulness.ROUNDING
+
+
+def _standing_for(quantizer: Quantizer, codes: Value) -> Value:
+    return scaled(codes, quantizer.step, 0 - quantizer.code_of_zero * quantizer.step)
+
+
+def _counted(node: ThresholdParameters, x: Value, table: Value) -> Value:
+    return node.but(dtype=node.least_type(table.shape[1]))(x, table)
+
+
+class QuantizeWeights(SplitsQuantizer):
+    """Quantized constants become integers of their least width, with a scale."""
+
+    pattern = Op(Quantizer, Const("weights"), name="quantizer")
+
+    def replace(self, quantizer: Quantizer, weights: Value) -> Value:
+        with np.errstate(all="ignore"):
+            codes = quantizer.codes(weights.array)
+        require(np.isfinite(codes).all(), "the weights are not finite")
+        return _standing_for(quantizer, narrow_constant(codes))
+
+    def examples(self, build: Builder) -> Examples:
+        yield add(build.input(3, 4), int_quant(build.weights(3, 4), 3, build.positive(3, 1).array / 4, 1, narrow=True))
+        yield add(build.input(3, 4), BipolarQuantParameters(np.array(0.5))(build.weights(3, 4)))
+
+
+class QuantizerToThresholds(SplitsQuantizer):
+    """A quantizer counts the thresholds that x reaches. They are exact at ties, in every rounding mode."""
+
+    pattern = Op(Quantizer, "x", name="quantizer")
+
+    def replace(self, graph: NNGraph, quantizer: Quantizer, x: Value) -> Value:
+        require(x.data is None and x.size, "it quantizes a constant")
+        quantizer = quantizer.but(**{name: compact(array) for name, array in quantizer.arrays.items()})
+        low, high = quantizer.limits or _codes_reached(graph, quantizer, x)
+        require(0 < high - low < 2**MAX_THRESHOLD_BITS, f"it has one code, or more than {MAX_THRESHOLD_BITS} bits")
+        channels = Channels.of(x, [array.shape for array in quantizer.arrays.values()])
+        step = 2 if quantizer.bipolar else 1
+        x, table = thresholds_of(graph, x, channels, quantizer.codes, np.arange(low + step, high + 1))
+        return _standing_for(quantizer, _counted(ThresholdParameters(channels.axis, step, low), x, table))
+
+    def examples(self, build: Builder) -> Examples:
+        yield int_quant(build.input(1, 3, 4), 3, build.positive(3, 1).array, 1, signed=False)
+        yield int_quant(build.input(1, 3, 4), 3, build.weights(3, 1).array, 1)
+        yield int_quant(example(build, 2, 5), 4, 0.6, rounding="HALF_UP")
+        yield BipolarQuantParameters(np.array(0.5))(build.input(2, 5))
+        yield TruncParameters(np.array(0.3), np.array(0), 2, rounding="FLOOR", input_bits=4)(example(build, 2, 5))
+
+
+def _codes_reached(graph: NNGraph, quantizer: Quantizer, real: Value) -> Range:
+    require(isinstance(real.node, ScaledParameters), "it doesn't clip, and its operand has no known range")
+    x = Scaled.of(graph, real)
+    ends = [
+        quantizer.codes(x.scale.astype(np.float32) * np.float32(end) + x.offset.astype(np.float32))
+        for end in value_range(graph, x.integers)
+    ]
+    require(np.isfinite(ends).all(), "its codes are not finite")
+    return Range.of(np.stack(ends))
+
+
+class WideQuantizerToCast(SplitsQuantizer):
+    """A quantizer with too many steps for thresholds rounds to whole numbers, which are then cast."""
+
+    pattern = Op(IntQuantParameters, "x", name="quantizer", result="y")
+
+    def replace(self, graph: NNGraph, quantizer: IntQuantParameters, x: Value, y: Value) -> Value:
+        require(x.data is None and MAX_THRESHOLD_BITS < quantizer.bits <= 24, "it is not that wide, or wider still")
+        require(not any(isinstance(user, CastParameters) for user in graph.users(y)), "it is cast already")
+        steps = add(div(x, quantizer.scale), quantizer.zero_point)
+        whole = quantizer.but(scale=1.0, zero_point=0.0)(steps)
+        return _standing_for(quantizer, cast(whole, DType.integer(quantizer.bits, quantizer.signed)))
+
+    def examples(self, build: Builder) -> Examples:
+        yield int_quant(build.input(2, 5), 16, 0.001, 3)
+
+
+class ThresholdsToIntegers(SplitsQuantizer):
+    """Thresholds with a float result give an integer of its least width instead."""
+
+    pattern = Op(ThresholdParameters, "x", "table", name="node", where=lambda node: node.dtype is FLOAT32)
+
+    def replace(self, node: ThresholdParameters, x: Value, table: Value) -> Value:
+        dtype = node.least_type(table.shape[1])
+        if dtype is BIPOLAR or (dtype.is_integer and node.scale == 1):
+            return scaled(_counted(node, x, table))
+        return scaled(_counted(node.but(scale=1, bias=0), x, table), node.scale, node.bias)
+
+    def examples(self, build: Builder) -> Examples:
+        yield ThresholdParameters(1, 2.0, -1.0)(build.input(2, 3), build.weights(3, 1))
+        yield ThresholdParameters(1, 0.5, 0.25)(build.input(2, 3), build.weights(3, 5))

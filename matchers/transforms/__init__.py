@@ -1,0 +1,1 @@
+"""Changes to a model's interface or precision, made on request."""
