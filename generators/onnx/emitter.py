@@ -13,7 +13,7 @@ from graphrewrite.core.node import Draft, Parameters, Value
 from graphrewrite.core.terminals import constant_like
 from graphrewrite.core.types import Array, DType, TensorType
 from graphrewrite.core.walk import post_order
-from graphrewrite.generators.onnx.table import Call, Dialect, Input, Layer, Verbatim
+from graphrewrite.generators.onnx.table import Call, Context, Dialect, Input, Verbatim
 from graphrewrite.generators.onnx.translation import translate
 from graphrewrite.ops.axes import permute
 from graphrewrite.ops.conversion import DequantizeParameters, ReinterpretParameters, dequantize
@@ -82,7 +82,7 @@ class Emitter:
         if isinstance(node, ReinterpretParameters):
             self._tensors[results[0]] = self.tensor(operands[0])
             return
-        written = translate(Layer(self._dialect, results), node, operands)
+        written = translate(Context(self._dialect, results), node, operands)
         if not isinstance(written, Call | Verbatim):
             self._replace(results, written)
             return

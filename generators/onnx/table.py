@@ -34,7 +34,7 @@ class Dialect:
         return stored_as(dtype) if self.opset >= _PACKED_SINCE.get(dtype.bits, 0) else DType.of(dtype.numpy)
 
 
-class Layer(NamedTuple):
+class Context(NamedTuple):
     """What a handler is told beside its node and operands."""
 
     dialect: Dialect
@@ -86,9 +86,9 @@ def converted(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else cast(x, dtype)
 
 
-def between_transposes(layer: Layer, node: Parameters, perm: Axes, *operands: Value) -> list[Value] | None:
+def between_transposes(context: Context, node: Parameters, perm: Axes, *operands: Value) -> list[Value] | None:
     """The node as it works on its operands transposed by `perm`."""
-    if (permuted := node.permuted(perm, qrec_of(operands, layer.results))) is None:
+    if (permuted := node.permuted(perm, qrec_of(operands, context.results))) is None:
         return None
 
     def moved(value: Value, order: Axes) -> Value:
@@ -106,7 +106,7 @@ def integers(numbers: ArrayLike) -> Array:
 
 
 def writes(*kinds: type[Parameters], plain: bool = True, quantized: bool = False) -> Callable[[AnyWrite], AnyWrite]:
-    """Registers a function of a Layer, a node of one of these classes, and its operands.
+    """Registers a function of a Context, a node of one of these classes, and its operands.
 
     It gets the layers that have no quantized value if `plain` is set, and the others if `quantized` is.
     """

@@ -11,9 +11,9 @@ from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.types import FLOAT32, FLOAT64, DType, Layout, QRec
 from graphrewrite.generators.onnx.table import (
     Call,
+    Context,
     Dialect,
     Input,
-    Layer,
     Verbatim,
     Written,
     between_transposes,
@@ -30,32 +30,32 @@ from graphrewrite.ops.window import Window
 import_submodules("graphrewrite.generators.onnx.operators")
 
 
-def translate(layer: Layer, node: Parameters, operands: Sequence[Value]) -> Call | Verbatim | Sequence[Value]:
+def translate(context: Context, node: Parameters, operands: Sequence[Value]) -> Call | Verbatim | Sequence[Value]:
     """Its own handler's nodes if the opset has them for these types, and else the same work in another form."""
-    quantized = any(value.type.qtype for value in (*operands, *layer.results))
+    quantized = any(value.type.qtype for value in (*operands, *context.results))
     if isinstance(node, Window) and node.layout is Layout.NHWC:
-        perm = Layout.NHWC.perm_to(Layout.NCHW, layer.result.rank)
-        return between_transposes(layer, node, perm, *operands) or ()
+        perm = Layout.NHWC.perm_to(Layout.NCHW, context.result.rank)
+        return between_transposes(context, node, perm, *operands) or ()
     if isinstance(node, Arithmetic) and node.dtype and not quantized:
         return [node.but(dtype=None)(*(converted(value, node.dtype) for value in operands))]
     wrong_types = False
     for handler in handlers_of(node, quantized):
-        written: Written = handler(layer, node, *operands)
+        written: Written = handler(context, node, *operands)
         if isinstance(written, Call) and not written.domain:
-            if schema_of("", written.op_type, layer.opset) is None:
+            if schema_of("", written.op_type, context.opset) is None:
                 continue
-            if misfit(written.op_type, layer.opset, tuple([_dtype(each, layer) for each in written.inputs])):
+            if misfit(written.op_type, context.opset, tuple([_dtype(each, context) for each in written.inputs])):
                 wrong_types = True
                 continue
         if written is not None:
             return [written] if isinstance(written, Value) else written
     if quantized:
-        return _through_reals(node, operands, layer.results)
+        return _through_reals(node, operands, context.results)
     if wrong_types and not all(value.dtype is FLOAT32 for value in operands):
-        return _through_floats(node, operands, layer.results)
+        return _through_floats(node, operands, context.results)
     if results := spell_out(node, operands):
         return results
-    raise RequestError(f"ONNX opset {layer.opset} has no operator for this {node.kind}")
+    raise RequestError(f"ONNX opset {context.opset} has no operator for this {node.kind}")
 
 
 def is_one_node(dialect: Dialect, node: Parameters, qrec: QRec) -> bool:
@@ -64,15 +64,15 @@ def is_one_node(dialect: Dialect, node: Parameters, qrec: QRec) -> bool:
         return True
     operands, results = ([InputParameters(tensor)() for tensor in side] for side in (qrec.inputs, qrec.outputs))
     try:
-        return isinstance(translate(Layer(dialect, results), node, operands), Call | Verbatim)
+        return isinstance(translate(Context(dialect, results), node, operands), Call | Verbatim)
     except RequestError:
         return False
 
 
-def _dtype(given: Input, layer: Layer) -> DType | None:
+def _dtype(given: Input, context: Context) -> DType | None:
     if given is None:
         return None
-    return DType.of(given.dtype) if isinstance(given, np.ndarray) else layer.dialect.stored(given.dtype)
+    return DType.of(given.dtype) if isinstance(given, np.ndarray) else context.dialect.stored(given.dtype)
 
 
 def _through_reals(node: Parameters, operands: Sequence[Value], results: Sequence[Value]) -> Sequence[Value]:

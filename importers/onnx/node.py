@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from attrs import Factory, define
+from attrs import Factory, define, frozen
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import evaluate_on_constants
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.core.types import Array, DType
@@ -24,18 +25,11 @@ Choice = TypeVar("Choice", bound=str)
 _GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
-class Unsupported(Exception):  # noqa: N818 (not an error: the node is kept as it is)
-    """A valid node has no translation, for the reason given. It becomes an opaque node."""
+@frozen
+class KnownSequence:
+    """What a handler returns for an ONNX sequence. Its node is kept, and later nodes use the elements instead."""
 
-    def __init__(self, reason: str, elements: Sequence[Value] | None = None) -> None:
-        super().__init__(reason)
-        self.elements = elements
-        """If its result is a sequence: the tensors in it, for later nodes to use instead."""
-
-
-def support(condition: object, reason: str) -> None:
-    if not condition:
-        raise Unsupported(reason)
+    elements: Sequence[Value]
 
 
 @define
@@ -113,7 +107,7 @@ class Node:
     def choice(self, name: str, *choices: Choice) -> Choice:
         """One of these texts, of which the first is the default."""
         text = self.text(name, choices[0])
-        support(text in choices, f"its {name} is {text!r}")
+        require(text in choices, f"its {name} is {text!r}")
         return choices[choices.index(text)]
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -160,7 +154,7 @@ class Node:
     def array(self, value: Value) -> Array:
         """The array of a value that must be known, or the node stays opaque."""
         if (array := self.known(value)) is None:
-            raise Unsupported(f"{value.name!r} is not a constant")
+            raise Declined(f"{value.name!r} is not a constant")
         return array
 
     def scalar(self, value: Value) -> Any:
@@ -204,14 +198,14 @@ class Node:
     def as_one(self, *results: Value) -> tuple[Value, ...]:
         """The results of several drafts as one composite node, which is written back as this ONNX node."""
         operands = self.named_operands()
-        support(all(value.type.static for value in operands.values()), "the shape of an operand is unknown")
+        require(all(value.type.static for value in operands.values()), "the shape of an operand is unknown")
         wanted = [result for name, result in zip(self.outputs, results, strict=False) if name]
-        support(len(wanted) == sum(map(bool, self.outputs)), "it has optional outputs")
+        require(len(wanted) == sum(map(bool, self.outputs)), "it has optional outputs")
         payload = self.packed(list(operands)).SerializeToString()
         given = iter(composite("onnx", self.op_type, payload, list(operands.values()), wanted))
         return tuple(next(given) if name else result for name, result in zip(self.outputs, results, strict=False))
 
 
 def known_dtype(code: int) -> DType:
-    support(code in DTYPES, "numpy has no such element type")
+    require(code in DTYPES, "numpy has no such element type")
     return DTYPES[code]

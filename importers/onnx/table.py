@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import Registry
-from graphrewrite.importers.onnx.node import Node
+from graphrewrite.importers.onnx.node import KnownSequence, Node
 
-Read: TypeAlias = Callable[..., Value | Sequence[Value]]
+Read: TypeAlias = Callable[..., Value | Sequence[Value] | KnownSequence]
 AnyRead = TypeVar("AnyRead", bound=Read)
 
 
@@ -47,7 +47,7 @@ def reads(*op_types: str, domains: Sequence[str] = ("",), quantized: bool = Fals
     """Registers a function of a Node and its operands, with None for absent ones, that gives drafts of its results.
 
     Operands are static. They come as plain integers, or with any per-tensor quantization if `quantized` is set.
-    It raises Unsupported to keep the node as it is, and a ModelError if the node is malformed.
+    It raises Declined to keep the node as it is, and a ModelError if the node is malformed.
     """
 
     def register(read: AnyRead) -> AnyRead:

@@ -8,12 +8,13 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.naming import credit
 from graphrewrite.importers.onnx import functions
-from graphrewrite.importers.onnx.node import Node, Source, Unsupported, support
+from graphrewrite.importers.onnx.node import KnownSequence, Node, Source
 from graphrewrite.importers.onnx.opaque import OpaqueNodes, check_node
 from graphrewrite.importers.onnx.payloads import check_text
 from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET, misfit, version_of
@@ -106,11 +107,9 @@ class Translator:
         results: Sequence[Value | None]
         try:
             results = self._results(node, scope)
-            support(not any(node.outputs[len(results) :]), "it has optional outputs")
-        except Unsupported as reason:
+            require(not any(node.outputs[len(results) :]), "it has optional outputs")
+        except Declined as reason:
             results = self._defined_or_kept(node, scope, str(reason))
-            if reason.elements is not None and results[0]:
-                self._source.sequences[results[0]] = reason.elements
         for name, result in zip(node.outputs, results, strict=False):
             if name and result:
                 values[name] = result.named(f"{scope.prefix}{name}")
@@ -120,8 +119,13 @@ class Translator:
         if self._functions and (function := self._functions.get(functions.key_of(node.proto))):
             return self._call(function, node, scope._replace(prefix=f"{scope.prefix}{node.name}/"))
         name = qualified(node.domain, node.op_type)
-        support(name in self._handlers, "")
-        return _handled(self._handlers[name], node)
+        require(name in self._handlers, "")
+        results = _handled(self._handlers[name], node)
+        if not isinstance(results, KnownSequence):
+            return results
+        kept = [value for value in self._defined_or_kept(node, scope, "it makes a sequence") if value]
+        self._source.sequences.update(dict.fromkeys(kept, results.elements))
+        return kept
 
     def _call(self, function: FunctionProto, node: Node, scope: Scope) -> list[Value]:
         values = dict.fromkeys(function.input) | dict(zip(function.input, node.operands, strict=False))
@@ -139,23 +143,23 @@ class Translator:
         if all(v.type.static for v in node.operands if v) and (function := functions.standard_function(node)):
             try:
                 return node.as_one(*self._call(function, node, scope._replace(strict=True)))
-            except Unsupported as inner:
+            except Declined as inner:
                 reason = reason or str(inner)
         if scope.strict:
-            raise Unsupported(reason or f"it needs {node.op_type}")
+            raise Declined(reason or f"it needs {node.op_type}")
         return self._opaque.keep(node, reason)
 
 
-def _handled(handler: Handler, node: Node) -> Sequence[Value]:
+def _handled(handler: Handler, node: Node) -> Sequence[Value] | KnownSequence:
     if node.opset < OLDEST_READ_OPSET and not node.domain:
         unchanged = version_of(node.op_type, node.opset) == version_of(node.op_type, OLDEST_READ_OPSET)
-        support(unchanged, f"it is older than opset {OLDEST_READ_OPSET}")
+        require(unchanged, f"it is older than opset {OLDEST_READ_OPSET}")
     operands = list(node.operands)
     for index, operand in enumerate(operands):
         if operand is None:
             continue
         if not operand.type.static and not (operand in node.source.sequences and "Sequence" in node.op_type):
-            raise Unsupported(f"{operand.name!r} is not a tensor of numbers with a static shape")
+            raise Declined(f"{operand.name!r} is not a tensor of numbers with a static shape")
         if (qtype := operand.type.qtype) and not (handler.quantized and qtype.axis is None):
             operands[index] = reinterpret(operand, None)
     node.operands = operands

@@ -6,7 +6,7 @@ import numpy as np
 
 import graphrewrite.importers.onnx.builtin  # noqa: F401 (it fills TWINS)
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.generators.onnx.table import Layer, Written, call, writes
+from graphrewrite.generators.onnx.table import Context, Written, call, writes
 from graphrewrite.importers.onnx.table import TWINS
 from graphrewrite.importers.onnx.tensors import CODES
 from graphrewrite.ops import activation, binary, elementary, unary
@@ -16,7 +16,7 @@ from graphrewrite.ops.movement import ExpandParameters, reshape
 
 
 @writes(Parameters)
-def twin(layer: Layer, node: Parameters, *operands: Value) -> Written:
+def twin(context: Context, node: Parameters, *operands: Value) -> Written:
     if (entry := TWINS.get(type(node))) is None:
         return None
     settings = {name: type(default)(getattr(node, name)) for name, default in entry.defaults.items()}
@@ -24,7 +24,7 @@ def twin(layer: Layer, node: Parameters, *operands: Value) -> Written:
 
 
 @writes(activation.ClipParameters)
-def clip(layer: Layer, node: activation.ClipParameters, x: Value) -> Written:
+def clip(context: Context, node: activation.ClipParameters, x: Value) -> Written:
     if (node.low, node.high) == (0, math.inf) and x.dtype.is_float:
         return call("Relu", x)
     low = None if node.low <= x.dtype.min else np.array(min(node.low, x.dtype.max), x.dtype.numpy)
@@ -33,34 +33,34 @@ def clip(layer: Layer, node: activation.ClipParameters, x: Value) -> Written:
 
 
 @writes(activation.GeluParameters)
-def gelu(layer: Layer, node: activation.GeluParameters, x: Value) -> Written:
+def gelu(context: Context, node: activation.GeluParameters, x: Value) -> Written:
     return call("Gelu", x, approximate="tanh" if node.approximate else None)
 
 
 @writes(activation.SiluParameters)
-def silu(layer: Layer, node: Parameters, x: Value) -> Written:
+def silu(context: Context, node: Parameters, x: Value) -> Written:
     return call("Swish", x)
 
 
 @writes(activation.FusedParameters, quantized=True)
-def fused(layer: Layer, node: activation.FusedParameters, *operands: Value) -> Written:
+def fused(context: Context, node: activation.FusedParameters, *operands: Value) -> Written:
     return node.activation(node.body(*operands))
 
 
 @writes(unary.RsqrtParameters)
-def inverse_root(layer: Layer, node: Parameters, x: Value) -> Written:
+def inverse_root(context: Context, node: Parameters, x: Value) -> Written:
     return call("Pow", x, np.array(-0.5, x.dtype.numpy))
 
 
 @writes(binary.PreluParameters)
-def prelu(layer: Layer, node: Parameters, x: Value, slope: Value) -> Written:
+def prelu(context: Context, node: Parameters, x: Value, slope: Value) -> Written:
     """ONNX doesn't broadcast x."""
-    return None if x.shape == layer.result.shape else node(ExpandParameters(layer.result.shape)(x), slope)
+    return None if x.shape == context.result.shape else node(ExpandParameters(context.result.shape)(x), slope)
 
 
 @writes(binary.AffineParameters)
-def affine(layer: Layer, node: Parameters, x: Value, scale: Value, offset: Value) -> Written:
-    if not x.dtype.is_float or x.rank < 2 or x.shape != layer.result.shape:
+def affine(context: Context, node: Parameters, x: Value, scale: Value, offset: Value) -> Written:
+    if not x.dtype.is_float or x.rank < 2 or x.shape != context.result.shape:
         return None
     channels = x.shape[1]
     along = with_length((1,) * x.rank, 1, channels)
@@ -72,7 +72,7 @@ def affine(layer: Layer, node: Parameters, x: Value, scale: Value, offset: Value
 
 
 @writes(elementary.ModParameters)
-def remainder(layer: Layer, node: elementary.ModParameters, left: Value, right: Value) -> Written:
+def remainder(context: Context, node: elementary.ModParameters, left: Value, right: Value) -> Written:
     if node.truncated or left.dtype.is_integer:
         return call("Mod", left, right, fmod=int(node.truncated))
     cut = elementary.ModParameters(truncated=True)(left, right)
@@ -81,10 +81,10 @@ def remainder(layer: Layer, node: elementary.ModParameters, left: Value, right: 
 
 
 @writes(elementary.ShiftParameters)
-def shift(layer: Layer, node: elementary.ShiftParameters, x: Value, count: Value) -> Written:
+def shift(context: Context, node: elementary.ShiftParameters, x: Value, count: Value) -> Written:
     return call("BitShift", x, count, direction="LEFT" if node.left else "RIGHT")
 
 
 @writes(CastParameters, quantized=True)
-def cast(layer: Layer, node: CastParameters, x: Value) -> Written:
-    return call("Cast", x, to=CODES[layer.dialect.stored(node.dtype)])
+def cast(context: Context, node: CastParameters, x: Value) -> Written:
+    return call("Cast", x, to=CODES[context.dialect.stored(node.dtype)])

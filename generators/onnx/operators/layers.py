@@ -7,7 +7,7 @@ import numpy as np
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT16, FLOAT32, Layout
-from graphrewrite.generators.onnx.table import Layer, Written, between_transposes, call, integers, writes
+from graphrewrite.generators.onnx.table import Context, Written, between_transposes, call, integers, writes
 from graphrewrite.importers.onnx.operators.recurrent import ACTIVATIONS
 from graphrewrite.importers.onnx.operators.reductions import REDUCTIONS
 from graphrewrite.ops.arithmetic import Unary
@@ -25,12 +25,12 @@ _AXES_ARE_AN_INPUT_SINCE = 18
 
 
 @writes(MatMulParameters)
-def matrix_product(layer: Layer, node: Parameters, left: Value, right: Value) -> Written:
+def matrix_product(context: Context, node: Parameters, left: Value, right: Value) -> Written:
     return call("MatMul", left, right)
 
 
 @writes(FullyConnectedParameters)
-def fully_connected(layer: Layer, node: Parameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
+def fully_connected(context: Context, node: Parameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
     if x.rank == 2 and x.dtype.is_float:
         return call("Gemm", x, weights, bias, transB=1)
     if bias:
@@ -39,39 +39,39 @@ def fully_connected(layer: Layer, node: Parameters, x: Value, weights: Value, bi
 
 
 @writes(*REDUCTIONS.values())
-def reduction(layer: Layer, node: Reduction, x: Value) -> Written:
+def reduction(context: Context, node: Reduction, x: Value) -> Written:
     if not node.axes:
         return x
     pools = isinstance(node, ReduceMeanParameters) and x.dtype is FLOAT32 and x.rank == 4 and node.keep_dims
     if pools and node.axes == Layout.NCHW.spatial_axes(4):
         return call("GlobalAveragePool", x)
-    if isinstance(node, ReduceSumParameters) or layer.opset >= _AXES_ARE_AN_INPUT_SINCE:
+    if isinstance(node, ReduceSumParameters) or context.opset >= _AXES_ARE_AN_INPUT_SINCE:
         return call(node.kind, x, integers(node.axes), keepdims=int(node.keep_dims))
     return call(node.kind, x, axes=node.axes, keepdims=int(node.keep_dims))
 
 
 @writes(Scan)
-def running(layer: Layer, node: Scan, x: Value) -> Written:
+def running(context: Context, node: Scan, x: Value) -> Written:
     return call(node.kind, x, integers(node.axis), exclusive=int(node.exclusive), reverse=int(node.reverse))
 
 
 @writes(SoftmaxParameters)
-def softmax(layer: Layer, node: SoftmaxParameters, x: Value) -> Written:
+def softmax(context: Context, node: SoftmaxParameters, x: Value) -> Written:
     return call("Softmax", x, axis=node.axis) if node.beta == 1 else node.but(beta=1.0)(mul(x, node.beta))
 
 
 @writes(LogSoftmaxParameters)
-def log_softmax(layer: Layer, node: LogSoftmaxParameters, x: Value) -> Written:
+def log_softmax(context: Context, node: LogSoftmaxParameters, x: Value) -> Written:
     return call("LogSoftmax", x, axis=node.axis)
 
 
 @writes(BatchNormParameters)
-def batch_norm(layer: Layer, node: BatchNormParameters, *operands: Value) -> Written:
+def batch_norm(context: Context, node: BatchNormParameters, *operands: Value) -> Written:
     return call("BatchNormalization", *operands, epsilon=float(node.epsilon)) if node.axis == 1 else None
 
 
 @writes(LRNParameters)
-def local_response_norm(layer: Layer, node: LRNParameters, x: Value) -> Written:
+def local_response_norm(context: Context, node: LRNParameters, x: Value) -> Written:
     if node.axis == 1:
         return call("LRN", x, size=node.size, alpha=float(node.alpha), beta=float(node.beta), bias=float(node.bias))
     shape = [math.prod(x.shape[: node.axis]), x.shape[node.axis], math.prod(x.shape[node.axis + 1 :]), 1]
@@ -89,16 +89,16 @@ def _filled(affine: tuple[Value, ...], x: Value, shape: tuple[int, ...]) -> list
 
 
 @writes(LayerNormParameters)
-def layer_norm(layer: Layer, node: LayerNormParameters, x: Value, *affine: Value) -> Written:
+def layer_norm(context: Context, node: LayerNormParameters, x: Value, *affine: Value) -> Written:
     """An opset with no LayerNormalization has InstanceNormalization, which is fewer nodes than the formula."""
     first, epsilon = x.rank - len(node.axes), float(node.epsilon)
-    if not node.axes or (layer.opset < 17 and x.dtype not in (FLOAT16, FLOAT32)):
+    if not node.axes or (context.opset < 17 and x.dtype not in (FLOAT16, FLOAT32)):
         return None
     if min(node.axes) != first:
         others = [axis for axis in range(x.rank) if axis not in node.axes]
-        return between_transposes(layer, node, (*others, *node.axes), x, *affine)
+        return between_transposes(context, node, (*others, *node.axes), x, *affine)
     inner = (1,) * first + x.shape[first:]
-    if layer.opset >= 17 and _within(affine, inner):
+    if context.opset >= 17 and _within(affine, inner):
         given = [value if value.shape == x.shape[first:] else None for value in affine]
         spread = [reshape(value, x.shape[first:]) for value in _filled(affine, x, inner)][: max(1, len(affine))]
         return call("LayerNormalization", x, *(given if given and all(given) else spread), axis=first, epsilon=epsilon)
@@ -115,7 +115,9 @@ def _activation_name(function: Unary) -> str | None:
 
 
 @writes(Recurrent)
-def recurrent(layer: Layer, node: Recurrent, x: Value, weights: Value, state_weights: Value, *rest: Value) -> Written:
+def recurrent(
+    context: Context, node: Recurrent, x: Value, weights: Value, state_weights: Value, *rest: Value
+) -> Written:
     functions = node.activations * len(node.backwards)
     names = [_activation_name(function) for function in functions]
     if None in names or math.isfinite(node.attributes.get("cell_clip", math.inf)):

@@ -8,7 +8,7 @@ import numpy as np
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, INT64, Layout
-from graphrewrite.generators.onnx.table import Layer, Written, call, converted, integers, writes
+from graphrewrite.generators.onnx.table import Context, Written, call, converted, integers, writes
 from graphrewrite.ops import indexing, movement
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters
 from graphrewrite.ops.indexing import GatherParameters
@@ -19,26 +19,26 @@ _MOST_LISTED = 1024
 
 
 @writes(movement.IdentityParameters, quantized=True)
-def identity(layer: Layer, node: Parameters, x: Value) -> Written:
+def identity(context: Context, node: Parameters, x: Value) -> Written:
     return call("Identity", x)
 
 
 @writes(movement.ReshapeParameters, quantized=True)
-def reshape(layer: Layer, node: movement.ReshapeParameters, x: Value) -> Written:
+def reshape(context: Context, node: movement.ReshapeParameters, x: Value) -> Written:
     if 0 in node.shape:
         return constant(np.empty(node.shape), x.dtype, x.qtype)
     return call("Reshape", x, integers(node.shape))
 
 
 @writes(movement.TransposeParameters, quantized=True)
-def transpose(layer: Layer, node: movement.TransposeParameters, x: Value) -> Written:
+def transpose(context: Context, node: movement.TransposeParameters, x: Value) -> Written:
     return call("Transpose", x, perm=node.perm or None)
 
 
 @writes(movement.SliceParameters, quantized=True)
-def slice_of(layer: Layer, node: movement.SliceParameters, x: Value) -> Written:
+def slice_of(context: Context, node: movement.SliceParameters, x: Value) -> Written:
     axes = [axis for axis in range(x.rank) if (node.sizes[axis], node.steps[axis]) != (x.shape[axis], 1)]
-    shape = layer.result.shape
+    shape = context.result.shape
     if not axes:
         return call("Reshape", x, integers(shape))
     if shape != node.sizes:
@@ -60,27 +60,27 @@ def _gathered(node: movement.SliceParameters, x: Value, axes: Sequence[int], sha
 
 
 @writes(movement.ConcatParameters, quantized=True)
-def concat(layer: Layer, node: movement.ConcatParameters, *parts: Value) -> Written:
+def concat(context: Context, node: movement.ConcatParameters, *parts: Value) -> Written:
     return call("Concat", *parts, axis=node.axis)
 
 
 @writes(movement.SplitParameters, quantized=True)
-def split(layer: Layer, node: movement.SplitParameters, x: Value) -> Written:
+def split(context: Context, node: movement.SplitParameters, x: Value) -> Written:
     return call("Split", x, integers(node.sizes), axis=node.axis)
 
 
 @writes(movement.ExpandParameters, quantized=True)
-def expand(layer: Layer, node: movement.ExpandParameters, x: Value) -> Written:
+def expand(context: Context, node: movement.ExpandParameters, x: Value) -> Written:
     return call("Expand", x, integers(node.shape))
 
 
 @writes(movement.TileParameters, quantized=True)
-def tile(layer: Layer, node: movement.TileParameters, x: Value) -> Written:
+def tile(context: Context, node: movement.TileParameters, x: Value) -> Written:
     return call("Tile", x, integers(node.repeats))
 
 
 @writes(movement.PadParameters, quantized=True)
-def pad(layer: Layer, node: movement.PadParameters, x: Value) -> Written:
+def pad(context: Context, node: movement.PadParameters, x: Value) -> Written:
     if x.dtype.bits == 16 and x.qtype:
         return None  # ONNX Runtime has no such kernel.
     amounts = integers(node.pads).T.ravel()
@@ -88,7 +88,7 @@ def pad(layer: Layer, node: movement.PadParameters, x: Value) -> Written:
         fill = x.qtype.quantize(node.value) if x.qtype else np.array(node.value, x.dtype.numpy)
         return call("Pad", x, amounts, fill if fill else None) if x.rank else x
     within = all(max(sides) < length for sides, length in zip(node.pads, x.shape, strict=True))
-    if node.mode == "edge" or (within and (node.mode == "reflect" or (node.mode == "wrap" and layer.opset >= 19))):
+    if node.mode == "edge" or (within and (node.mode == "reflect" or (node.mode == "wrap" and context.opset >= 19))):
         return call("Pad", x, amounts, mode=node.mode)
     for axis, sides in enumerate(node.pads):
         if any(sides):
@@ -97,7 +97,7 @@ def pad(layer: Layer, node: movement.PadParameters, x: Value) -> Written:
 
 
 @writes(BlockShuffle, quantized=True)
-def shuffle_blocks(layer: Layer, node: BlockShuffle, x: Value) -> Written:
+def shuffle_blocks(context: Context, node: BlockShuffle, x: Value) -> Written:
     spreads = isinstance(node, DepthToSpaceParameters)
     if node.layout is Layout.NHWC or not x.dtype.is_float or (node.channels_outermost and not spreads):
         return node.spelled_out(x)
@@ -105,40 +105,40 @@ def shuffle_blocks(layer: Layer, node: BlockShuffle, x: Value) -> Written:
 
 
 @writes(GatherParameters, indexing.GatherElementsParameters, quantized=True)
-def gather(layer: Layer, node: GatherParameters, x: Value, indices: Value) -> Written:
+def gather(context: Context, node: GatherParameters, x: Value, indices: Value) -> Written:
     return call(node.kind, x, indices if indices.dtype is INT32 else converted(indices, INT64), axis=node.axis)
 
 
 @writes(indexing.GatherNDParameters, quantized=True)
-def gather_slices(layer: Layer, node: indexing.GatherNDParameters, x: Value, indices: Value) -> Written:
+def gather_slices(context: Context, node: indexing.GatherNDParameters, x: Value, indices: Value) -> Written:
     return call("GatherND", x, converted(indices, INT64), batch_dims=node.batch_dims)
 
 
 @writes(indexing.Scatter, quantized=True)
-def scatter(layer: Layer, node: indexing.Scatter, x: Value, indices: Value, updates: Value) -> Written:
-    if layer.opset < {"none": 0, "add": 16, "mul": 16}.get(node.reduction, 18):
+def scatter(context: Context, node: indexing.Scatter, x: Value, indices: Value, updates: Value) -> Written:
+    if context.opset < {"none": 0, "add": 16, "mul": 16}.get(node.reduction, 18):
         return None
     reduction = None if node.reduction == "none" else node.reduction
     axis = node.attributes.get("axis")
     return call(node.kind, x, converted(indices, INT64), updates, axis=axis, reduction=reduction)
 
 
-def _with_long_indices(layer: Layer, node: Parameters, x: Value) -> Written:
+def _with_long_indices(context: Context, node: Parameters, x: Value) -> Written:
     wide = node.but(dtype=INT64).apply(x)
-    return [converted(new, old.dtype) for new, old in zip(wide, layer.results, strict=True)]
+    return [converted(new, old.dtype) for new, old in zip(wide, context.results, strict=True)]
 
 
 @writes(indexing.ArgMaxParameters, quantized=True)
-def extreme(layer: Layer, node: indexing.ArgMaxParameters, x: Value) -> Written:
+def extreme(context: Context, node: indexing.ArgMaxParameters, x: Value) -> Written:
     if x.qtype and x.dtype.bits != 8:
         return None
     if node.dtype is not INT64:
-        return _with_long_indices(layer, node, x)
+        return _with_long_indices(context, node, x)
     return call(node.kind, x, axis=node.axis, keepdims=int(node.keep_dims), select_last_index=int(node.last))
 
 
 @writes(indexing.TopKParameters)
-def top_k(layer: Layer, node: indexing.TopKParameters, x: Value) -> Written:
+def top_k(context: Context, node: indexing.TopKParameters, x: Value) -> Written:
     if node.dtype is not INT64:
-        return _with_long_indices(layer, node, x)
+        return _with_long_indices(context, node, x)
     return call("TopK", x, integers([node.k]), axis=node.axis, largest=int(node.largest))

@@ -8,7 +8,7 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.types import Array
 from graphrewrite.generators.onnx.operators.windows import window_attributes
 from graphrewrite.generators.onnx.qonnx import ChannelsLastPool
-from graphrewrite.generators.onnx.table import Call, Layer, Written, writes
+from graphrewrite.generators.onnx.table import Call, Context, Written, writes
 from graphrewrite.importers.onnx.annotations import datatype_name
 from graphrewrite.importers.onnx.operators.qonnx import DOMAIN
 from graphrewrite.ops.movement import reshape
@@ -34,17 +34,17 @@ def _grid(node: IntegerQuantizer) -> dict[str, Any]:
 
 
 @writes(IntQuantParameters)
-def int_quant(layer: Layer, node: IntQuantParameters, x: Value) -> Written:
+def int_quant(context: Context, node: IntQuantParameters, x: Value) -> Written:
     return Call("Quant", [x, node.scale, node.zero_point, _width(node.bits)], _grid(node), DOMAIN)
 
 
 @writes(BipolarQuantParameters)
-def bipolar_quant(layer: Layer, node: BipolarQuantParameters, x: Value) -> Written:
+def bipolar_quant(context: Context, node: BipolarQuantParameters, x: Value) -> Written:
     return Call("BipolarQuant", [x, node.scale], {}, DOMAIN)
 
 
 @writes(TruncParameters)
-def trunc(layer: Layer, node: TruncParameters, x: Value) -> Written:
+def trunc(context: Context, node: TruncParameters, x: Value) -> Written:
     source = (x, node.scale, node.zero_point, _width(node.input_bits))
     if node.output_scale is None:
         return Call("Trunc", [*source, _width(node.bits)], {"rounding_mode": node.rounding}, DOMAIN)
@@ -52,7 +52,7 @@ def trunc(layer: Layer, node: TruncParameters, x: Value) -> Written:
 
 
 @writes(ThresholdParameters)
-def multi_threshold(layer: Layer, node: ThresholdParameters, x: Value, thresholds: Value) -> Written:
+def multi_threshold(context: Context, node: ThresholdParameters, x: Value, thresholds: Value) -> Written:
     axis = 1 if thresholds.shape[0] == 1 else node.axis
     if (x.rank, axis) not in _LAYOUTS:
         three_axes = (int(np.prod(x.shape[:axis])), thresholds.shape[0], -1)
@@ -63,15 +63,15 @@ def multi_threshold(layer: Layer, node: ThresholdParameters, x: Value, threshold
 
 
 @writes(QuantAvgPoolParameters)
-def quant_avg_pool(layer: Layer, node: QuantAvgPoolParameters, x: Value) -> Written:
+def quant_avg_pool(context: Context, node: QuantAvgPoolParameters, x: Value) -> Written:
     widths = {"ibits": node.input_bits, "obits": node.bits, "signed": int(node.signed)}
     window = {"kernel": node.kernel[0], "stride": node.strides[0], "data_layout": node.layout.value}
     return Call("QuantAvgPool2d", [x], window | widths, DOMAIN)
 
 
 @writes(ChannelsLastPool)
-def channels_last_pool(layer: Layer, node: ChannelsLastPool, x: Value) -> Written:
+def channels_last_pool(context: Context, node: ChannelsLastPool, x: Value) -> Written:
     if isinstance(node.pool, QuantAvgPoolParameters):
-        return quant_avg_pool(layer, node.pool, x)
+        return quant_avg_pool(context, node.pool, x)
     attributes = window_attributes(node.pool, node.pool.kernel)
     return Call("MaxPoolNHWC", [x], {name: setting for name, setting in attributes.items() if setting}, DOMAIN)

@@ -13,8 +13,8 @@ from graphrewrite.generators.onnx.operators.windows import average_attributes, w
 from graphrewrite.generators.onnx.table import (
     WIDE_QUANTIZATION_SINCE,
     Call,
+    Context,
     Input,
-    Layer,
     Written,
     call,
     converted,
@@ -58,15 +58,15 @@ def _scale_and_zero(qtype: QType, dtype: DType | None = None) -> tuple[Value, Va
     return constant(scale, FLOAT32), constant(zero, dtype or qtype.dtype)
 
 
-def _check_width(layer: Layer, dtype: DType) -> None:
-    if layer.dialect.stored(dtype).bits == 16 and layer.opset < WIDE_QUANTIZATION_SINCE:
+def _check_width(context: Context, dtype: DType) -> None:
+    if context.dialect.stored(dtype).bits == 16 and context.opset < WIDE_QUANTIZATION_SINCE:
         raise RequestError(f"ONNX has {dtype} quantization only from opset {WIDE_QUANTIZATION_SINCE} on")
 
 
 @writes(QuantizeParameters, quantized=True)
-def quantize_linear(layer: Layer, node: QuantizeParameters, x: Value) -> Written:
+def quantize_linear(context: Context, node: QuantizeParameters, x: Value) -> Written:
     qtype, dtype = node.qtype, node.qtype.dtype
-    _check_width(layer, dtype)
+    _check_width(context, dtype)
     real = dequantize(x) if x.qtype else converted(x, FLOAT32)
     if dtype.bits > 16:
         scale, zero = qtype.arrays(x.rank)
@@ -74,17 +74,17 @@ def quantize_linear(layer: Layer, node: QuantizeParameters, x: Value) -> Written
             add(RoundParameters()(div(real, scale)), zero), dtype.min, float(np.nextafter(np.float32(dtype.max), 0))
         )
         return reinterpret(cast(steps, dtype), qtype)
-    if layer.dialect.stored(dtype) is not dtype:
+    if context.dialect.stored(dtype) is not dtype:
         low, high = (constant(qtype.dequantize(np.full((1,) * x.rank, end))) for end in (dtype.min, dtype.max))
         real = MinimumParameters()(MaximumParameters()(real, low), high)
     return call("QuantizeLinear", real, *_scale_and_zero(qtype), axis=qtype.axis)
 
 
 @writes(DequantizeParameters, quantized=True)
-def dequantize_linear(layer: Layer, node: DequantizeParameters, x: Value) -> Written:
+def dequantize_linear(context: Context, node: DequantizeParameters, x: Value) -> Written:
     if (qtype := x.qtype) is None:
         return None
-    _check_width(layer, x.dtype)
+    _check_width(context, x.dtype)
     if node.dtype is not FLOAT32:
         return cast(dequantize(x), node.dtype)
     if x.dtype.bits <= 16 or (x.dtype is INT32 and not any(qtype.zero_points)):
@@ -96,14 +96,14 @@ def dequantize_linear(layer: Layer, node: DequantizeParameters, x: Value) -> Wri
 
 
 @writes(ClipParameters, plain=False, quantized=True)
-def idle_clip(layer: Layer, node: ClipParameters, x: Value) -> Written:
+def idle_clip(context: Context, node: ClipParameters, x: Value) -> Written:
     """A ReLU is often no more than the saturation of the layer before it."""
-    same = x.qtype and x.qtype == layer.result.qtype and x.qtype.axis is None
+    same = x.qtype and x.qtype == context.result.qtype and x.qtype.axis is None
     return x if x.qtype and same and node.integer_bounds(x.qtype) == (x.dtype.min, x.dtype.max) else None
 
 
 @writes(QuantizedLSTMParameters, quantized=True)
-def quantized_lstm(layer: Layer, node: QuantizedLSTMParameters, x: Value, *rest: Value) -> Written:
+def quantized_lstm(context: Context, node: QuantizedLSTMParameters, x: Value, *rest: Value) -> Written:
     weights, state_weights, bias, hidden, cell = rest
     if not (x.qtype and weights.qtype):
         return None
@@ -113,14 +113,14 @@ def quantized_lstm(layer: Layer, node: QuantizedLSTMParameters, x: Value, *rest:
     biases = concat([GatherParameters(0)(real_bias, order), constant(np.zeros(order.shape), FLOAT32)], 1)
     states = [reshape(dequantize(state), (1, *state.shape)) for state in (hidden, cell)]
     reals = LSTMParameters(cell_clip=node.cell_clip).apply(dequantize(x), *matrices, biases, *states)
-    pairs = zip(reals, layer.results, strict=True)
+    pairs = zip(reals, context.results, strict=True)
     return [quantize(reshape(real, old.shape), old.qtype) for real, old in pairs if old.qtype]
 
 
-def _integer_call(layer: Layer, op_type: str, *operands: Value, **attributes: Any) -> Call | None:
+def _integer_call(context: Context, op_type: str, *operands: Value, **attributes: Any) -> Call | None:
     """Each operand with its scale and zero point, and then those of the result."""
-    result = layer.result
-    if not (layer.dialect.qoperator and result.qtype and result.dtype is operands[0].dtype):
+    result = context.result
+    if not (context.dialect.qoperator and result.qtype and result.dtype is operands[0].dtype):
         return None
     inputs: list[Input] = []
     for value in operands:
@@ -140,50 +140,50 @@ def _with_bias(written: Call | None, place: int, bias: Value | None) -> Written:
 
 
 @writes(ConvParameters, plain=False, quantized=True)
-def conv(layer: Layer, node: ConvParameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
+def conv(context: Context, node: ConvParameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
     attributes = window_attributes(node, weights.shape[2:])
-    return _with_bias(_integer_call(layer, "QLinearConv", x, weights, group=node.groups, **attributes), 8, bias)
+    return _with_bias(_integer_call(context, "QLinearConv", x, weights, group=node.groups, **attributes), 8, bias)
 
 
 @writes(FullyConnectedParameters, plain=False, quantized=True)
-def fully_connected(layer: Layer, node: Parameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
+def fully_connected(context: Context, node: Parameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
     if not bias:
-        return _integer_call(layer, "QLinearMatMul", x, transpose(weights, [1, 0]))
+        return _integer_call(context, "QLinearMatMul", x, transpose(weights, [1, 0]))
     if x.rank == 2:
-        return _with_bias(_integer_call(layer, "QGemm", x, weights, transB=1), 6, bias)
+        return _with_bias(_integer_call(context, "QGemm", x, weights, transB=1), 6, bias)
     # From this opset on, ONNX Runtime fails to load what its own fusion makes of MatMul and Add between DQ and Q.
-    if layer.opset >= WIDE_QUANTIZATION_SINCE and all(v.qtype and v.qtype.axis is None for v in (x, layer.result)):
-        return reshape(node(reshape(x, [-1, x.shape[-1]]), weights, bias), layer.result.shape)
+    if context.opset >= WIDE_QUANTIZATION_SINCE and all(v.qtype and v.qtype.axis is None for v in (x, context.result)):
+        return reshape(node(reshape(x, [-1, x.shape[-1]]), weights, bias), context.result.shape)
     return None
 
 
 @writes(MatMulParameters, AddParameters, MulParameters, SigmoidParameters, plain=False, quantized=True)
-def namesake(layer: Layer, node: Parameters, *operands: Value) -> Written:
-    alike = all(value.dtype is layer.result.dtype and value.qtype and value.qtype.axis is None for value in operands)
-    return _integer_call(layer, f"QLinear{node.kind}", *operands) if alike or node.kind == "MatMul" else None
+def namesake(context: Context, node: Parameters, *operands: Value) -> Written:
+    alike = all(value.dtype is context.result.dtype and value.qtype and value.qtype.axis is None for value in operands)
+    return _integer_call(context, f"QLinear{node.kind}", *operands) if alike or node.kind == "MatMul" else None
 
 
 @writes(LeakyReluParameters, plain=False, quantized=True)
-def leaky_relu(layer: Layer, node: LeakyReluParameters, x: Value) -> Written:
-    return _integer_call(layer, "QLinearLeakyRelu", x, alpha=float(node.alpha))
+def leaky_relu(context: Context, node: LeakyReluParameters, x: Value) -> Written:
+    return _integer_call(context, "QLinearLeakyRelu", x, alpha=float(node.alpha))
 
 
 @writes(SoftmaxParameters, plain=False, quantized=True)
-def softmax(layer: Layer, node: SoftmaxParameters, x: Value) -> Written:
-    return _integer_call(layer, "QLinearSoftmax", x, axis=node.axis, opset=layer.opset) if node.beta == 1 else None
+def softmax(context: Context, node: SoftmaxParameters, x: Value) -> Written:
+    return _integer_call(context, "QLinearSoftmax", x, axis=node.axis, opset=context.opset) if node.beta == 1 else None
 
 
 @writes(AveragePoolParameters, plain=False, quantized=True)
-def average_pool(layer: Layer, node: AveragePoolParameters, x: Value) -> Written:
+def average_pool(context: Context, node: AveragePoolParameters, x: Value) -> Written:
     attributes = average_attributes(node, x.shape) if max(node.dilations) == 1 else None
-    return _integer_call(layer, "QLinearAveragePool", x, **attributes) if attributes else None
+    return _integer_call(context, "QLinearAveragePool", x, **attributes) if attributes else None
 
 
 @writes(ReduceMeanParameters, plain=False, quantized=True)
-def global_average_pool(layer: Layer, node: ReduceMeanParameters, x: Value) -> Written:
-    if layer.dialect.qoperator and not node.keep_dims:
-        return reshape(node.but(keep_dims=True)(x), layer.result.shape)
+def global_average_pool(context: Context, node: ReduceMeanParameters, x: Value) -> Written:
+    if context.dialect.qoperator and not node.keep_dims:
+        return reshape(node.but(keep_dims=True)(x), context.result.shape)
     for layout in Layout if x.rank > 2 else ():
         if node.axes == layout.spatial_axes(x.rank):
-            return _integer_call(layer, "QLinearGlobalAveragePool", x, channels_last=int(layout is Layout.NHWC))
+            return _integer_call(context, "QLinearGlobalAveragePool", x, channels_last=int(layout is Layout.NHWC))
     return None

@@ -7,7 +7,7 @@ from onnx import ModelProto, TensorProto, checker, helper, numpy_helper, shape_i
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import OpaqueParameters
-from graphrewrite.generators.onnx.table import Layer, Verbatim, Written, writes
+from graphrewrite.generators.onnx.table import Context, Verbatim, Written, writes
 from graphrewrite.importers.onnx import payloads
 from graphrewrite.importers.onnx.opaque import LARGEST_SHAPE_OPERAND
 from graphrewrite.importers.onnx.schemas import schema_of, version_of
@@ -16,27 +16,27 @@ from graphrewrite.ops.composite import CompositeParameters
 
 
 @writes(OpaqueParameters, quantized=True)
-def opaque(layer: Layer, node: OpaqueParameters, *operands: Value) -> Written:
+def opaque(context: Context, node: OpaqueParameters, *operands: Value) -> Written:
     if node.format != "onnx":
         raise RequestError(f"{node.kind} is an operator of the {node.format} format that has no translation")
-    if written := _at_opset(layer, node.payload, operands):
+    if written := _at_opset(context, node.payload, operands):
         return written
-    raise RequestError(f"{node.kind} can't be converted to opset {layer.opset}")
+    raise RequestError(f"{node.kind} can't be converted to opset {context.opset}")
 
 
 @writes(CompositeParameters, quantized=True)
-def composite(layer: Layer, node: CompositeParameters, *operands: Value) -> Written:
-    return (node.format == "onnx" and _at_opset(layer, node.payload, operands)) or node.spelled_out(*operands)
+def composite(context: Context, node: CompositeParameters, *operands: Value) -> Written:
+    return (node.format == "onnx" and _at_opset(context, node.payload, operands)) or node.spelled_out(*operands)
 
 
-def _at_opset(layer: Layer, payload: bytes, operands: tuple[Value, ...]) -> Verbatim | None:
-    model = payloads.unpack(payload, len(operands), len(layer.results))
+def _at_opset(context: Context, payload: bytes, operands: tuple[Value, ...]) -> Verbatim | None:
+    model = payloads.unpack(payload, len(operands), len(context.results))
     op_types = {node.op_type for node in payloads.nodes_within(model.graph.node[0]) if not node.domain}
-    if not all(_carries_over(op_type, model.opset_import[0].version, layer.opset) for op_type in op_types):
-        if (converted := _converted(_described(model, layer, operands).SerializeToString(), layer.opset)) is None:
+    if not all(_carries_over(op_type, model.opset_import[0].version, context.opset) for op_type in op_types):
+        if (converted := _converted(_described(model, context, operands).SerializeToString(), context.opset)) is None:
             return None
         model = converted
-    schemas = [schema_of(node.domain, node.op_type, layer.opset) for node in model.graph.node]
+    schemas = [schema_of(node.domain, node.op_type, context.opset) for node in model.graph.node]
     return None if any(schema and schema.deprecated for schema in schemas) else Verbatim(model)
 
 
@@ -54,12 +54,12 @@ def _carries_over(op_type: str, source: int, target: int) -> bool:
     return same or (source < target and signature(source) == signature(target))
 
 
-def _described(model: ModelProto, layer: Layer, operands: tuple[Value, ...]) -> ModelProto:
+def _described(model: ModelProto, context: Context, operands: tuple[Value, ...]) -> ModelProto:
     """With the types and small constants that a conversion may need, and names that equal nodes share."""
     graph, (node,) = model.graph, model.graph.node
     names = {}
     for place, (entry, value) in enumerate(
-        zip((*graph.input, *graph.output), (*operands, *layer.results), strict=True)
+        zip((*graph.input, *graph.output), (*operands, *context.results), strict=True)
     ):
         if value.type.static:
             entry.type.CopyFrom(type_proto(value.type))

@@ -8,7 +8,7 @@ import numpy as np
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Shape
-from graphrewrite.generators.onnx.table import Layer, Written, call, integers, writes
+from graphrewrite.generators.onnx.table import Context, Written, call, integers, writes
 from graphrewrite.importers.onnx.operators.windows import ceiled_pads
 from graphrewrite.matchers.building import with_border_apart
 from graphrewrite.ops.binary import div
@@ -26,13 +26,13 @@ def window_attributes(node: Window, kernel: Shape, pads: Pads | None = None) -> 
 
 
 @writes(ConvParameters)
-def conv(layer: Layer, node: ConvParameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
+def conv(context: Context, node: ConvParameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
     return call("Conv", x, weights, bias, group=node.groups, **window_attributes(node, weights.shape[2:]))
 
 
 @writes(ConvTransposeParameters)
 def conv_transpose(
-    layer: Layer, node: ConvTransposeParameters, x: Value, weights: Value, bias: Value | None = None
+    context: Context, node: ConvTransposeParameters, x: Value, weights: Value, bias: Value | None = None
 ) -> Written:
     if any(before < 0 or -after >= stride for (before, after), stride in zip(node.pads, node.strides, strict=True)):
         return with_border_apart(node, x, weights, bias)
@@ -49,8 +49,8 @@ def _pads_fit(node: Pool) -> bool:
 
 
 @writes(MaxPoolParameters, quantized=True)
-def max_pool(layer: Layer, node: MaxPoolParameters, x: Value) -> Written:
-    if x.qtype != layer.result.qtype:
+def max_pool(context: Context, node: MaxPoolParameters, x: Value) -> Written:
+    if x.qtype != context.result.qtype:
         return None
     if not _pads_fit(node):
         padded = pad(x, ((0, 0), (0, 0), *node.pads), value=-math.inf if x.qtype else x.dtype.min)
@@ -73,8 +73,8 @@ def average_attributes(node: AveragePoolParameters, x: Shape) -> dict[str, Any] 
 
 
 @writes(AveragePoolParameters)
-def average_pool(layer: Layer, node: AveragePoolParameters, x: Value) -> Written:
-    if (attributes := average_attributes(node, x.shape)) and (layer.opset >= 19 or max(node.dilations) == 1):
+def average_pool(context: Context, node: AveragePoolParameters, x: Value) -> Written:
+    if (attributes := average_attributes(node, x.shape)) and (context.opset >= 19 or max(node.dilations) == 1):
         return call("AveragePool", x, **attributes)
     channels = x.shape[1]
     window = {name: getattr(node, name) for name in ("layout", "strides", "dilations", "pads")}
@@ -92,15 +92,15 @@ def _runtimes_resize(node: ResizeParameters, x: Shape) -> bool:
 
 
 @writes(ResizeParameters, quantized=True)
-def resize(layer: Layer, node: ResizeParameters, x: Value) -> Written:
-    on_integers = node.mode == "nearest" or (node.mode == "linear" and layer.dialect.qoperator)
-    if x.qtype != layer.result.qtype or (x.qtype and not (on_integers and x.dtype.bits == 8)):
+def resize(context: Context, node: ResizeParameters, x: Value) -> Written:
+    on_integers = node.mode == "nearest" or (node.mode == "linear" and context.dialect.qoperator)
+    if x.qtype != context.result.qtype or (x.qtype and not (on_integers and x.dtype.bits == 8)):
         return None
     if node.coordinates == "tf_half_pixel_for_nn" and (node.mode, node.rounding) == ("nearest", "floor"):
         node = node.but(coordinates="half_pixel", rounding="round_prefer_ceil")
     since = {"tf_half_pixel_for_nn": math.inf, "half_pixel_symmetric": 19}.get(node.coordinates, 0)
     scales = np.array(node.scales or (), np.float32)
-    if layer.opset < max(since, 18 * node.antialias) or not _runtimes_resize(node, x.shape):
+    if context.opset < max(since, 18 * node.antialias) or not _runtimes_resize(node, x.shape):
         return None
     if node.scales and tuple(integers(scales * np.array(x.shape, np.float32))) != node.shape:
         return None

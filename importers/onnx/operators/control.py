@@ -6,10 +6,11 @@ from onnx import GraphProto
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT64
-from graphrewrite.importers.onnx.node import Node, Unsupported, support
+from graphrewrite.importers.onnx.node import KnownSequence, Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.movement import IdentityParameters, concat, reshape, sliced, split
@@ -26,7 +27,7 @@ def branch(node: Node, condition: Value) -> Sequence[Value]:
 
 def spend_on_unrolling(node: Node, nodes: int) -> None:
     node.source.unrolled += nodes
-    support(node.source.unrolled <= MAX_UNROLLED_NODES, "it is too long to unroll")
+    require(node.source.unrolled <= MAX_UNROLLED_NODES, "it is too long to unroll")
 
 
 def _iteration(node: Node, body: GraphProto, inputs: Sequence[Value], least: int) -> list[Value]:
@@ -56,7 +57,7 @@ def loop(node: Node, most: Value | None = None, condition: Value | None = None, 
 
 @reads("Scan")
 def scan(node: Node, *operands: Value) -> Sequence[Value]:
-    support(node.opset > 8, "it has a batch axis")
+    require(node.opset > 8, "it has a batch axis")
     body, count = node.graph("body"), node.integer("num_scan_inputs")
     check(0 < count <= len(operands), f"it can't scan {count} of its inputs")
     carried, scanned = list(operands[:-count]), operands[-count:]
@@ -80,29 +81,29 @@ def _elements(node: Node, sequence: Value) -> Sequence[Value]:
 
 
 @reads("SequenceConstruct", "SequenceEmpty")
-def new_sequence(node: Node, *elements: Value) -> Value:
-    raise Unsupported("it makes a sequence", elements)
+def new_sequence(node: Node, *elements: Value) -> KnownSequence:
+    return KnownSequence(elements)
 
 
 @reads("SplitToSequence")
-def split_to_sequence(node: Node, x: Value, sizes: Value | None = None) -> Value:
+def split_to_sequence(node: Node, x: Value, sizes: Value | None = None) -> KnownSequence:
     axis = node.axis(x.rank, 0)
     length = x.shape[axis]
     most = node.scalar(sizes) if sizes and not sizes.rank else 1
-    support(length <= MAX_UNROLLED_NODES * most or (sizes and sizes.rank), "it makes a long sequence")
+    require(length <= MAX_UNROLLED_NODES * most or (sizes and sizes.rank), "it makes a long sequence")
     pieces = node.listed(sizes) if sizes and sizes.rank else [min(most, length - at) for at in range(0, length, most)]
     elements = split(x, axis, pieces) if pieces else ()
     if not (sizes or node.flag("keepdims", True)):
         elements = tuple(reshape(piece, x.shape[:axis] + x.shape[axis + 1 :]) for piece in elements)
-    raise Unsupported("it makes a sequence", elements)
+    return KnownSequence(elements)
 
 
 @reads("SequenceInsert")
-def insert(node: Node, sequence: Value, element: Value, position: Value | None = None) -> Value:
+def insert(node: Node, sequence: Value, element: Value, position: Value | None = None) -> KnownSequence:
     elements = list(_elements(node, sequence))
-    support(len(elements) < MAX_UNROLLED_NODES // 10, "it makes a long sequence")
+    require(len(elements) < MAX_UNROLLED_NODES // 10, "it makes a long sequence")
     elements.insert(node.scalar(position) if position else len(elements), element)
-    raise Unsupported("it makes a sequence", elements)
+    return KnownSequence(elements)
 
 
 @reads("SequenceAt")

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT64
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads, twin
 from graphrewrite.ops import activation, binary, elementary, unary
 from graphrewrite.ops.conversion import cast
@@ -82,7 +83,7 @@ def gelu(node: Node, x: Value) -> Value:
 
 @reads("Swish")
 def swish(node: Node, x: Value) -> Value:
-    support(node.real("alpha", 1.0) == 1, "its alpha is not 1")
+    require(node.real("alpha", 1.0) == 1, "its alpha is not 1")
     return activation.SiluParameters()(x)
 
 
@@ -112,6 +113,6 @@ def cast_to(node: Node, x: Value, example: Value | None = None) -> Value | Seque
 
 @reads("Dropout")
 def dropout(node: Node, x: Value, ratio: Value | None = None, training: Value | None = None) -> Sequence[Value]:
-    support(not (training and node.scalar(training)) or (ratio and not node.scalar(ratio)), "it is in training mode")
+    require(not (training and node.scalar(training)) or (ratio and not node.scalar(ratio)), "it is in training mode")
     kept = constant(True) if node.opset >= 10 else constant(1, x.dtype)
     return IdentityParameters()(x), ExpandParameters(x.shape)(kept)

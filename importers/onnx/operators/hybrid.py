@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.operators.control import spend_on_unrolling
 from graphrewrite.importers.onnx.operators.quantization import MICROSOFT
 from graphrewrite.importers.onnx.operators.recurrent import recurrent_layer
@@ -48,7 +49,7 @@ def dynamic_lstm(
     *grids: Value,
 ) -> Sequence[Value]:
     check(x.rank == 3 and len(grids) == 4 and all(grids), "it needs a sequence, and both weights' quantization")
-    support(x.size and not peepholes, "it is empty, or has peepholes")
+    require(x.size and not peepholes, "it is empty, or has peepholes")
     layer = recurrent_layer(node, LSTMParameters, x, lengths)
     inputs, recurrent = _matrices(node, weights, *grids[:2]), _matrices(node, state_weights, *grids[2:])
     directions, units = len(layer.backwards), state_weights.shape[1]

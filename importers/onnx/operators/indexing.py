@@ -7,10 +7,11 @@ from typing import get_args
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT64
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.operators.windows import window
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops import indexing
@@ -26,7 +27,7 @@ from graphrewrite.ops.pooling import MaxPoolParameters
 def _scattered(node: Node, layer: indexing.Scatter, x: Value, indices: Value, updates: Value) -> Sequence[Value]:
     if node.text("reduction", "") != "mean":
         return layer.but(reduction=node.choice("reduction", *get_args(indexing.Combination))).apply(x, indices, updates)
-    support(x.dtype.is_float, "it averages integers")
+    require(x.dtype.is_float, "it averages integers")
     adding = layer.but(reduction="add")
     own, each = (ExpandParameters(value.shape)(as_value(1, x)) for value in (x, updates))
     return node.as_one(div(adding(x, indices, updates), adding(own, indices, each)))
@@ -113,7 +114,7 @@ def compress(node: Node, x: Value, condition: Value) -> Value:
 @reads("NonZero")
 def non_zero(node: Node, x: Value) -> Value:
     node.table(x.rank, x.size if node.known(x) is not None else 0)
-    support(x.rank, "its input is a scalar")
+    require(x.rank, "its input is a scalar")
     return constant(np.array(np.nonzero(node.array(x))), INT64)
 
 
@@ -149,7 +150,7 @@ def max_unpool(node: Node, x: Value, indices: Value, wanted: Value | None = None
     strides, pads = node.integers("strides", (1,) * rank), node.integers("pads", (0,) * 2 * rank)
     axes = zip(x.shape[2:], strides, kernel, pads[:rank], pads[rank:], strict=True)
     shape = (*x.shape[:2], *((n - 1) * stride + size - before - after for n, stride, size, before, after in axes))
-    support(not wanted or node.listed(wanted) == shape, "runtimes disagree on its output_shape")
+    require(not wanted or node.listed(wanted) == shape, "runtimes disagree on its output_shape")
     zeros = ExpandParameters((math.prod(shape),))(as_value(0, x))
     return node.as_one(
         reshape(indexing.ScatterElementsParameters()(zeros, *(reshape(v, [-1]) for v in (indices, x))), shape)

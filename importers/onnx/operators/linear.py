@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.axes import broadcast
 from graphrewrite.ops.binary import add, mul
@@ -39,9 +40,9 @@ def matrix_product(node: Node, left: Value, right: Value) -> Value | Sequence[Va
 
 @reads("Gemm")
 def gemm(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Value | Sequence[Value]:
-    support(x.rank == weights.rank == 2, "its operands are not matrices")
+    require(x.rank == weights.rank == 2, "its operands are not matrices")
     alpha, beta = node.real("alpha", 1.0), node.real("beta", 1.0)
-    support(x.dtype.is_float or alpha == beta == 1, "it scales integers")
+    require(x.dtype.is_float or alpha == beta == 1, "it scales integers")
     stored = node.known(weights) is not None
     x = transpose(x, [1, 0]) if node.flag("transA") else x
     weights = weights if node.flag("transB") else node.folded(transpose(weights, [1, 0]))

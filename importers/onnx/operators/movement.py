@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import Layout
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops import movement
 from graphrewrite.ops.axes import broadcast, check_axes, normalized
@@ -120,7 +121,7 @@ def pad(
     sides = dict(zip(along, zip(amounts[: len(along)], amounts[len(along) :], strict=True), strict=True))
     pairs = [sides.get(axis, (0, 0)) for axis in range(x.rank)]
     value = node.scalar(reinterpret(fill, None)) if fill and fill.size else node.real("value", 0.0)
-    support(x.dtype.is_float or float(value) == value, "its value is an integer that no float holds")
+    require(x.dtype.is_float or float(value) == value, "its value is an integer that no float holds")
     if x.qtype:
         value = (value - x.qtype.zero_point) * x.qtype.scale
     mode: movement.PadMode = node.choice("mode", "constant", "reflect", "edge", "wrap")

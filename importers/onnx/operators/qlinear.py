@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import FLOAT32, INT32, Layout, QType
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.operators.linear import product
 from graphrewrite.importers.onnx.operators.quantization import MICROSOFT, qtype_of
 from graphrewrite.importers.onnx.operators.reductions import along_axis, like
@@ -69,7 +70,7 @@ def conv(node: Node, *operands: Value | None) -> Value:
 
 @reads("QLinearMatMul", quantized=True)
 def matrix_product(node: Node, *operands: Value) -> Value:
-    support(operands[1].dtype is FLOAT32, "its scales are not float32")
+    require(operands[1].dtype is FLOAT32, "its scales are not float32")
     (x, weights), qtype = _quantized(node, operands, None, operands[3].rank - 1)
     if weights.rank == 2 and weights.data is not None:
         return fully_connected(x, node.folded(transpose(weights, [1, 0])), qtype=qtype)
@@ -78,12 +79,12 @@ def matrix_product(node: Node, *operands: Value) -> Value:
 
 @reads("QGemm", domains=[MICROSOFT], quantized=True)
 def gemm(node: Node, *operands: Value | None) -> Value:
-    support(len(operands) > 7 and operands[7], "its result is not quantized")
-    support(node.real("alpha", 1.0) == 1 and not node.flag("transA"), "it scales or transposes its input")
+    require(len(operands) > 7 and operands[7], "its result is not quantized")
+    require(node.real("alpha", 1.0) == 1 and not node.flag("transA"), "it scales or transposes its input")
     (x, weights), qtype = _quantized(node, operands[:6] + operands[7:], None, 1 - node.flag("transB"))
     weights = weights if node.flag("transB") else node.folded(transpose(weights, [1, 0]))
     bias = operands[6]
-    support(not bias or bias.size == bias.shape[-1] == weights.shape[0], "its bias is not one for each output")
+    require(not bias or bias.size == bias.shape[-1] == weights.shape[0], "its bias is not one for each output")
     return fully_connected(x, weights, _bias(bias and node.folded(reshape(bias, [-1])), x, weights), qtype)
 
 
@@ -114,7 +115,7 @@ def softmax(node: Node, *operands: Value | None) -> Value:
 
 @reads("QLinearAveragePool", domains=[MICROSOFT], quantized=True)
 def average_pool(node: Node, *operands: Value | None) -> Value:
-    support(not node.flag("channels_last"), "its channels are last")
+    require(not node.flag("channels_last"), "its channels are last")
     (x,), qtype = _quantized(node, operands, None)
     return pool(AveragePoolParameters, node, x).but(qtype=qtype)(x)
 

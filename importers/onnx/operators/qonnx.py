@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import FLOAT32, Layout
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.operators.windows import pool
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.movement import transpose
@@ -29,18 +30,18 @@ _DOMAINS = (*OWN_DOMAINS, "")
 
 def _bits(node: Node, width: Value) -> int:
     widths = np.unique(node.array(width))
-    support(widths.size == 1 and widths[0] in range(1, 65), "its bit width is not one whole number from 1 to 64")
+    require(widths.size == 1 and widths[0] in range(1, 65), "its bit width is not one whole number from 1 to 64")
     return int(widths[0])
 
 
 def _grid(node: Node, signed: bool, narrow: bool, rounding: str) -> dict[str, Any]:
     mode = node.text("rounding_mode", rounding).upper().replace("HALF_EVEN", "ROUND")
-    support(mode in ROUNDINGS, f"its rounding mode is {mode!r}")
+    require(mode in ROUNDINGS, f"its rounding mode is {mode!r}")
     return {"signed": node.flag("signed", signed), "narrow": node.flag("narrow", narrow), "rounding": mode}
 
 
 def _quantized(quantizer: Quantizer, x: Value) -> Value:
-    support(x.dtype is FLOAT32, f"it quantizes {x.dtype}")
+    require(x.dtype is FLOAT32, f"it quantizes {x.dtype}")
     scalars = {name: array.reshape(()) for name, array in quantizer.arrays.items() if array.size == 1}
     return quantizer.but(**scalars)(x)
 
@@ -69,7 +70,7 @@ def trunc(node: Node, x: Value, scale: Value, zero_point: Value, input_width: Va
 
 @reads("MultiThreshold", domains=_DOMAINS)
 def multi_threshold(node: Node, x: Value, thresholds: Value) -> Value:
-    support(x.dtype is FLOAT32, f"it compares {x.dtype}")
+    require(x.dtype is FLOAT32, f"it compares {x.dtype}")
     layout = node.text("data_layout", "") or ("NWC" if x.rank == 3 else "NC")
     axis = layout.index("C") if "C" in layout else 1
     return ThresholdParameters(axis, node.real("out_scale", 1.0), node.real("out_bias", 0.0))(x, thresholds)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT32, UINT8, DType, QType
-from graphrewrite.importers.onnx.node import Node, Unsupported, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.operators.linear import product
 from graphrewrite.importers.onnx.operators.windows import convolution
 from graphrewrite.importers.onnx.table import reads
@@ -26,13 +27,13 @@ MICROSOFT = "com.microsoft"
 def qtype_of(node: Node, dtype: DType, scale: Value, zero: Value | None, axis: int | None = None) -> QType:
     """The quantization that constant operands state. Several scales need an `axis`."""
     scales = node.array(scale)
-    support(scale.size == 1 or (scale.rank == 1 and axis is not None), "its scales are not along one axis")
-    support(scale.size and np.isfinite(scales).all() and (scales > 0).all(), "a scale is not positive")
+    require(scale.size == 1 or (scale.rank == 1 and axis is not None), "its scales are not along one axis")
+    require(scale.size and np.isfinite(scales).all() and (scales > 0).all(), "a scale is not positive")
     return QType.of(dtype, scales, node.array(zero) if zero else 0, axis)
 
 
 def _stated(node: Node, x: Value, dtype: DType, scale: Value, zero: Value | None) -> QType:
-    support(not node.integer("block_size", 0), "it has a scale for each block")
+    require(not node.integer("block_size", 0), "it has a scale for each block")
     return qtype_of(node, dtype, scale, zero, node.axis(x.rank, 1) if scale.size > 1 else None)
 
 
@@ -49,11 +50,11 @@ def _spread(node: Node, factors: Value, x: Value, dtype: DType) -> Value:
 @reads("QuantizeLinear", domains=["", MICROSOFT])
 def quantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value | Sequence[Value]:
     dtype = zero.dtype if zero else node.dtype("output_dtype", UINT8)
-    support(node.dtype("precision", scale.dtype) is scale.dtype, "it divides in another precision")
+    require(node.dtype("precision", scale.dtype) is scale.dtype, "it divides in another precision")
     try:
-        support(x.dtype is scale.dtype is FLOAT32, "it is not on float32")
+        require(x.dtype is scale.dtype is FLOAT32, "it is not on float32")
         return quantize(x, _stated(node, x, dtype, scale, zero), ties_to_even=True)
-    except Unsupported:
+    except Declined:
         ratios = div(cast(x, scale.dtype), _spread(node, scale, x, scale.dtype))
         steps = RoundParameters()(cast(ratios, FLOAT32))
         steps = add(steps, _spread(node, zero, x, FLOAT32)) if zero else steps
@@ -64,9 +65,9 @@ def quantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = Non
 def dequantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value | Sequence[Value]:
     dtype = node.dtype("output_dtype", scale.dtype)
     try:
-        support(dtype is FLOAT32, "it is not to float32")
+        require(dtype is FLOAT32, "it is not to float32")
         return DequantizeParameters()(reinterpret(x, _stated(node, x, x.dtype, scale, zero)))
-    except Unsupported:
+    except Declined:
         steps = cast(x, FLOAT32)
         steps = sub(steps, _spread(node, zero, x, FLOAT32)) if zero else steps
         return node.as_one(cast(mul(steps, _spread(node, scale, x, FLOAT32)), dtype))

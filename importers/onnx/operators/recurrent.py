@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops import activation, elementary
 from graphrewrite.ops.arithmetic import Unary
@@ -35,21 +36,21 @@ def _activations(node: Node, layer: Recurrent) -> tuple[Unary, ...]:
     known = {name.lower(): function for name, function in ACTIVATIONS.items()}
     functions = []
     for name in node.texts("activations"):
-        support(name.lower() in known, f"it has the activation {name!r}")
+        require(name.lower() in known, f"it has the activation {name!r}")
         function = known[name.lower()]
         taken = {key: supply.pop(0) for key, supply in supplies.items() if supply and key in function.attributes}
         functions.append(function.but(**taken))
     count, directions = len(layer.activations), len(layer.backwards)
     check(not functions or len(functions) >= count * directions, "it has too few activations")
     signatures = [function.signature() for function in functions[: count * directions]]
-    support(signatures == signatures[:count] * directions, "its directions have different activations")
+    require(signatures == signatures[:count] * directions, "its directions have different activations")
     return tuple(functions[:count]) or layer.activations
 
 
 def recurrent_layer(node: Node, kind: type[Layer], x: Value, lengths: Value | None) -> Layer:
     """With the attributes that all kinds have, for an x whose first axis is time."""
-    support(not node.flag("input_forget"), "it couples its input and forget gates")
-    support(not lengths or set(node.listed(lengths)) <= {x.shape[0]}, "its sequences differ in length")
+    require(not node.flag("input_forget"), "it couples its input and forget gates")
+    require(not lengths or set(node.listed(lengths)) <= {x.shape[0]}, "its sequences differ in length")
     layer = kind(node.choice("direction", "forward", "reverse", "bidirectional"))
     return layer.but(clip=node.real("clip", math.inf), activations=_activations(node, layer))
 

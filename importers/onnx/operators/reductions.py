@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops import reduction, scan
 from graphrewrite.ops.axes import normalized
@@ -61,7 +62,7 @@ def reduce_function(node: Node, x: Value, axes: Value | None = None) -> Sequence
 
 @reads("ReduceLogSumExp")
 def log_sum_exp(node: Node, x: Value, axes: Value | None = None) -> Sequence[Value]:
-    support(x.dtype.is_float, "it is on integers")
+    require(x.dtype.is_float, "it is on integers")
     if not x.size:
         return node.as_one(LogParameters()(_reduced(node, "ReduceSum", x, axes)))
     wide = cast(x, FLOAT32) if x.dtype.bits < 32 else x
@@ -106,9 +107,9 @@ def hardmax(node: Node, x: Value) -> Sequence[Value]:
 
 @reads("BatchNormalization")
 def batch_norm(node: Node, x: Value, scale: Value, offset: Value, centre: Value, variance: Value) -> Value:
-    support(not node.flag("training_mode"), "it is in training mode")
-    support(node.flag("spatial", True) or x.rank <= 2, "it has statistics for each pixel")
-    support(x.rank > 1, "its input has no channels")
+    require(not node.flag("training_mode"), "it is in training mode")
+    require(node.flag("spatial", True) or x.rank <= 2, "it has statistics for each pixel")
+    require(x.rank > 1, "its input has no channels")
     vectors = (scale, offset, centre, variance)
     alike = [vector if vector.dtype is x.dtype else node.folded(cast(vector, x.dtype)) for vector in vectors]
     return BatchNormParameters(1, node.real("epsilon", 1e-5))(x, *alike)
@@ -139,7 +140,7 @@ def group_norm(node: Node, x: Value, scale: Value, offset: Value) -> Sequence[Va
 @reads("LpNormalization")
 def lp_norm(node: Node, x: Value) -> Sequence[Value]:
     axes, p = [node.axis(x.rank, -1)], node.integer("p", 2)
-    support(p in (1, 2), f"its p is {p}")
+    require(p in (1, 2), f"its p is {p}")
     sums = reduce(ReduceSumParameters, AbsParameters()(x) if p == 1 else mul(x, x), axes)
     norms = sums if p == 1 else SqrtParameters()(sums)
     return node.as_one(div(x, WhereParameters()(EqualParameters()(norms, as_value(0, x)), as_value(1, x), norms)))

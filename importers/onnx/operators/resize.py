@@ -6,10 +6,11 @@ from typing import get_args
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array, Shape
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.operators.movement import distinct_axes
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.binary import WhereParameters, as_value
@@ -22,7 +23,7 @@ _ROUNDED_DIFFERENTLY = "runtimes round interpolated integers differently"
 def _applied(node: Node, layer: ResizeParameters, x: Value) -> Value | Sequence[Value]:
     if layer.mode == "nearest" or x.dtype.is_float:
         return layer(x)
-    support(x.qtype, _ROUNDED_DIFFERENTLY)
+    require(x.qtype, _ROUNDED_DIFFERENTLY)
     # The QDQ style would write it back between a DequantizeLinear and a QuantizeLinear, which rounds in its own way.
     return layer(x) if node.source.is_qoperator else node.as_one(layer(x))
 
@@ -52,7 +53,7 @@ def _sized(node: Node, shape: Shape, axes: Sequence[int], wanted: Sequence[int])
 def upsample(node: Node, x: Value, scales: Value | None = None) -> Value | Sequence[Value]:
     factors = node.array(scales).ravel() if scales else np.array(node.reals("scales"), np.float32)
     nearest = node.choice("mode", "nearest", "linear", "bilinear") == "nearest"
-    support(not nearest or factors.max() <= 1 or factors.min() >= 1, "it both shrinks and enlarges")
+    require(not nearest or factors.max() <= 1 or factors.min() >= 1, "it both shrinks and enlarges")
     rounding = "ceil" if factors.min() < 1 else "floor"
     return _applied(node, _scaled(x.shape, factors).but(mode="nearest" if nearest else "linear", rounding=rounding), x)
 
@@ -71,7 +72,7 @@ def resize(
         factors = np.ones(x.rank, np.float32)
         factors[axes] = node.array(scales) if scales else ()
         layer = _scaled(x.shape, factors)
-        support(coordinates != "align_corners" or not layer.scales, "runtimes disagree on its fractional size")
+        require(coordinates != "align_corners" or not layer.scales, "runtimes disagree on its fractional size")
     layer = layer.but(
         mode=node.choice("mode", "nearest", "linear", "cubic"),
         coordinates=coordinates,
@@ -82,7 +83,7 @@ def resize(
     )
     if coordinates != "tf_crop_and_resize":
         return _applied(node, layer, x)
-    support(layer.mode == "nearest" or x.dtype.is_float, _ROUNDED_DIFFERENTLY)
+    require(layer.mode == "nearest" or x.dtype.is_float, _ROUNDED_DIFFERENTLY)
     crop = np.array([(0.0, 1.0)] * x.rank)
     crop[axes] = node.array(roi).reshape(2, -1).T if roi else ()
     return _cropped(node, layer.but(crop=tuple(map(tuple, crop.tolist()))), reinterpret(x, None))

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import INT64
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.binary import EqualParameters, add, as_value, mul, sub
@@ -71,7 +72,7 @@ def _axis_taps(node: Node, coordinate: Value, length: int) -> list[_Tap]:
 def grid_sample(node: Node, x: Value, grid: Value) -> Sequence[Value]:
     batch, channels, *lengths = x.shape
     check(grid.rank == x.rank and grid.shape[-1] == len(lengths), f"the grid {grid.type} doesn't fit {x.type}")
-    support(x.dtype is grid.dtype and len(lengths) <= 3, "it samples another type, or more than three axes")
+    require(x.dtype is grid.dtype and len(lengths) <= 3, "it samples another type, or more than three axes")
     points, planes = reshape(grid, [batch, 1, -1, len(lengths)]), reshape(x, [batch, channels, -1])
     shape, axes = (batch, channels, points.shape[2]), []
     for axis, length in enumerate(lengths):

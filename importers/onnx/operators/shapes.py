@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT64
-from graphrewrite.importers.onnx.node import Node, Unsupported
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.movement import ExpandParameters
 
@@ -23,7 +24,7 @@ def literal(node: Node) -> Value:
         case ["value_float" | "value_floats" as name]:
             return constant(node.reals(name) if name.endswith("s") else node.real(name), FLOAT32)
     check(len(node.attributes) == 1, "a constant needs exactly one value")
-    raise Unsupported("it is not a dense tensor of numbers")
+    raise Declined("it is not a dense tensor of numbers")
 
 
 @reads("ConstantOfShape")

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array, Layout, Shape
-from graphrewrite.importers.onnx.node import Node, support
+from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.binary import PowParameters, as_value, mul
 from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters
@@ -73,7 +74,7 @@ def pool(kind: type[Pool], node: Node, x: Value) -> Pool:
     layer = stated.but(pads=ceiled_pads(stated, x.shape)) if node.flag("ceil_mode") else stated
     if kind is not AveragePoolParameters or not node.flag("count_include_pad"):
         return layer
-    support(layer.pads == stated.pads or max(layer.dilations) == 1, "runtimes disagree on its last, partial window")
+    require(layer.pads == stated.pads or max(layer.dilations) == 1, "runtimes disagree on its last, partial window")
     return layer.but(counted_pads=stated.pads) if stated.padded else layer
 
 
