@@ -1,16 +1,17 @@
 """Builders for replacements that add no node where none is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphrewrite.core.executor import evaluate_on_constants
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant, constant_like
-from graphrewrite.core.types import Array, Axes, QType, Shape
+from graphrewrite.core.types import Array, Axes, Layout, QType, Shape
 from graphrewrite.ops.axes import permute
 from graphrewrite.ops.binary import add
-from graphrewrite.ops.convolution import ConvTransposeParameters
+from graphrewrite.ops.convolution import ConvTransposeParameters, conv
 from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, pad
 
 
@@ -59,3 +60,17 @@ def taken(value: Value, indices: Array, axis: int) -> Value:
     if qtype and qtype.axis == axis:
         qtype = QType.of(qtype.dtype, np.take(qtype.scales, indices), np.take(qtype.zero_points, indices), axis)
     return constant(value.array.take(indices, axis), value.dtype, qtype)
+
+
+def as_depthwise(node: Parameters, x: Value, scale: Array, offset: Array, hold: Callable[[Array], Value]) -> Value:
+    """x * scale + offset as a 1x1 depthwise convolution in a node's place. `hold` makes the weights a value."""
+    varying = {axis for a in (scale, offset) for axis, length in enumerate(raised(a.shape, x.rank)) if length > 1}
+    channels_first = varying == {1} and x.rank in (3, 4)
+    require(np.broadcast_shapes(x.shape, scale.shape, offset.shape) == x.shape, "its coefficients stretch its operand")
+    require(channels_first or varying == {x.rank - 1}, "its coefficients are not one for each channel")
+    channels = x.shape[varying.pop()]
+    image = x if channels_first or x.rank == 4 else reshaped(x, (1, x.size // channels, 1, channels))
+    scale, offset = (np.broadcast_to(part.ravel(), channels) for part in (scale, offset))
+    weights, bias = hold(scale.reshape(-1, *[1] * (image.rank - 1))), constant(offset)
+    layer = conv(image, weights, bias, layout=Layout.NCHW if channels_first else Layout.NHWC, groups=channels).node
+    return reshaped(layer.but(name=node.name, origin=node.origin)(image, weights, bias), x.shape)

@@ -13,7 +13,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, constant, placeholder
 from graphrewrite.core.types import FLOAT16, QType
 from graphrewrite.matchers.analysis.integer_forms import integer_form, qtype_of, requantized, selects
-from graphrewrite.matchers.fold.absorption import WEIGHTED
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.conversion import DequantizeParameters, cast
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.quantization.calibration import Calibration
@@ -125,7 +125,7 @@ class _Converter:
             return [placeholder(node.name, result.shape, qtype=qtype)]
         if selects(node):
             return node.apply(*(self._as(v, qtype) if v.dtype.is_float else self._drafts[v] for v in operands))
-        if isinstance(node, WEIGHTED):
+        if isinstance(node, Weighted):
             require(has_weights(self._source, node), "its weights are not constant")
             x = self._integers(operands[0], scheme)
             weights, bias = self._calibration.weights_and_bias(node, scheme, qtype_of(x), qtype)

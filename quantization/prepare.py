@@ -10,9 +10,8 @@ from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import QRec
 from graphrewrite.matchers.analysis.integer_forms import selects
-from graphrewrite.matchers.building import transposed
-from graphrewrite.matchers.fold.absorption import WEIGHTED
-from graphrewrite.matchers.integer.weights import as_depthwise
+from graphrewrite.matchers.building import as_depthwise, transposed
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import ClipParameters, HardSigmoidParameters, SigmoidParameters, SiluParameters
 from graphrewrite.ops.binary import AddParameters, AffineParameters, MulParameters, PowParameters, add, mul
 from graphrewrite.ops.composite import CompositeParameters
@@ -50,14 +49,14 @@ def computes_reals(graph: NNGraph, node: Parameters) -> bool:
 def has_weights(graph: NNGraph, node: Parameters) -> bool:
     """Whether it is a convolution or a fully connected layer with constant float weights and bias."""
     operands = graph.operands(node)
-    return isinstance(node, WEIGHTED) and all(v.data is not None and v.dtype.is_float and v.size for v in operands[1:])
+    return isinstance(node, Weighted) and all(v.data is not None and v.dtype.is_float and v.size for v in operands[1:])
 
 
 def _respelt(graph: NNGraph) -> NNGraph:
     def translate(node: Parameters, operands: tuple[Value, ...]) -> Value | None:
         if not (operands and operands[0].dtype.is_float and graph.results(node)[0].dtype.is_float):
             return None
-        if isinstance(node, (*WEIGHTED, MatMulParameters)):
+        if isinstance(node, Weighted | MatMulParameters):
             operands = tuple(map(_dequantized_if_constant, operands))
             return _spelling(node, *operands) or node(*operands)
         return _spelling(node, *operands)

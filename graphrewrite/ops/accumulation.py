@@ -68,3 +68,8 @@ class Accumulating(Arithmetic):
         sums = np.moveaxis(self.integer_sums(centred(x, qrec.in_q(0)), weights, *bias), axis, -1)
         steps = (requantize_wide if self.wide(qrec) else requantize)(sums, *self.rescale(qrec))
         return np.moveaxis(stored(steps, qrec.out_q()), -1, axis)
+
+
+@operator
+class Weighted(Accumulating):
+    """Trait: its operands are data, weights with a filter for each output channel along axis 0, and perhaps a bias."""

@@ -8,14 +8,14 @@ import numpy as np
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, Layout, QRec, QType, Shape
-from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.movement import Pads
 from graphrewrite.ops.window import Window, pads_per_axis, per_axis
 
 
 @operator
-class Convolution(Window, Accumulating):
-    """Trait: its operands are x, weights with the output channels on axis 0, and perhaps a bias for each of these."""
+class Convolution(Window, Weighted):
+    """Trait: its filters slide over the spatial axes, each on one group of the input channels."""
 
     groups: int = 1
 

@@ -7,12 +7,12 @@ from graphrewrite.core.errors import ModelError
 from graphrewrite.core.fixedpoint import ChannelRescale, rounding_shift
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, QRec, QType, Shape
-from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.ops.accumulation import Accumulating, Weighted
 from graphrewrite.ops.axes import broadcast
 
 
 @operator
-class FullyConnectedParameters(Accumulating):
+class FullyConnectedParameters(Weighted):
     """x[..., K] against weights[N, K], plus an optional bias[N]."""
 
     rounds_once: bool = field(default=False, kw_only=True)

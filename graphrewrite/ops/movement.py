@@ -86,6 +86,12 @@ class SliceParameters(Movement):
     steps: tuple[int, ...]
     shape: Shape | None = None
 
+    @property
+    def ranges(self) -> list[range]:
+        """The indices that it takes along each axis."""
+        axes = zip(self.starts, self.sizes, self.steps, strict=True)
+        return [range(start, start + size * step, step) for start, size, step in axes]
+
     def infer(self, x: TensorType) -> TensorType:
         check(len(self.starts) == len(self.sizes) == len(self.steps) == x.rank, "a slice needs a range for each axis")
         for start, size, step, length in zip(self.starts, self.sizes, self.steps, x.shape, strict=True):

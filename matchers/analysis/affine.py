@@ -10,7 +10,8 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import Kinds, Pattern
 from graphrewrite.core.terminals import ConstantParameters, constant
-from graphrewrite.core.types import FLOAT16, Array, DType
+from graphrewrite.core.types import FLOAT16, Array, DType, Shape
+from graphrewrite.matchers.building import raised
 from graphrewrite.ops.binary import AddParameters, AffineParameters, DivParameters, MulParameters, SubParameters
 from graphrewrite.ops.normalization import BatchNormParameters
 
@@ -143,3 +144,15 @@ class AffineOf(Chain):
 def MaybeAffineOf(start: Pattern | str, name: str) -> AffineOf:  # noqa: N802 (it stands among the pattern classes)
     """`start` itself, or up to two nodes of float arithmetic with constants on it."""
     return AffineOf(start, name, least=0, most=2)
+
+
+def per_channel(coefficients: Array, shape: Shape, axis: int) -> Array:
+    """Coefficients that broadcast against this shape, as one number for each place along the axis."""
+    if coefficients.size == 1:
+        return np.full(shape[axis], coefficients.item())
+    if raised(coefficients.shape, len(shape))[axis] == coefficients.size:
+        return coefficients.ravel()
+    rows = np.moveaxis(coefficients.reshape(raised(coefficients.shape, len(shape))), axis, -1)
+    rows = rows.reshape(-1, rows.shape[-1])
+    require((rows == rows[0]).all(), "the coefficients vary within a channel")
+    return np.broadcast_to(rows[0], shape[axis])

@@ -9,7 +9,7 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, INT32, INT64, UINT8, Array, DType, QType
-from graphrewrite.matchers.fold.absorption import WEIGHTED
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import (
     ClipParameters,
     HardSwishParameters,
@@ -122,7 +122,7 @@ def integer_form(node: Parameters, operands: Sequence[Value], qtype: QType) -> V
     Only a bias may still be a float constant.
     """
     require(qtype.dtype in _SUM_HEADROOM_BITS, f"integer layers compute in int8 or int16, not in {qtype.dtype}")
-    data = operands[:1] if isinstance(node, WEIGHTED) else operands
+    data = operands[:1] if isinstance(node, Weighted) else operands
     for each in (qtype, *map(qtype_of, data)):
         require(each.dtype is qtype.dtype, "its operands and its result differ in width")
         require(each.axis is None, "an activation has a scale for each channel")

@@ -13,7 +13,6 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.building import reshaped
-from graphrewrite.matchers.cleanup.slices import ranges_of
 from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.indexing import GatherParameters, Scatter, ScatterNDParameters
 from graphrewrite.ops.movement import SliceParameters, concat, sliced
@@ -70,7 +69,7 @@ class ReadPastScatter(Matcher):
     ) -> Value:
         block = block_of(write, x, indices)
         require(cut or pick.axis == block.axis, "it reads across the assignment")
-        read = np.array(ranges_of(cut)[block.axis]) if cut else picked.array % x.shape[block.axis]
+        read = np.array(cut.ranges[block.axis]) if cut else picked.array % x.shape[block.axis]
         require(not ((block.start <= read) & (read < block.stop)).any(), "it reads what was assigned")
         return cut(x) if cut else pick(x, picked)
 

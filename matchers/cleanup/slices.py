@@ -12,14 +12,6 @@ from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import ConcatParameters, PadParameters, SliceParameters, concat, pad, sliced
 
 
-def ranges_of(node: SliceParameters) -> list[range]:
-    """The indices that a slice takes along each axis."""
-    return [
-        range(start, start + size * step, step)
-        for start, size, step in zip(node.starts, node.sizes, node.steps, strict=True)
-    ]
-
-
 def slice_of(x: Value, ranges: list[range], like: Value) -> Value:
     """Those indices of x, in the other value's shape."""
     require(like.size, "the slice is empty")
@@ -88,7 +80,7 @@ class MergeSlices(Matcher):
 
     def replace(self, x: Value, inner: SliceParameters, part: Value, outer: SliceParameters, y: Value) -> Value:
         require(part.shape == inner.sizes, "the first slice drops axes")
-        axes = zip(ranges_of(inner), outer.starts, outer.sizes, outer.steps, strict=True)
+        axes = zip(inner.ranges, outer.starts, outer.sizes, outer.steps, strict=True)
         return slice_of(x, [taken[start::step][:size] for taken, start, size, step in axes], y)
 
     def examples(self, build: Builder) -> Examples:
@@ -105,7 +97,7 @@ class SliceOfConcat(Matcher):
     )
 
     def replace(self, parts: tuple[Value, ...], joint: ConcatParameters, node: SliceParameters, y: Value) -> Value:
-        ranges = ranges_of(node)
+        ranges = node.ranges
         for part in parts:
             if _within(ranges[joint.axis], part.shape[joint.axis]):
                 return slice_of(part, ranges, y)
@@ -124,7 +116,7 @@ class SliceOfPad(Matcher):
     pattern = Op(SliceParameters, Op(PadParameters, "x", name="border", shared=True), name="node", result="y")
 
     def replace(self, x: Value, border: PadParameters, node: SliceParameters, y: Value) -> Value:
-        ranges = [_shifted(taken, -before) for taken, (before, _) in zip(ranges_of(node), border.pads, strict=True)]
+        ranges = [_shifted(taken, -before) for taken, (before, _) in zip(node.ranges, border.pads, strict=True)]
         require(all(map(_within, ranges, x.shape)), "the slice takes some of the border")
         return slice_of(x, ranges, y)
 

@@ -13,7 +13,6 @@ from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Shape
 from graphrewrite.matchers.building import reshaped
-from graphrewrite.matchers.cleanup.slices import ranges_of
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.indexing import GatherParameters
@@ -56,7 +55,7 @@ def piece_of(graph: NNGraph, value: Value) -> Piece | None:
             return None
         start = indices[0].array.item() % length
         return Piece(whole, node.axis, start, start + 1)
-    cut = [(axis, taken) for axis, taken in enumerate(ranges_of(node)) if taken != range(whole.shape[axis])]
+    cut = [(axis, taken) for axis, taken in enumerate(node.ranges) if taken != range(whole.shape[axis])]
     if len(cut) != 1 or (cut[0][1].step != 1 and len(cut[0][1]) > 1):
         return None
     return Piece(whole, cut[0][0], cut[0][1].start, cut[0][1].start + len(cut[0][1]))

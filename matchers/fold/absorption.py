@@ -9,7 +9,7 @@ from graphrewrite.core.chains import Chain, Link, replayed
 from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import Const, Maybe, Op, Rest, Through
-from graphrewrite.core.types import INT8, INT32, Array, Layout, Shape
+from graphrewrite.core.types import INT8, INT32, Array, Layout
 from graphrewrite.matchers.analysis.affine import (
     AFFINE_KINDS,
     Affine,
@@ -18,34 +18,22 @@ from graphrewrite.matchers.analysis.affine import (
     check_no_underflow,
     digits,
     finite_constant,
+    per_channel,
 )
+from graphrewrite.matchers.analysis.commuting import CROSSABLE, pulled_back
+from graphrewrite.matchers.bases import Folding, batch_norm
 from graphrewrite.matchers.building import raised, transposed
-from graphrewrite.matchers.fold.affine import Folding, batch_norm
-from graphrewrite.matchers.fold.motion import CROSSABLE, pulled_back
-from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.ops.accumulation import Accumulating, Weighted
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.axes import broadcast, with_length
 from graphrewrite.ops.binary import add, div, mul, sub
-from graphrewrite.ops.convolution import Convolution, ConvParameters, ConvTransposeParameters, conv
+from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters, conv
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected, matmul
 from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
 from graphrewrite.ops.normalization import LayerNormParameters
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 
-WEIGHTED = (Convolution, FullyConnectedParameters)
 _BETWEEN = (*CROSSABLE, MatMulParameters)
-
-
-def per_channel(coefficients: Array, shape: Shape, axis: int) -> Array:
-    """Coefficients that broadcast against this shape, as one number for each place along the axis."""
-    if coefficients.size == 1:
-        return np.full(shape[axis], coefficients.item())
-    if raised(coefficients.shape, len(shape))[axis] == coefficients.size:
-        return coefficients.ravel()
-    rows = np.moveaxis(coefficients.reshape(raised(coefficients.shape, len(shape))), axis, -1)
-    rows = rows.reshape(-1, rows.shape[-1])
-    require((rows == rows[0]).all(), "the coefficients vary within a channel")
-    return np.broadcast_to(rows[0], shape[axis])
 
 
 def _require_floats(result: Value, *operands: Value | None) -> None:
@@ -103,7 +91,7 @@ class MatmulToFullyConnected(Matcher):
 class AffineIntoProducer(Folding):
     """layer(x, w, b) * a + c = layer(x, w * a, b * a + c): a batch norm, an external bias or any other affine."""
 
-    _layer = Op(WEIGHTED, "x", Const("weights"), Maybe(Const("bias")), name="layer", result="y")
+    _layer = Op(Weighted, "x", Const("weights"), Maybe(Const("bias")), name="layer", result="y")
     pattern = AffineOf(Chain(_BETWEEN, MaybeAffineOf(_layer, "early"), "between", most=4), "f", most=2)
     greedy_over = (*CROSSABLE, *AFFINE_KINDS)
 
@@ -144,7 +132,7 @@ class AffineIntoConsumer(Folding):
     """layer(x * a + c, w, b) = layer(x, w * a, b + w . c). Where padding stands in for x, c / a stays outside."""
 
     pattern = Op(
-        WEIGHTED,
+        Weighted,
         Through(Op(TransposeParameters, AffineOf("x", "f"), name="turn")),
         Const("weights"),
         Maybe(Const("bias")),

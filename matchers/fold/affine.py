@@ -5,22 +5,16 @@ import math
 import numpy as np
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
+from graphrewrite.core.matcher import Examples, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.types import FLOAT16
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf
+from graphrewrite.matchers.bases import Folding, batch_norm
 from graphrewrite.ops.axes import broadcast
 from graphrewrite.ops.binary import AddParameters, DivParameters, SubParameters, add, div, mul, sub
 from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.unary import NegParameters
-
-
-class Folding(Matcher):
-    """A rule that regroups float arithmetic."""
-
-    group = "fold"
-    faithfulness = Faithfulness.ROUNDING
 
 
 class MergeAffines(Folding):
@@ -115,9 +109,3 @@ class BatchNormToAffine(Folding):
 
     def examples(self, build: Builder) -> Examples:
         yield batch_norm(build, build.input(2, 3, 4))
-
-
-def batch_norm(build: Builder, x: Value) -> Value:
-    """A random batch norm along axis 1, for examples."""
-    scale, offset, mean = (build.weights(3) for _ in range(3))
-    return BatchNormParameters()(x, scale, offset, mean, build.positive(3))

@@ -5,70 +5,21 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.chains import Chain, Link, replayed
 from graphrewrite.core.matcher import Examples, Matcher, require
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import Op
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf
-from graphrewrite.matchers.building import raised
-from graphrewrite.matchers.fold.affine import Folding
-from graphrewrite.matchers.fold.padding import check_windows_hold_data
+from graphrewrite.matchers.analysis.commuting import CROSSABLE, check_commutes
+from graphrewrite.matchers.analysis.padding import check_windows_hold_data
+from graphrewrite.matchers.bases import Folding
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.activation import ClipParameters, LeakyReluParameters, TanhParameters, clip, relu
-from graphrewrite.ops.arithmetic import Arithmetic, Unary
-from graphrewrite.ops.axes import inverse
+from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.binary import AddParameters, add, mul
 from graphrewrite.ops.conversion import DequantizeParameters
 from graphrewrite.ops.convolution import conv
-from graphrewrite.ops.linear import MatMulParameters
-from graphrewrite.ops.movement import ReshapeParameters, SliceParameters, TransposeParameters, reshape, transpose
-from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool, pool
-from graphrewrite.ops.reduction import Extremum, ReduceMeanParameters, mean
-
-CROSSABLE = (
-    ReshapeParameters,
-    TransposeParameters,
-    SliceParameters,
-    MaxPoolParameters,
-    AveragePoolParameters,
-    ReduceMeanParameters,
-    Extremum,
-    Unary,
-)
-"""The operators that some affines commute with."""
-
-
-def check_commutes(f: Affine, node: Parameters) -> None:
-    """Declines unless node(f(x)) = f(node(x)), given that f is the same for all the elements that the node mixes."""
-    if isinstance(node, Arithmetic):
-        require(node.qtype is None and node.dtype is None, f"{node} changes the type")
-    if isinstance(node, Unary):
-        require(node.homogeneous, f"no scale crosses {node}")
-        require(not f.shifts, f"an offset doesn't cross {node}")
-    if isinstance(node, Unary | MaxPoolParameters | Extremum):
-        require((f.scale > 0).all(), f"only a positive scale crosses {node}")
-    if isinstance(node, AveragePoolParameters) and f.shifts and node.padded:
-        check_windows_hold_data(node)
-        require(not any(map(any, node.counted_pads or ())), "the padding would take on the offset")
-
-
-def pulled_back(f: Affine, link: Link) -> Affine:
-    """The affine that does before a node what f does after it."""
-    node, x = link.node, link.x
-    check_commutes(f, node)
-    if isinstance(node, MatMulParameters):
-        require(not f.shifts and x.dtype is link.operands[1].dtype, "only a scale goes into one factor of a product")
-        require(x is not link.operands[1], "the other factor needs the same value unscaled")
-    if f.is_scalar:
-        return f.each(np.asarray)
-    if isinstance(node, TransposeParameters):
-        return f.each(lambda part: part.reshape(raised(part.shape, x.rank)).transpose(inverse(node.perm)))
-    if isinstance(node, ReshapeParameters):
-        return f.each(lambda part: np.broadcast_to(part, node.shape).reshape(x.shape))
-    if isinstance(node, Pool):
-        spatial = {length for part in (f.scale, f.offset) for length in node.spatial(raised(part.shape, x.rank))}
-        require(spatial == {1}, "the coefficients vary within a channel")
-    else:
-        require(isinstance(node, Unary) or node.attributes.get("keep_dims"), f"only a scalar affine crosses {node}")
-    return f
+from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, reshape, transpose
+from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
+from graphrewrite.ops.reduction import ReduceMeanParameters, mean
 
 
 class SinkScalarAffine(Folding):

@@ -7,29 +7,14 @@ from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import AnyOf, Op, Rest
 from graphrewrite.core.types import Layout
+from graphrewrite.matchers.analysis.padding import check_windows_hold_data, joined_pads
 from graphrewrite.matchers.building import reshaped
 from graphrewrite.ops.activation import ClipParameters, relu
 from graphrewrite.ops.convolution import ConvParameters, conv
-from graphrewrite.ops.movement import PadParameters, Pads, SliceParameters, pad, sliced
+from graphrewrite.ops.movement import PadParameters, SliceParameters, pad, sliced
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool, pool
-from graphrewrite.ops.window import Window
 
 BORDER = [(0, 0), (0, 0), (1, 0), (1, 1)]
-
-
-def joined_pads(border: PadParameters, window: Window) -> Pads:
-    """The window's padding with the border added."""
-    require(border.mode == "constant", f"the border is of mode {border.mode}")
-    spatial = window.layout.spatial_axes(len(border.pads))
-    others = [sides for axis, sides in enumerate(border.pads) if axis not in spatial]
-    require(not any(map(any, others)), "it pads the batch or the channels")
-    pairs = zip((border.pads[axis] for axis in spatial), window.pads, strict=True)
-    return tuple((outer[0] + own[0], outer[1] + own[1]) for outer, own in pairs)
-
-
-def check_windows_hold_data(layer: Pool) -> None:
-    narrow = all(max(sides) < size for sides, size in zip(layer.pads, layer.kernel, strict=True))
-    require(not layer.padded or (narrow and max(layer.dilations) == 1), "a window might hold nothing but padding")
 
 
 class PadIntoConv(Matcher):

@@ -5,8 +5,8 @@ from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import Const, Op, Rest
 from graphrewrite.core.types import INT8, Layout, QType
+from graphrewrite.matchers.analysis.padding import joined_pads
 from graphrewrite.matchers.building import reshaped
-from graphrewrite.matchers.fold.padding import joined_pads
 from graphrewrite.ops.arithmetic import Binary
 from graphrewrite.ops.binary import mul
 from graphrewrite.ops.convolution import ConvParameters, conv

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
+from graphrewrite.core.matcher import Examples, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import AnyOf, Const, Op, Pattern
+from graphrewrite.core.patterns import AnyOf, Op, Pattern
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT64, Array
+from graphrewrite.core.types import Array
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf, MaybeAffineOf
+from graphrewrite.matchers.analysis.idioms import is_exactly, require_plain
+from graphrewrite.matchers.bases import Fusion
 from graphrewrite.ops.activation import (
     ClipParameters,
     GeluParameters,
@@ -33,10 +35,6 @@ from graphrewrite.ops.unary import ErfParameters
 
 TOLERANCE = 1e-5
 """Exporters write constants such as the square root of 2 with as few as six digits."""
-
-
-def is_exactly(number: float) -> Const:
-    return Const(where=lambda array: array.size == 1 and array.item() == number)
 
 
 def square(x: str) -> Pattern:
@@ -62,11 +60,6 @@ def _as_one_factor(gate: Affine, before: Affine, after: Affine) -> Affine:
     return gate.then(before).then(after)
 
 
-def require_plain(x: Value, y: Value) -> None:
-    require(x.dtype.is_float and x.type == y.type, "it isn't float arithmetic on one tensor")
-    require(x.dtype is not FLOAT64, "fused operators have float32 constants, and runtimes lack them for float64")
-
-
 def _hard_sigmoid(inner: Affine, bounds: ClipParameters, outer: Affine) -> Affine:
     """What a hard sigmoid clips to [0, 1], given that it equals outer(clip(inner(x)))."""
     require(inner.is_scalar and outer.is_scalar, "the constants are not single numbers")
@@ -74,13 +67,6 @@ def _hard_sigmoid(inner: Affine, bounds: ClipParameters, outer: Affine) -> Affin
     width = bounds.high - bounds.low
     _require_affine(outer, 1 / width, -bounds.low / width, "what follows the clip")
     return inner.then(outer)
-
-
-class Fusion(Matcher):
-    """A rule that finds one operator in several."""
-
-    group = "fuse"
-    faithfulness = Faithfulness.ROUNDING
 
 
 class FuseHardSigmoid(Fusion):

@@ -6,8 +6,8 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import AnyOf, Const, Op, Pattern
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf, MaybeAffineOf
-from graphrewrite.matchers.fuse.activations import Fusion, is_exactly, require_plain
-from graphrewrite.matchers.fuse.rectifiers import relu_of
+from graphrewrite.matchers.analysis.idioms import is_exactly, relu_of, require_plain
+from graphrewrite.matchers.bases import Fusion
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import (
     AddParameters,

@@ -1,17 +1,15 @@
 """Leaky ReLUs and PReLUs, recognised from their spelled-out forms."""
 
-import math
-
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import AnyOf, Const, Op, Pattern
+from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf
-from graphrewrite.matchers.fuse.activations import Fusion, is_exactly, require_plain
+from graphrewrite.matchers.analysis.idioms import is_exactly, relu_of, require_plain
+from graphrewrite.matchers.bases import Fusion
 from graphrewrite.ops.activation import (
-    ClipParameters,
     LeakyReluParameters,
     relu,
 )
@@ -32,10 +30,6 @@ from graphrewrite.ops.binary import (
 from graphrewrite.ops.unary import NegParameters
 
 _SLOPED = AffineOf("x", "slope")
-
-
-def relu_of(x: Pattern | str) -> Pattern:
-    return Op(ClipParameters, x, where=lambda node: (node.low, node.high) == (0, math.inf))
 
 
 class FuseLeakyRelu(Fusion):

@@ -27,7 +27,7 @@ from graphrewrite.matchers.analysis.integer_forms import (
     signed,
 )
 from graphrewrite.matchers.building import folded
-from graphrewrite.matchers.fold.absorption import WEIGHTED
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import ClipParameters, HardSwishParameters, SigmoidParameters, clip, relu
 from graphrewrite.ops.arithmetic import Arithmetic, Binary
 from graphrewrite.ops.binary import add, mul
@@ -195,7 +195,7 @@ def _in_integers(graph: NNGraph, node: Arithmetic, reals: Sequence[Value], wante
     require(not (qtype.dtype is INT16 and fixed_output(node, INT16)), "its 16-bit form is coarser than one step")
     operands = [_integers(graph, value) for value in reals]
     require(any(value.qtype and value.data is None for value in operands), "no activation is quantized")
-    if isinstance(node, WEIGHTED):
+    if isinstance(node, Weighted):
         result = integer_form(node, operands, qtype)
         if len(operands) == 3 and operands[2].dtype is not INT32:
             unit = qtype_of(operands[0]).scale * max(qtype_of(operands[1]).scales)

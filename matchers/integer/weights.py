@@ -1,7 +1,5 @@
 """Gathers what belongs to a layer with dequantized weights, so that one integer operator can stand for it."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from graphrewrite.core.builder import Builder
@@ -10,13 +8,12 @@ from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import AnyOf, Const, Maybe, Op, Rest
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT8, INT32, Array, Layout, QType
-from graphrewrite.matchers.analysis.affine import Affine, AffineOf, finite_constant
+from graphrewrite.core.types import FLOAT32, INT8, INT32, Array, QType
+from graphrewrite.matchers.analysis.affine import Affine, AffineOf, finite_constant, per_channel
 from graphrewrite.matchers.analysis.integer_forms import centred_weights, qtype_of
-from graphrewrite.matchers.building import raised, reshaped, transposed
-from graphrewrite.matchers.fold.absorption import WEIGHTED, per_channel
-from graphrewrite.matchers.fold.affine import batch_norm
-from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.matchers.bases import batch_norm
+from graphrewrite.matchers.building import as_depthwise, transposed
+from graphrewrite.ops.accumulation import Accumulating, Weighted
 from graphrewrite.ops.binary import AddParameters, AffineParameters, add, mul
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters, dequantize, quantize
 from graphrewrite.ops.convolution import conv
@@ -25,7 +22,7 @@ from graphrewrite.ops.normalization import BatchNormParameters
 
 _WEIGHTS = Op(DequantizeParameters, Const("weights"), name="undoing", shared=True)
 _BIAS = AnyOf(Const("bias"), Op(DequantizeParameters, Const("bias"), shared=True))
-_LAYER = Op(WEIGHTED, "x", _WEIGHTS, Maybe(_BIAS), name="layer", result="y")
+_LAYER = Op(Weighted, "x", _WEIGHTS, Maybe(_BIAS), name="layer", result="y")
 
 
 class DequantizedMatMulToFullyConnected(Matcher):
@@ -116,20 +113,6 @@ def _exactly_dequantized(factors: Array) -> Value:
     """Each factor as a whole range of steps, so that the bias has fine ones."""
     ones = constant(np.full(factors.shape, INT8.max), qtype=QType.of(INT8, 1 / INT8.max))
     return dequantize(_scaled(ones, factors.ravel()))
-
-
-def as_depthwise(node: Parameters, x: Value, scale: Array, offset: Array, hold: Callable[[Array], Value]) -> Value:
-    """x * scale + offset as a 1x1 depthwise convolution in a node's place. `hold` makes the weights a value."""
-    varying = {axis for a in (scale, offset) for axis, length in enumerate(raised(a.shape, x.rank)) if length > 1}
-    channels_first = varying == {1} and x.rank in (3, 4)
-    require(np.broadcast_shapes(x.shape, scale.shape, offset.shape) == x.shape, "its coefficients stretch its operand")
-    require(channels_first or varying == {x.rank - 1}, "its coefficients are not one for each channel")
-    channels = x.shape[varying.pop()]
-    image = x if channels_first or x.rank == 4 else reshaped(x, (1, x.size // channels, 1, channels))
-    scale, offset = (np.broadcast_to(part.ravel(), channels) for part in (scale, offset))
-    weights, bias = hold(scale.reshape(-1, *[1] * (image.rank - 1))), constant(offset)
-    layer = conv(image, weights, bias, layout=Layout.NCHW if channels_first else Layout.NHWC, groups=channels).node
-    return reshaped(layer.but(name=node.name, origin=node.origin)(image, weights, bias), x.shape)
 
 
 def _scaled(weights: Value, factors: Array) -> Value:

@@ -13,8 +13,8 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import BIPOLAR, INT4, INT16, DType, Layout
 from graphrewrite.matchers.analysis.ranges import narrow_constant, narrowest
 from graphrewrite.matchers.analysis.scaled import Scaled, example, known_array, scaled_value
+from graphrewrite.matchers.bases import MovesScale
 from graphrewrite.matchers.building import transposed
-from graphrewrite.matchers.streamline.scales import MovesScale
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.binary import MulParameters

@@ -4,12 +4,13 @@ import numpy as np
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
+from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.types import BIPOLAR, FLOAT32, UINT8, Array
 from graphrewrite.matchers.analysis.ranges import narrowest, value_range
 from graphrewrite.matchers.analysis.scaled import AFFINE, Scaled, Slot, common_step, example, scaled_value
+from graphrewrite.matchers.bases import MovesScale
 from graphrewrite.matchers.building import folded
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import with_length
@@ -19,11 +20,6 @@ from graphrewrite.ops.movement import ConcatParameters, Movement, PadParameters,
 from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.qonnx import ScaledParameters, scaled
 from graphrewrite.ops.resize import ResizeParameters
-
-
-class MovesScale(Matcher):
-    group = "streamline"
-    faithfulness = Faithfulness.ROUNDING
 
 
 class CastToScaled(Matcher):

@@ -8,7 +8,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT16, FLOAT32, INT8, INT16, INT32, QType
-from graphrewrite.matchers.fold.affine import batch_norm
+from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.ops.activation import clip, relu
 from graphrewrite.ops.binary import MaximumParameters, add, div, mul, sub
 from graphrewrite.ops.conversion import cast, dequantize, quantize

@@ -8,7 +8,7 @@ from graphrewrite.core.builder import Builder, random_inputs
 from graphrewrite.core.matcher import DEFAULT_GROUPS
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, UINT8, QType
-from graphrewrite.matchers.fold.affine import batch_norm
+from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.ops.activation import SigmoidParameters, clip, relu
 from graphrewrite.ops.binary import add
 from graphrewrite.ops.conversion import Conversion, QuantizeParameters, dequantize
