@@ -1,4 +1,4 @@
-"""Spelling each layer by itself leaves reshapes in a row."""
+"""Merges the rows of reshapes that are left when each layer is written by itself."""
 
 from collections.abc import Sequence
 

@@ -13,11 +13,11 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout, QRec
 from graphrewrite.generators.tflite.assemble import assemble
+from graphrewrite.generators.tflite.legalize import legalized
+from graphrewrite.generators.tflite.operators.windows import is_planar
 from graphrewrite.generators.tflite.serialize import serialize
-from graphrewrite.generators.tflite.spell import spelt
 from graphrewrite.generators.tflite.unsigned import in_int8
 from graphrewrite.importers.tflite.opaque import FORMAT
-from graphrewrite.importers.tflite.operators.windows import is_planar
 from graphrewrite.ops.activation import HardSigmoidParameters, clip
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.composite import CompositeParameters
@@ -29,7 +29,7 @@ from graphrewrite.ops.window import Window
 
 
 def _takes(node: Parameters, qrec: QRec) -> bool:
-    """Anything is spelt out, but one that wants the last axis would get two transposes."""
+    """Any node can be written, but one that works along another axis than the last costs two transposes."""
     wants_last_axis = isinstance(node, AlongAxis | TopKParameters) and not isinstance(node, Scan)
     return not wants_last_axis or node.attributes["axis"] == qrec.output.rank - 1
 
@@ -48,7 +48,7 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 
 def to_bytes(graph: NNGraph) -> bytes:
-    return serialize(assemble(spelt(_with_gates_folded(_prepared(graph)))))
+    return serialize(assemble(legalized(_with_gates_folded(_prepared(graph)))))
 
 
 def _prepared(graph: NNGraph) -> NNGraph:

@@ -25,7 +25,7 @@ CLIPS = {"RELU": (0.0, math.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.
 
 
 @frozen
-class Layer:
+class OperatorView:
     operator: Operator
     options: dict[str, Any]
     """Those of a builtin, with defaults for any that the file leaves out."""

@@ -1,4 +1,4 @@
-"""TFLite operators as opaque nodes: those that the reader doesn't know, and all that the writer has spelt out."""
+"""TFLite operators as opaque nodes: those that the reader doesn't know, and all that the writer has made."""
 
 import json
 from collections.abc import Sequence

@@ -59,10 +59,10 @@ def _code(table: Table) -> Operator:
 def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
     name = table.text("name")
     with located(f"tensor {name!r}"):
-        spelling = schema.names("TensorType").get(table["type"], str(table["type"]))
-        check(spelling in ELEMENT_TYPES, f"element type {spelling} is not supported")
+        type_name = schema.names("TensorType").get(table["type"], str(table["type"]))
+        check(type_name in ELEMENT_TYPES, f"element type {type_name} is not supported")
         check("sparsity" not in table, "sparse tensors are not supported")
-        dtype, shape = ELEMENT_TYPES[spelling], tuple(table.vector("shape"))
+        dtype, shape = ELEMENT_TYPES[type_name], tuple(table.vector("shape"))
         check(len(shape) <= limits.MAX_RANK, f"rank {len(shape)} is past the limit of {limits.MAX_RANK}")
         check(min(shape, default=0) >= 0, f"shape {list(shape)} is negative")
         tensor = TensorType(

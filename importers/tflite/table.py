@@ -24,16 +24,16 @@ class Entry(NamedTuple):
     """The same for any further operands, or None if there can't be any."""
 
 
-class Spelling(NamedTuple):
+class Writing(NamedTuple):
     write: Callable[..., Results]
     last: bool = False
-    """It waits until all else is written, since another operator may take it in."""
+    """It waits until all else is written, since another operator may fuse it."""
     states: int = 0
 
 
 CODES: Registry[Entry] = Registry("TFLite operator", "graphrewrite.importers.tflite.builtin")
-SPELLINGS: dict[type[Parameters], Spelling] = {}
-STATEFUL_SPELLINGS: dict[type[Parameters], Spelling] = {}
+WRITINGS: dict[type[Parameters], Writing] = {}
+STATEFUL_WRITINGS: dict[type[Parameters], Writing] = {}
 
 
 def reads(*codes: str, options: str = "") -> Callable[[Handler], Handler]:
@@ -63,7 +63,7 @@ def writes(*kinds: type[Parameters], last: bool = False) -> Callable[[Handler], 
     """
 
     def register(handler: Handler) -> Handler:
-        SPELLINGS.update(dict.fromkeys(kinds, Spelling(handler, last)))
+        WRITINGS.update(dict.fromkeys(kinds, Writing(handler, last)))
         return handler
 
     return register
@@ -76,7 +76,7 @@ def writes_with_states(kind: type[Parameters], states: int) -> Callable[[Handler
     """
 
     def register(handler: Handler) -> Handler:
-        STATEFUL_SPELLINGS[kind] = Spelling(handler, states=states)
+        STATEFUL_WRITINGS[kind] = Writing(handler, states=states)
         return handler
 
     return register

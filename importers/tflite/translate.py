@@ -13,7 +13,7 @@ from graphrewrite.core.terminals import InputParameters, constant
 from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.tflite import opaque, schema
-from graphrewrite.importers.tflite.layer import Layer
+from graphrewrite.importers.tflite.layer import OperatorView
 from graphrewrite.importers.tflite.model import RESOURCE, Model, Operator, Tensor
 from graphrewrite.importers.tflite.names import layer_name
 from graphrewrite.importers.tflite.table import CODES, Entry, default_options
@@ -80,7 +80,7 @@ class Translation:
         operands = _arguments(entry, [self.value(tensor) if tensor else None for tensor in operator.inputs])
         require(all(operand.type.static for operand in operands if operand), "its input's shape is unknown")
         given = operator.options if operator.options_table == entry.options_table else {}
-        layer = Layer(
+        layer = OperatorView(
             operator, default_options(entry.options_table) | given, self.variables, self._initialize, self._call
         )
         made = entry.read(layer, *operands)

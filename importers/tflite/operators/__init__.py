@@ -1,1 +1,1 @@
-"""How each family of TFLite operators is read and written."""
+"""How each family of TFLite operators is read."""

@@ -6,29 +6,18 @@ import numpy as np
 
 from graphrewrite.core.errors import check
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import FLOAT32, INT8, Layout, TensorType
-from graphrewrite.importers.tflite.layer import Layer, integers
-from graphrewrite.importers.tflite.spelling import emit
-from graphrewrite.importers.tflite.table import reads, writes
-from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters, SpaceToDepthParameters
+from graphrewrite.core.types import Layout
+from graphrewrite.importers.tflite.layer import OperatorView, integers
+from graphrewrite.importers.tflite.table import reads
+from graphrewrite.ops.blocks import DepthToSpaceParameters, SpaceToDepthParameters
 from graphrewrite.ops.conversion import reinterpret
 from graphrewrite.ops.movement import pad, reshape, sliced, transpose
 
 
-def _shuffle(code: str, kind: type[BlockShuffle]) -> None:
-    @reads(code)
-    def read(layer: Layer, x: Value) -> Value:
-        return kind(layer["block_size"], Layout.NHWC)(x)
-
-    @writes(kind)
-    def write(node: BlockShuffle, y: TensorType, x: Value) -> Value:
-        if node.layout is Layout.NCHW or node.channels_outermost or x.dtype not in (FLOAT32, INT8):
-            return node.spelled_out(x)
-        return emit(code, y, x, block_size=node.block)
-
-
-_shuffle("DEPTH_TO_SPACE", DepthToSpaceParameters)
-_shuffle("SPACE_TO_DEPTH", SpaceToDepthParameters)
+@reads("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def read_shuffle(layer: OperatorView, x: Value) -> Value:
+    kind = DepthToSpaceParameters if layer.operator.code == "DEPTH_TO_SPACE" else SpaceToDepthParameters
+    return kind(layer["block_size"], Layout.NHWC)(x)
 
 
 def _blocks_and_margins(x: Value, block: Value, margins: Value) -> tuple[list[int], list[list[int]]]:
@@ -40,7 +29,7 @@ def _blocks_and_margins(x: Value, block: Value, margins: Value) -> tuple[list[in
 
 
 @reads("SPACE_TO_BATCH_ND")
-def read_space_to_batch(layer: Layer, x: Value, block: Value, pads: Value) -> Value:
+def read_space_to_batch(layer: OperatorView, x: Value, block: Value, pads: Value) -> Value:
     sizes, pairs = _blocks_and_margins(x, block, pads)
     count, rest = len(sizes), x.shape[1 + len(sizes) :]
     padded = pad(reinterpret(x, layer.qtype), [(0, 0), *pairs, *[(0, 0)] * len(rest)])
@@ -51,7 +40,7 @@ def read_space_to_batch(layer: Layer, x: Value, block: Value, pads: Value) -> Va
 
 
 @reads("BATCH_TO_SPACE_ND")
-def read_batch_to_space(layer: Layer, x: Value, block: Value, crops: Value) -> Value:
+def read_batch_to_space(layer: OperatorView, x: Value, block: Value, crops: Value) -> Value:
     sizes, pairs = _blocks_and_margins(x, block, crops)
     count, coarse, rest = len(sizes), x.shape[1 : 1 + len(sizes)], x.shape[1 + len(sizes) :]
     factors = reshape(x, (*sizes, -1, *coarse, math.prod(rest)))

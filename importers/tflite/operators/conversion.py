@@ -2,70 +2,30 @@
 
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, TensorType
-from graphrewrite.importers.tflite.layer import Layer, folded
-from graphrewrite.importers.tflite.spelling import emit, indices
-from graphrewrite.importers.tflite.table import reads, writes
+from graphrewrite.core.types import FLOAT16, FLOAT32
+from graphrewrite.importers.tflite.layer import OperatorView
+from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.conversion import (
-    CastParameters,
-    DequantizeParameters,
-    QuantizeParameters,
-    ReinterpretParameters,
     cast,
     dequantize,
     quantize,
 )
 
-_REQUANTIZED = {
-    INT8: (INT8, UINT8, INT16, INT32),
-    UINT8: (INT8, UINT8),
-    INT16: (INT8, INT16, INT32),
-    INT32: (INT8, INT16),
-}
-
 
 @reads("QUANTIZE")
-def read_quantize(layer: Layer, x: Value) -> Value:
+def read_quantize(layer: OperatorView, x: Value) -> Value:
     require(x.qtype or x.dtype is FLOAT32, f"it quantizes {x.dtype} with no scale")
     if layer.qtype is None:
         raise Declined("its result has no scale")
     return quantize(x, layer.qtype)
 
 
-@writes(QuantizeParameters)
-def write_quantize(node: QuantizeParameters, y: TensorType, x: Value) -> Value:
-    require(y.dtype in _REQUANTIZED, f"TFLite has no {y.dtype} activations")
-    if x.qtype and y.dtype not in _REQUANTIZED.get(x.dtype, ()):
-        return quantize(dequantize(x), node.qtype)
-    return emit("QUANTIZE", y, x)
-
-
 @reads("DEQUANTIZE")
-def read_dequantize(layer: Layer, x: Value) -> Value:
+def read_dequantize(layer: OperatorView, x: Value) -> Value:
     return cast(x, FLOAT32) if x.dtype is FLOAT16 else dequantize(x)
 
 
-@writes(DequantizeParameters)
-def write_dequantize(node: DequantizeParameters, y: TensorType, x: Value) -> Value:
-    if x.data is not None and (x.dtype not in (INT8, UINT8, INT16) or (x.qtype and x.qtype.axis is not None)):
-        return folded(node(x))
-    require(x.dtype in (INT8, UINT8, INT16), f"TFLite has no {x.dtype} activations")
-    return emit("DEQUANTIZE", y, x)
-
-
 @reads("CAST")
-def read_cast(layer: Layer, x: Value) -> Value:
+def read_cast(layer: OperatorView, x: Value) -> Value:
     require(all(t.dtype.numpy.kind in "biuf" for t in (x, layer.result)), "it casts something other than real numbers")
     return cast(x, layer.result.dtype)
-
-
-@writes(CastParameters)
-def write_cast(node: CastParameters, y: TensorType, x: Value) -> Value:
-    if x.type == y:
-        return x
-    return emit("DEQUANTIZE" if (x.dtype, y.dtype) == (FLOAT16, FLOAT32) else "CAST", y, x)
-
-
-@writes(ReinterpretParameters)
-def write_reinterpret(node: ReinterpretParameters, y: TensorType, x: Value) -> Value:
-    return emit("RESHAPE", y, x, indices(y.shape), new_shape=list(y.shape))

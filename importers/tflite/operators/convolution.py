@@ -1,37 +1,33 @@
 """Convolutions."""
 
-from collections.abc import Sequence
-
 from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
-from graphrewrite.core.terminals import constant_like
-from graphrewrite.core.types import FLOAT32, INT16, INT64, TensorType
-from graphrewrite.importers.tflite.layer import Layer, check_rank, folded, integers, known
+from graphrewrite.core.types import FLOAT32
+from graphrewrite.importers.tflite.layer import OperatorView, check_rank, folded, integers
 from graphrewrite.importers.tflite.operators import weighted
-from graphrewrite.importers.tflite.operators.windows import as_planar, is_planar, window_of, window_options
-from graphrewrite.importers.tflite.spelling import emit, indices, through_floats
-from graphrewrite.importers.tflite.table import reads, writes
+from graphrewrite.importers.tflite.operators.windows import window_of
+from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters
 from graphrewrite.ops.hybrid import DynamicRoundParameters
-from graphrewrite.ops.movement import pad, reshape, sliced, transpose
+from graphrewrite.ops.movement import transpose
 
-_DEPTHWISE = (3, 1, 2, 0)
+DEPTHWISE = (3, 1, 2, 0)
 """Between OHWI and the 1HWO of a depthwise layer's weights, either way."""
 
 
-def _rounds_asymmetrically(weights: Value, depthwise: bool) -> bool:
+def rounds_asymmetrically(weights: Value, depthwise: bool) -> bool:
     """How a hybrid layer rounds its input."""
     return depthwise or bool(weights.qtype and weights.qtype.axis is not None)
 
 
-def _convolution(layer: Layer, x: Value, weights: Value, bias: Value | None, depthwise: bool) -> Value:
+def _convolution(layer: OperatorView, x: Value, weights: Value, bias: Value | None, depthwise: bool) -> Value:
     check_rank(4, x, weights)
     weighted.check_types(layer, x, weights, bias)
     require(weighted.is_symmetric(weights), "its weights have a zero point")
     check(weights.size, "it has no weights")
     if weighted.is_hybrid(x, weights):
-        x = DynamicRoundParameters(axis=1, asymmetric=_rounds_asymmetrically(weights, depthwise))(x)
+        x = DynamicRoundParameters(axis=1, asymmetric=rounds_asymmetrically(weights, depthwise))(x)
     window = window_of(layer, x.shape[1:3], weights.shape[1:3])
     return layer.activated(
         ConvParameters(x.shape[3] // weights.shape[3], qtype=layer.qtype, **window)(x, weights, bias)
@@ -39,18 +35,18 @@ def _convolution(layer: Layer, x: Value, weights: Value, bias: Value | None, dep
 
 
 @reads("CONV_2D")
-def read_conv(layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def read_conv(layer: OperatorView, x: Value, weights: Value, bias: Value | None = None) -> Value:
     return _convolution(layer, x, weights, bias, depthwise=False)
 
 
 @reads("DEPTHWISE_CONV_2D")
-def read_depthwise(layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def read_depthwise(layer: OperatorView, x: Value, weights: Value, bias: Value | None = None) -> Value:
     check(weights.rank == 4 and weights.shape[0] == 1, f"{weights.type} can't be a depthwise layer's weights")
-    return _convolution(layer, x, folded(transpose(weights, _DEPTHWISE)), bias, depthwise=True)
+    return _convolution(layer, x, folded(transpose(weights, DEPTHWISE)), bias, depthwise=True)
 
 
 @reads("CONV_3D")
-def read_conv_3d(layer: Layer, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def read_conv_3d(layer: OperatorView, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Only LiteRT has it, so it is written only where it was read."""
     check_rank(5, x, weights)
     operands = [operand for operand in (x, weights, bias) if operand]
@@ -59,32 +55,8 @@ def read_conv_3d(layer: Layer, x: Value, weights: Value, bias: Value | None = No
     return layer.as_one(operands, layer.activated(node(x, transpose(weights, (4, 0, 1, 2, 3)), bias)))
 
 
-@writes(ConvParameters)
-def write_conv(node: ConvParameters, y: TensorType, *operands: Value) -> Value:
-    x, weights, bias = weighted.parts(*operands)
-    if not is_planar(node):
-        return as_planar(node, y, *operands)
-    if not (weighted.has_kernel(node, y, x, weights, bias) and weighted.is_symmetric(weights)):
-        return through_floats(node, y, *operands)
-    options = window_options(node, x.shape[1:3], weights.shape[1:3], y.shape[1:3])
-    if options is None:
-        return node.but(pads=((0, 0), (0, 0)))(pad(x, [(0, 0), *node.pads, (0, 0)]), weights, bias)
-    options |= {"dilation_h_factor": node.dilations[0], "dilation_w_factor": node.dilations[1]}
-    if weighted.is_hybrid(x, weights):
-        source = weighted.unrounded(x, 1)
-        if not source or source[1] != _rounds_asymmetrically(weights, node.is_depthwise(weights.shape)):
-            return through_floats(node, y, *operands)
-        x = source[0]
-    bias = weighted.written_bias(node, y, x, weights, bias)
-    # The 16-bit depthwise kernel takes any bias for int64.
-    if not node.is_depthwise(weights.shape) or (x.dtype is INT16 and bias.dtype is not INT64):
-        return emit("CONV_2D", y, x, weights, bias, **options)
-    multiplier = y.shape[3] // x.shape[3]
-    return emit("DEPTHWISE_CONV_2D", y, x, transpose(weights, _DEPTHWISE), bias, depth_multiplier=multiplier, **options)
-
-
 @reads("TRANSPOSE_CONV")
-def read_transposed(layer: Layer, shape: Value, weights: Value, x: Value, bias: Value | None = None) -> Value:
+def read_transposed(layer: OperatorView, shape: Value, weights: Value, x: Value, bias: Value | None = None) -> Value:
     check_rank(4, x, weights)
     weighted.check_types(layer, x, weights, bias)
     require(weighted.is_symmetric(weights), "its weights have a zero point")
@@ -95,43 +67,3 @@ def read_transposed(layer: Layer, shape: Value, weights: Value, x: Value, bias: 
     axes = zip(x.shape[1:3], window["strides"], weights.shape[1:3], window["pads"], lengths, strict=True)
     window["pads"] = tuple((cut, (n - 1) * stride + size - cut - length) for n, stride, size, (cut, _), length in axes)
     return layer.activated(ConvTransposeParameters(qtype=layer.qtype, **window)(x, weights, bias))
-
-
-@writes(ConvTransposeParameters)
-def write_transposed(node: ConvTransposeParameters, y: TensorType, *operands: Value) -> Value:
-    x, weights, bias = weighted.parts(*operands, takes_int4=False)
-    if not is_planar(node):
-        return as_planar(node, y, *operands)
-    has_kernel = weighted.has_kernel(node, y, x, weights, bias) and weighted.is_symmetric(weights)
-    source = weighted.unrounded(x, 1) if weighted.is_hybrid(x, weights) else (x, True)
-    if not (has_kernel and source and source[1]):
-        return through_floats(node, y, *operands)
-    if node.groups > 1 or node.dilations != (1, 1):
-        return _as_convolution(node, x, weights, bias)
-    # Its options are those of the convolution that leads from its result back to its input.
-    options = window_options(node, y.shape[1:3], weights.shape[1:3], x.shape[1:3])
-    if options is None:
-        if min(map(min, node.pads)) < 0:
-            return _as_convolution(node, x, weights, bias)
-        return _cropped(node.but(pads=((0, 0), (0, 0)))(*operands), node.pads)
-    bias = weighted.written_bias(node, y, x, weights, bias)
-    return emit("TRANSPOSE_CONV", y, indices(y.shape), weights, source[0], bias, **options)
-
-
-def _cropped(x: Value, margins: Sequence[tuple[int, int]]) -> Value:
-    kept = (slice(before, length - after) for (before, after), length in zip(margins, x.shape[1:3], strict=True))
-    return sliced(x, slice(None), *kept) if any(map(any, margins)) else x
-
-
-def _as_convolution(node: ConvTransposeParameters, x: Value, weights: Value, bias: Value | None) -> Value:
-    """An ordinary one with mirrored weights, over an input with zeros between its pixels."""
-    (batch, height, width, depth), (down, across) = x.shape, node.strides
-    if node.strides != (1, 1):
-        gaps = [(0, 0), (0, down - 1), (0, 0), (0, (across - 1) * depth)]
-        x = reshape(pad(reshape(x, (batch * height, 1, width, depth)), gaps), (batch, height * down, -1, depth))
-    axes = zip(node.spans(weights.shape[1:3]), node.strides, node.pads, strict=True)
-    margins = [(span - 1 - before, span - stride - after) for span, stride, (before, after) in axes]
-    pads = tuple((max(before, 0), max(after, 0)) for before, after in margins)
-    mirrored = constant_like(weights, known(weights, "weights")[:, ::-1, ::-1])
-    ordinary = ConvParameters(**node.attributes).but(strides=(1, 1), pads=pads)
-    return _cropped(ordinary(x, mirrored, bias), [(max(-before, 0), max(-after, 0)) for before, after in margins])

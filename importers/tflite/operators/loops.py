@@ -10,7 +10,7 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Draft, Value, drafts_behind, qrec_of
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant
 from graphrewrite.core.types import FLOAT32, Array
-from graphrewrite.importers.tflite.layer import Layer
+from graphrewrite.importers.tflite.layer import OperatorView
 from graphrewrite.importers.tflite.table import Results, reads
 from graphrewrite.ops.activation import Squashing
 from graphrewrite.ops.binary import Additive, AddParameters, MulParameters
@@ -35,7 +35,7 @@ _SMOOTH = (
 
 
 @reads("WHILE")
-def read_while(layer: Layer, *operands: Value) -> Results:
+def read_while(layer: OperatorView, *operands: Value) -> Results:
     """Its counters must be constants. Any other operand is a stand-in, so that the loop can be tried by itself."""
     start = [_stand_in(operand) for operand in operands]
     try:
@@ -54,7 +54,7 @@ def _stand_in(operand: Value) -> Value:
     return constant(operand.array, operand.dtype) if counts else InputParameters(operand.type)()
 
 
-def _steps(layer: Layer, start: Sequence[Value]) -> list[Sequence[Value]]:
+def _steps(layer: OperatorView, start: Sequence[Value]) -> list[Sequence[Value]]:
     """The loop's values at its start, and after each time round."""
     steps = [start]
     while len(steps) <= MOST_STEPS + 1:

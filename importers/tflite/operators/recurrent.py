@@ -9,26 +9,23 @@ from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT8, INT16, INT32, INT64, QType, TensorType
-from graphrewrite.importers.tflite import schema
-from graphrewrite.importers.tflite.layer import Layer, check_rank, folded, known
-from graphrewrite.importers.tflite.model import Tensor
+from graphrewrite.core.types import FLOAT32, INT8, INT16, INT32, INT64, QType
+from graphrewrite.importers.tflite.layer import OperatorView, check_rank, folded, known
 from graphrewrite.importers.tflite.operators.loops import MOST_STEPS
 from graphrewrite.importers.tflite.operators.weighted import is_hybrid
-from graphrewrite.importers.tflite.spelling import emit_several
-from graphrewrite.importers.tflite.table import reads, writes_with_states
+from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.conversion import dequantize
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import ReshapeParameters, reshape, split, transpose
+from graphrewrite.ops.movement import reshape, split, transpose
 from graphrewrite.ops.recurrent import LSTMParameters
-from graphrewrite.ops.streaming import GATE, QuantizedLSTMParameters, SVDFParameters
+from graphrewrite.ops.streaming import QuantizedLSTMParameters, SVDFParameters
 from graphrewrite.ops.unrolling import lstm_step, stack
 
-_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _WEIGHTS, _RECURRENT, _BIASES, _HIDDEN, _CELL = range(1, 5), range(5, 9), range(12, 16), 18, 19
 """Among its inputs. Each range has the input, forget, candidate and output gates."""
-_ONNX_GATES = (0, 3, 1, 2)
+ONNX_GATES = (0, 3, 1, 2)
 _TYPES = {FLOAT32: (FLOAT32, FLOAT32, FLOAT32), INT8: (INT8, INT32, INT16), INT16: (INT8, INT64, INT16)}
 """For each type of input: those of the weights, the biases and the cell."""
 
@@ -59,8 +56,8 @@ def _unrolled(node: LSTMParameters, rounding: DynamicRoundParameters, x: Value, 
     return [stack(outputs, 0), hidden, cell]
 
 
-@reads(_LSTM)
-def read_lstm(layer: Layer, x: Value, *rest: Value | None) -> Value:
+@reads(LSTM)
+def read_lstm(layer: OperatorView, x: Value, *rest: Value | None) -> Value:
     given = {position: operand for position, operand in enumerate(rest, 1) if operand}
     plain = {*_WEIGHTS, *_RECURRENT, *_BIASES, _HIDDEN, _CELL}
     require(set(given) == plain, "it has peepholes, a projection, layer normalization or coupled gates")
@@ -73,7 +70,7 @@ def read_lstm(layer: Layer, x: Value, *rest: Value | None) -> Value:
     require(x.dtype in _TYPES and all(given[p].dtype is expected[p] for p in plain), "no kernel takes its types")
     check_rank(3, x)
     x, cell_clip = _time_first(x, layer["time_major"]), layer["cell_clip"] if layer["cell_clip"] > 0 else math.inf
-    order = _ONNX_GATES if x.dtype is FLOAT32 else range(4)
+    order = ONNX_GATES if x.dtype is FLOAT32 else range(4)
     weights, recurrent, bias = (_stacked([given[part[g]] for g in order]) for part in (_WEIGHTS, _RECURRENT, _BIASES))
     shape = (1,) * (x.dtype is FLOAT32 and not hybrid) + (x.shape[1], bias.size // 4)
     states = [layer.state(position, shape) for position in (_HIDDEN, _CELL)]
@@ -91,60 +88,10 @@ def read_lstm(layer: Layer, x: Value, *rest: Value | None) -> Value:
     return _time_first(y, layer["time_major"])
 
 
-def _gates(stacked: Value) -> list[Value]:
-    arrays = np.split(known(stacked, "weights"), 4)
-    if not stacked.qtype or stacked.dtype is not INT8:
-        return [constant(array, stacked.dtype) for array in arrays]
-    scales = np.broadcast_to(stacked.qtype.scales, stacked.shape[0]).reshape(4, -1)
-    require((scales == scales[:, :1]).all(), "TFLite's LSTM has one scale for each gate")
-    return [constant(array, qtype=QType.of(INT8, scale)) for array, scale in zip(arrays, scales[:, 0], strict=True)]
-
-
-def _lstm(x: Value, gates: Sequence[Value], hidden: Tensor, cell: Tensor, cell_clip: float) -> Value:
-    """`gates` are the four weights, the four recurrent ones and the four biases."""
-    for state in (hidden, cell):
-        state.type = state.type.with_shape(state.type.shape[-2:])
-    (steps, batch, depth), units = x.shape, hidden.type.shape[-1]
-    # Converters put the batch first, so a lone sequence was most likely reshaped from that order.
-    time_major = batch > 1 or not isinstance(x.node, ReshapeParameters)
-    x = x if time_major else reshape(x, (1, steps, depth))
-    y = hidden.type.with_shape((*x.shape[:2], units))
-    # LiteRT takes an integer LSTM's hidden quantization from the last of five intermediates.
-    qtypes = [GATE, GATE, GATE, GATE, y.qtype] if y.qtype else []
-    (outputs,) = emit_several(
-        _LSTM,
-        [y],
-        *(x, *gates[:8], None, None, None, *gates[8:], None, None, hidden, cell, None, None, None, None),
-        intermediates=[Tensor("", TensorType.quantized((0,), qtype)) for qtype in qtypes],
-        fused_activation_function=schema.numbers("ActivationFunctionType")["TANH"],
-        cell_clip=cell_clip if math.isfinite(cell_clip) else 0.0,
-        time_major=time_major,
-    )
-    return reshape(outputs, (steps, batch, units))
-
-
-@writes_with_states(QuantizedLSTMParameters, 2)
-def write_quantized_lstm(
-    node: QuantizedLSTMParameters, y: TensorType, operands: Sequence[Value], hidden: Tensor, cell: Tensor
-) -> Value:
-    x, *stacked = operands
-    return _lstm(x, [gate for part in stacked for gate in _gates(part)], hidden, cell, node.cell_clip)
-
-
-@writes_with_states(LSTMParameters, 2)
-def write_lstm(node: LSTMParameters, y: TensorType, operands: Sequence[Value], hidden: Tensor, cell: Tensor) -> Value:
-    require(
-        len(operands) == 4 and node.signature() == LSTMParameters(cell_clip=node.cell_clip).signature(), "not plain"
-    )
-    x, *stacked = operands
-    weights, recurrent, biases = (known(part, "weights")[0] for part in stacked)
-    parts = (_gates(constant(array)) for array in (weights, recurrent, biases.reshape(2, -1).sum(0)))
-    gates = [part[_ONNX_GATES.index(gate)] for part in parts for gate in range(4)]
-    return reshape(_lstm(x, gates, hidden, cell, node.cell_clip), y.shape)
-
-
 @reads("SVDF")
-def read_svdf(layer: Layer, x: Value, features: Value, times: Value, bias: Value | None, history: Value) -> Value:
+def read_svdf(
+    layer: OperatorView, x: Value, features: Value, times: Value, bias: Value | None, history: Value
+) -> Value:
     check_rank(2, x, features, times)
     if x.dtype is FLOAT32 and features.qtype and times.qtype:
         x = DynamicRoundParameters(1, bool(layer["asymmetric_quantize_inputs"]))(x)
@@ -161,11 +108,3 @@ def read_svdf(layer: Layer, x: Value, features: Value, times: Value, bias: Value
     layer.update(4, history)
     # The integer kernel ignores its activation.
     return layer.activated(y) if floats else y
-
-
-@writes_with_states(SVDFParameters, 1)
-def write_svdf(node: SVDFParameters, y: TensorType, operands: Sequence[Value], history: Tensor) -> Value:
-    history.type = history.type.with_shape((y.shape[0], math.prod(history.type.shape[1:])))
-    # LiteRT's integer kernel insists on RELU, and ignores it too.
-    activation = schema.numbers("ActivationFunctionType")["RELU" if y.qtype else "NONE"]
-    return emit_several("SVDF", [y], *operands, history, rank=node.rank, fused_activation_function=activation)[0]

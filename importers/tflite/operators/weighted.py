@@ -1,73 +1,24 @@
 """What convolutions and fully connected layers share: the types that their weights and biases may have."""
 
-import numpy as np
-from attrs import evolve
-
 from graphrewrite.core.matcher import require
-from graphrewrite.core.node import Value, qrec_of
-from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, QType, TensorType
-from graphrewrite.importers.tflite.layer import Layer
-from graphrewrite.ops.accumulation import Accumulating
-from graphrewrite.ops.conversion import reinterpret
-from graphrewrite.ops.hybrid import DynamicRoundParameters
+from graphrewrite.core.node import Value
+from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8
+from graphrewrite.importers.tflite.layer import OperatorView
 
-_WEIGHTS = {FLOAT32: (FLOAT32, INT8, INT4), INT8: (INT8, INT4), INT16: (INT8, INT4, INT16), UINT8: (UINT8,)}
-_BIASES = {FLOAT32: (FLOAT32,), INT8: (INT32,), INT16: (INT32, INT64), UINT8: (INT32,)}
-
-
-def parts(
-    x: Value, weights: Value, bias: Value | None = None, *, takes_int4: bool = True
-) -> tuple[Value, Value, Value | None]:
-    """The operands to write. Narrow weights become int8, but for int4 under an int8 input, which stays packed."""
-    narrow = weights.dtype.bits < 8 and not (takes_int4 and weights.dtype is INT4 and x.dtype is INT8)
-    if narrow and weights.qtype and weights.data is not None:
-        weights = constant(weights.data, qtype=evolve(weights.qtype, dtype=INT8), name=weights.node.name)
-    return x, weights, bias
+WEIGHTS = {FLOAT32: (FLOAT32, INT8, INT4), INT8: (INT8, INT4), INT16: (INT8, INT4, INT16), UINT8: (UINT8,)}
+BIASES = {FLOAT32: (FLOAT32,), INT8: (INT32,), INT16: (INT32, INT64), UINT8: (INT32,)}
 
 
 def is_hybrid(x: Value, weights: Value) -> bool:
     return x.dtype.is_float and weights.qtype is not None
 
 
-def unrounded(x: Value, axis: int) -> tuple[Value, bool] | None:
-    """What a hybrid layer's input was before its rounding, and whether that is asymmetric."""
-    if isinstance(x.node, DynamicRoundParameters) and x.node.axis == axis and x.draft:
-        return x.draft.operands[0], x.node.asymmetric
-    return None
-
-
-def check_types(layer: Layer, x: Value, weights: Value, bias: Value | None) -> None:
-    require(weights.dtype in _WEIGHTS.get(x.dtype, ()), f"it has {x.dtype} input and {weights.dtype} weights")
-    require(bias is None or bias.dtype in _BIASES[x.dtype], f"it has {x.dtype} input and a bias of another kind")
+def check_types(layer: OperatorView, x: Value, weights: Value, bias: Value | None) -> None:
+    require(weights.dtype in WEIGHTS.get(x.dtype, ()), f"it has {x.dtype} input and {weights.dtype} weights")
+    require(bias is None or bias.dtype in BIASES[x.dtype], f"it has {x.dtype} input and a bias of another kind")
     require(x.dtype.is_float == layer.result.dtype.is_float, f"it has {x.dtype} input and {layer.result.dtype} output")
     require(all(t.qtype or t.dtype.is_float for t in (x, weights, layer.result)), "its integers have no scale")
 
 
 def is_symmetric(weights: Value) -> bool:
     return weights.qtype is None or weights.dtype is UINT8 or not any(weights.qtype.zero_points)
-
-
-def has_kernel(node: Accumulating, y: TensorType, x: Value, weights: Value, bias: Value | None) -> bool:
-    """Whether TFLite computes the layer in these types."""
-    if x.dtype.is_float:
-        return y.dtype is FLOAT32 and weights.dtype in _WEIGHTS[FLOAT32] and is_symmetric(weights)
-    require(x.qtype and weights.qtype, "TFLite has no products of integers without a scale")
-    return (
-        y.dtype is x.dtype
-        and weights.dtype in _WEIGHTS.get(x.dtype, ())
-        and weights.dtype is not INT16
-        and (bias is None or bias.dtype in _BIASES[x.dtype])
-        and (x.dtype is not INT16 or not any(q.zero_point for q in (x.qtype, y.qtype) if q))
-        and (x.dtype is not UINT8 or (weights.qtype is not None and weights.qtype.axis is None))
-    )
-
-
-def written_bias(node: Accumulating, y: TensorType, x: Value, weights: Value, bias: Value | None) -> Value:
-    """The bias as runtimes check it: present, and with the scale of the sums."""
-    if not (x.qtype and weights.qtype):
-        return bias or constant(np.zeros(y.shape[-1]), FLOAT32)
-    if bias is None:
-        bias = constant(np.zeros(y.shape[-1]), INT64 if node.wide(qrec_of([x, weights], [])) else INT32)
-    scales = np.maximum(x.qtype.scale * np.array(weights.qtype.scales), np.finfo(np.float32).tiny)
-    return reinterpret(bias, QType.of(bias.dtype, scales, axis=0))

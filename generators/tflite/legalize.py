@@ -5,21 +5,20 @@ from functools import partial
 
 import numpy as np
 
-import graphrewrite.importers.tflite.builtin  # noqa: F401 (fills the table)
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph, State, is_layer
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import FLOAT32
+from graphrewrite.generators.tflite.fallbacks import by_table_or_floats, through_floats
 from graphrewrite.generators.tflite.fusion import with_activations_fused
 from graphrewrite.generators.tflite.reshapes import with_reshapes_merged
 from graphrewrite.importers.tflite.layer import folded
 from graphrewrite.importers.tflite.model import Tensor
 from graphrewrite.importers.tflite.opaque import FORMAT
-from graphrewrite.importers.tflite.operators.unary import by_table_or_floats
-from graphrewrite.importers.tflite.spelling import through_floats
-from graphrewrite.importers.tflite.table import SPELLINGS, STATEFUL_SPELLINGS, Results
+from graphrewrite.importers.tflite.table import STATEFUL_WRITINGS, WRITINGS, Results
 from graphrewrite.importers.tflite.variables import reset_contents
 from graphrewrite.ops.arithmetic import Arithmetic, Unary
 from graphrewrite.ops.conversion import ReinterpretParameters
@@ -28,31 +27,33 @@ from graphrewrite.ops.spelling import spell_out
 
 _MOST_ROUNDS = 32
 
+import_submodules("graphrewrite.generators.tflite.operators")
 
-def spelt(graph: NNGraph) -> NNGraph:
+
+def legalized(graph: NNGraph) -> NNGraph:
     """A graph of opaque TFLite operators. Raises one error that lists every layer that the format can't hold."""
     graph = _in_rounds(_with_states_inside(graph), patient=True)
     return with_reshapes_merged(_in_rounds(with_activations_fused(graph), patient=False))
 
 
 def _in_rounds(graph: NNGraph, patient: bool) -> NNGraph:
-    """What one round gives may need spelling in turn. If `patient`, nodes that may be taken in by others stay."""
+    """What one round gives may need rewriting in turn. If `patient`, nodes that others may fuse are left."""
     refusals: dict[str, list[str]] = {}
     for _ in range(_MOST_ROUNDS):
-        waiting = {node for node in graph if _needs_spelling(node, patient)}
+        waiting = {node for node in graph if _is_illegal(node, patient)}
         if not waiting:
             return graph
         graph = graph.rebuilt(graph.redraft(partial(_round, graph, waiting, refusals)))
         if refusals:
             listed = "; ".join(f"{', '.join(layers)}: {reason}" for reason, layers in refusals.items())
             raise RequestError(f"it can't be written as TFLite: {listed}")
-    raise RequestError(f"{', '.join(sorted({node.kind for node in waiting}))} keeps being spelt out in terms of itself")
+    raise RequestError(f"{', '.join(sorted({node.kind for node in waiting}))} keeps being written in terms of itself")
 
 
-def _needs_spelling(node: Parameters, patient: bool) -> bool:
+def _is_illegal(node: Parameters, patient: bool) -> bool:
     if not is_layer(node) or (isinstance(node, OpaqueParameters) and node.format == FORMAT):
         return False
-    return not (patient and type(node) in SPELLINGS and SPELLINGS[type(node)].last)
+    return not (patient and type(node) in WRITINGS and WRITINGS[type(node)].last)
 
 
 def _round(
@@ -65,7 +66,7 @@ def _round(
     if node not in waiting:
         return None
     try:
-        made = _spelling(node, graph.results(node)[0], operands)
+        made = _written(node, graph.results(node)[0], operands)
     except Declined as declined:
         refusals.setdefault(str(declined), []).append(f"{node.kind} {node.name!r}")
         return None
@@ -73,22 +74,22 @@ def _round(
     return [new.named(old.name) for new, old in zip(results, graph.results(node), strict=True)]
 
 
-def _spelling(node: Parameters, y: Value, operands: Sequence[Value]) -> Results:
+def _written(node: Parameters, y: Value, operands: Sequence[Value]) -> Results:
     if (
         isinstance(node, ReshapeParameters | TransposeParameters | ReinterpretParameters)
         and operands[0].data is not None
     ):
         return folded(node(*operands))
     require(not y.dtype.is_float or y.dtype is FLOAT32, f"TFLite computes in float32, not in {y.dtype}")
-    if type(node) in SPELLINGS:
-        return SPELLINGS[type(node)].write(node, y.type, *operands)
+    if type(node) in WRITINGS:
+        return WRITINGS[type(node)].write(node, y.type, *operands)
     if simpler := spell_out(node, operands):
         return simpler
     if isinstance(node, Unary) and y.qtype:
         return by_table_or_floats(node, y.type, *operands)
     if isinstance(node, Arithmetic) and any(value.qtype for value in (y, *operands)):
         return through_floats(node, y.type, *operands)
-    require(type(node) not in STATEFUL_SPELLINGS, "TFLite keeps its state inside it, starting from zero")
+    require(type(node) not in STATEFUL_WRITINGS, "TFLite keeps its state inside it, starting from zero")
     raise Declined("TFLite has no such operator")
 
 
@@ -98,18 +99,18 @@ def _with_states_inside(graph: NNGraph) -> NNGraph:
     taken: set[Value] = set()
 
     def translate(node: Parameters, operands: Sequence[Value]) -> Sequence[Value] | None:
-        if not (spelling := STATEFUL_SPELLINGS.get(type(node))):
+        if not (writing := STATEFUL_WRITINGS.get(type(node))):
             return None
-        reads, (y, *writes) = graph.operands(node)[-spelling.states :], graph.results(node)
+        reads, (y, *writes) = graph.operands(node)[-writing.states :], graph.results(node)
         if not all(_is_private(graph, by_read.get(read), write) for read, write in zip(reads, writes, strict=True)):
             return None
         variables = [Tensor(read.name, read.type, variable=True) for read in reads]
         try:
-            made = spelling.write(node, y.type, operands[: -spelling.states], *variables)
+            made = writing.write(node, y.type, operands[: -writing.states], *variables)
         except Declined:
             return None
         taken.update(reads)
-        return [*([made] if isinstance(made, Value) else made), *operands[-spelling.states :]]
+        return [*([made] if isinstance(made, Value) else made), *operands[-writing.states :]]
 
     if not by_read:
         return graph

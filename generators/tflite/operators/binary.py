@@ -1,0 +1,83 @@
+"""Functions of two or more numbers."""
+
+from functools import reduce
+
+from graphrewrite.core.matcher import require
+from graphrewrite.core.node import Value
+from graphrewrite.core.terminals import constant_like
+from graphrewrite.core.types import BOOL, FLOAT32, INT16, INT32, DType, TensorType
+from graphrewrite.generators.tflite.fallbacks import through_floats
+from graphrewrite.importers.tflite.operators.binary import FUNCTIONS, NUMBERS, has_narrow_slopes
+from graphrewrite.importers.tflite.spelling import emit
+from graphrewrite.importers.tflite.table import writes
+from graphrewrite.ops import binary
+from graphrewrite.ops.arithmetic import Binary
+from graphrewrite.ops.binary import Choice, WhereParameters, add, mul, sub
+from graphrewrite.ops.conversion import cast, quantize
+from graphrewrite.ops.elementary import ModParameters
+from graphrewrite.ops.unary import SqrtParameters
+
+_CODES = {function.kind: code for code, function in FUNCTIONS.items()}
+
+
+def _has_kernel(y: TensorType, left: Value, right: Value, quantized: tuple[DType, ...]) -> bool:
+    qtypes = [tensor.qtype for tensor in (left, right, y) if tensor.dtype is not BOOL]
+    return all(
+        qtype
+        and qtype.axis is None
+        and qtype.dtype is left.dtype in quantized
+        and not (qtype.dtype is INT16 and qtype.zero_point)
+        for qtype in qtypes
+    )
+
+
+@writes(*_CODES)
+def write_function(node: Binary, y: TensorType, left: Value, right: Value) -> Value:
+    code = _CODES[type(node)]
+    kind, quantized, plain, _ = FUNCTIONS[code]
+    if left.qtype or right.qtype or y.qtype:
+        narrow = has_narrow_slopes(kind, left, right)
+        if not (_has_kernel(y, left, left, (INT16,)) if narrow else _has_kernel(y, left, right, quantized)):
+            return through_floats(node, y, left, right)
+        if isinstance(node, Choice) and y.qtype:
+            left, right = (side if side.qtype == y.qtype else quantize(side, y.qtype) for side in (left, right))
+    else:
+        require(left.dtype in plain and y.dtype in (left.dtype, BOOL), f"TFLite has no {code} of {left.dtype}")
+        right = right if right.dtype is left.dtype else cast(right, left.dtype)
+    require(y.rank <= 6, "TFLite broadcasts at most 6 axes")
+    if code in ("ADD", "SUB"):
+        return emit(code, y, left, right, pot_scale_int16=False)
+    return emit(code, y, left, right)
+
+
+@writes(binary.PowParameters)
+def write_power(node: Binary, y: TensorType, base: Value, exponent: Value) -> Value:
+    """The common ones without POW, which TensorFlow Lite Micro lacks."""
+    if base.qtype or exponent.qtype:
+        return through_floats(node, y, base, exponent)
+    require(base.dtype is FLOAT32, f"TFLite has no POW of {base.dtype}")
+    power = exponent.data.item() if exponent.data is not None and exponent.size == 1 and base.type == y else None
+    if power in (2, 3, 4):
+        return reduce(mul, [base] * int(power))
+    return SqrtParameters()(base) if power == 0.5 else emit("POW", y, base, cast(exponent, FLOAT32))
+
+
+@writes(binary.XorParameters)
+def write_xor(node: Binary, y: TensorType, left: Value, right: Value) -> Value:
+    return binary.NotEqualParameters()(left, right)
+
+
+@writes(ModParameters)
+def write_mod(node: ModParameters, y: TensorType, left: Value, right: Value) -> Value:
+    require(not node.truncated and left.dtype in NUMBERS, "TFLite has only the floored remainder of plain numbers")
+    return emit("FLOOR_MOD", y, left, right)
+
+
+@writes(WhereParameters)
+def write_where(node: WhereParameters, y: TensorType, condition: Value, *branches: Value) -> Value:
+    if any(branch.qtype != y.qtype for branch in branches):
+        return through_floats(node, y, condition, *branches)
+    if y.dtype is INT32 and not y.qtype:  # TensorFlow Lite Micro can't select these, which Keras' embeddings ask for.
+        chosen = cast(condition, INT32)
+        return add(mul(branches[0], chosen), mul(branches[1], sub(constant_like(chosen, 1), chosen)))
+    return emit("SELECT_V2", y, condition, *branches)

@@ -1,0 +1,51 @@
+"""Changes of element type and of quantization."""
+
+from graphrewrite.core.matcher import require
+from graphrewrite.core.node import Value
+from graphrewrite.core.types import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, TensorType
+from graphrewrite.importers.tflite.layer import folded
+from graphrewrite.importers.tflite.spelling import emit, indices
+from graphrewrite.importers.tflite.table import writes
+from graphrewrite.ops.conversion import (
+    CastParameters,
+    DequantizeParameters,
+    QuantizeParameters,
+    ReinterpretParameters,
+    dequantize,
+    quantize,
+)
+
+_REQUANTIZED = {
+    INT8: (INT8, UINT8, INT16, INT32),
+    UINT8: (INT8, UINT8),
+    INT16: (INT8, INT16, INT32),
+    INT32: (INT8, INT16),
+}
+
+
+@writes(QuantizeParameters)
+def write_quantize(node: QuantizeParameters, y: TensorType, x: Value) -> Value:
+    require(y.dtype in _REQUANTIZED, f"TFLite has no {y.dtype} activations")
+    if x.qtype and y.dtype not in _REQUANTIZED.get(x.dtype, ()):
+        return quantize(dequantize(x), node.qtype)
+    return emit("QUANTIZE", y, x)
+
+
+@writes(DequantizeParameters)
+def write_dequantize(node: DequantizeParameters, y: TensorType, x: Value) -> Value:
+    if x.data is not None and (x.dtype not in (INT8, UINT8, INT16) or (x.qtype and x.qtype.axis is not None)):
+        return folded(node(x))
+    require(x.dtype in (INT8, UINT8, INT16), f"TFLite has no {x.dtype} activations")
+    return emit("DEQUANTIZE", y, x)
+
+
+@writes(CastParameters)
+def write_cast(node: CastParameters, y: TensorType, x: Value) -> Value:
+    if x.type == y:
+        return x
+    return emit("DEQUANTIZE" if (x.dtype, y.dtype) == (FLOAT16, FLOAT32) else "CAST", y, x)
+
+
+@writes(ReinterpretParameters)
+def write_reinterpret(node: ReinterpretParameters, y: TensorType, x: Value) -> Value:
+    return emit("RESHAPE", y, x, indices(y.shape), new_shape=list(y.shape))
