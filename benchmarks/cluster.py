@@ -15,7 +15,7 @@ from rich.table import Table
 import graphrewrite
 from benchmarks.microcontrollers import BENCHMARK_MODELS, CONSOLE, PEER
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.generators.c.harness import workshop
+from graphrewrite.generators.c.running.harness import workshop
 from tests.support.c import assert_outputs_match, compile_c, random_samples, run_compiled
 from tests.support.models import MODELS
 from tests.support.networks import Networks

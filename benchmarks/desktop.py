@@ -18,7 +18,7 @@ from rich import box
 from rich.table import Table
 
 from benchmarks.microcontrollers import BENCHMARK_MODELS, CONSOLE, PEER, load
-from graphrewrite.generators.c.harness import Settings, workshop
+from graphrewrite.generators.c.running.harness import Settings, workshop
 from tests.support.c import assert_outputs_match, compile_c, random_samples
 from tests.support.models import MODELS
 
@@ -50,7 +50,17 @@ def our_runner(graph, compiled, sample, flags):
     with workshop(compiled) as shop:
         (shop.folder / "step.c").write_text(step % x.nbytes)
         sources = ["step.c", *compiled.sources]
-        command = ["gcc", *compiled.cpu.flags, *flags, "-shared", "-fPIC", "-Wl,-Bsymbolic", *sources, "-lm", "-omodel"]
+        command = [
+            "gcc",
+            *compiled.platform.flags,
+            *flags,
+            "-shared",
+            "-fPIC",
+            "-Wl,-Bsymbolic",
+            *sources,
+            "-lm",
+            "-omodel",
+        ]
         subprocess.run(command, cwd=shop.folder, check=True)
         library = ctypes.PyDLL(str(shop.folder / "model"))
     library.output.restype = ctypes.c_void_p

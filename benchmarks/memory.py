@@ -72,7 +72,7 @@ def cpu_seconds(plan, graph, target):
 def time_planning():
     table = Table("layers", "default", "--ram min", "cluster, 16K", title="Planning, in CPU seconds", box=box.MARKDOWN)
     for blocks in (10, 40, 160):
-        graph = lower(Networks().mobile_net(blocks), CompileOptions(skip=("fuse-residual",)))
+        graph = lower(Networks().mobile_net(blocks), CompileOptions(skip=("fuse-residual",)), TARGETS["generic"].cpu)
         table.add_row(
             str(len(graph.layers())),
             cpu_seconds(lambda program: make_plan(program, None, False, 0.5), graph, "cortex-m4"),

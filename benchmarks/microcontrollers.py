@@ -18,6 +18,7 @@ from rich.table import Table
 
 import graphrewrite
 from graphrewrite.core.target import TARGETS
+from graphrewrite.generators.c.microkernels.table import Microkernels
 from tests.support.c import assert_outputs_match, compile_c, random_samples, run_compiled
 from tests.support.models import MODELS
 
@@ -30,7 +31,7 @@ def resolve(name):
     """The target and the peer's column. "generic" is built for RV32, to meet CMSIS-NN's plain C."""
     if name != "generic":
         return name, name
-    return evolve(TARGETS.find("rv32imc").cpu, name="generic", blocks=()), "rv32imc"
+    return evolve(TARGETS.find("rv32imc").cpu, name="generic", microkernels=Microkernels()), "rv32imc"
 
 
 def load(model):

@@ -12,7 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from graphrewrite.generators.c.harness import Settings, workshop
+from graphrewrite.generators.c.running.harness import Settings, workshop
 from tests.support import zoo
 from tests.support.c import compile_c
 
@@ -29,13 +29,13 @@ def measure(name, target, worst):
     graph = zoo.load(name)
     compiled = compile_c(graph, target)
     compiling = time.process_time() - started
-    samples = zoo.samples_for(graph, 1 if compiled.cpu.board else 3)[:3]
+    samples = zoo.samples_for(graph, 1 if compiled.platform.board else 3)[:3]
     with workshop(compiled, Settings(per_layer=True)) as shop:
         started = children_seconds()
         shop.build(len(samples), stream=False)
         building = children_seconds() - started
         # The least of a few runs, since a host's other work disturbs single layers.
-        runs = [shop.rerun(samples).layer_times for _ in range(1 if compiled.cpu.board else 3)]
+        runs = [shop.rerun(samples).layer_times for _ in range(1 if compiled.platform.board else 3)]
     times, layers = list(map(min, zip(*runs, strict=True))), compiled.report["layers"]
     by_kind = Counter()
     for layer, spent in zip(layers, times, strict=True):

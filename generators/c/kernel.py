@@ -9,7 +9,7 @@ A kernel is a function from a `Layer` to a `Kernel`: one C function and the argu
         return Kernel(ARG_MAX, [x, y, math.prod(y.shape), x.shape[-1]])
 
 Memory: every tensor starts on a multiple of 4 bytes (8 for wider elements), and pieces of it wherever their strides
-and granules put them. Scratch, partial sums and constant arrays start on a multiple of `Cpu.alignment`.
+and granules put them. Scratch, partial sums and constant arrays start on a multiple of `Tuning.alignment`.
 """
 
 from __future__ import annotations
@@ -19,18 +19,29 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from attrs import frozen
+from attrs import Factory, frozen
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.types import QRec
-from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.source import Constant, Definition
 from graphrewrite.generators.c.tiling import Flat, Overlap, Windowed
 
 Op = TypeVar("Op", bound=Parameters, covariant=True)
+
+
+@frozen(eq=False, kw_only=True)
+class Tuning:
+    """What a kernel knows about the processor."""
+
+    microkernels: Microkernels = Factory(Microkernels)
+    alignment: int = 4
+    """Of scratch, partial sums and constant arrays, in bytes. At most 16."""
+    copy_cost: float = 0.5
+    """Estimated instructions to move a byte."""
 
 
 @frozen(eq=False)
@@ -40,7 +51,7 @@ class Layer(Generic[Op]):
     op: Op
     inputs: Sequence[Value]
     outputs: Sequence[Value]
-    cpu: Cpu
+    cpu: Tuning
     activation: Parameters | None = None
     """The activation fused behind `op`. Only kernels registered with `fused=True` are given one."""
     tiled: bool = False
@@ -105,58 +116,74 @@ Builder = TypeVar("Builder", bound=Callable[[Layer[Any]], Kernel])
 
 
 @frozen
-class _Registration:
+class _Entry:
     build: Callable[[Layer[Any]], Kernel]
-    operators: tuple[type, ...]
     fused: bool
     priority: int
     takes: Callable[[Any, QRec], bool]
 
 
-_REGISTERED: list[_Registration] = []
+class KernelTable:
+    """Kernels by operator class. A target has one of its own, and all targets share the portable one."""
+
+    def __init__(self) -> None:
+        self._entries: dict[type, list[_Entry]] = {}
+
+    def add(
+        self,
+        *operators: type,
+        fused: bool = False,
+        priority: int = 0,
+        takes: Callable[[Any, QRec], bool] = lambda op, qrec: True,
+    ) -> Callable[[Builder], Builder]:
+        """A decorator that adds a kernel for operator classes and their subclasses.
+
+        The first that doesn't decline gets the layer: higher `priority` first, then the one added for the nearer
+        class. A positive `priority` marks a shortcut for special cases, whose reasons users see only if it has no
+        fallback. With `fused`, the kernel promises to apply `Layer.activation` or decline. `takes` tells the lowering
+        rules which types it has, so that they can decompose the rest into other operators.
+        """
+
+        def register(build: Builder) -> Builder:
+            for operator in operators:
+                self._entries.setdefault(operator, []).append(_Entry(build, fused, priority, takes))
+            return build
+
+        return register
+
+    def takes(self, op: Parameters, qrec: QRec) -> bool:
+        """Whether it has a kernel for the operator on these types. That may still decline."""
+        return any(entry.takes(op, qrec) for entry in self._candidates(op))
+
+    def select(self, layer: Layer[Parameters]) -> Kernel:
+        """The kernel for `layer`. Raises `Declined` with the candidates' reasons if there is none."""
+        reasons: list[str] = []
+        shortcuts: list[str] = []
+        for entry in sorted(self._candidates(layer.op), key=lambda entry: -entry.priority):
+            try:
+                if entry.fused or layer.activation is None:
+                    return entry.build(layer)
+            except Declined as declined:
+                (shortcuts if entry.priority > 0 else reasons).append(str(declined))
+        raise Declined("; ".join(dict.fromkeys(reasons or shortcuts)) or "there is no C kernel for it")
+
+    def offer(self, layer: Layer[Parameters]) -> Kernel | None:
+        """The same, for a table that has another behind it."""
+        try:
+            return self.select(layer)
+        except Declined:
+            return None
+
+    def _candidates(self, op: Parameters) -> list[_Entry]:
+        return [entry for base in type(op).__mro__ for entry in self._entries.get(base, ())]
 
 
-def kernel(
-    *operators: type, fused: bool = False, priority: int = 0, takes: Callable[[Any, QRec], bool] = lambda op, qrec: True
-) -> Callable[[Builder], Builder]:
-    """Registers a kernel for operator classes and their subclasses.
-
-    The first that doesn't decline gets the layer: higher `priority` first, then the one registered for the nearer
-    class. With `fused`, the kernel promises to apply `Layer.activation` or decline. `takes` tells the lowering
-    rules which types it has, so that they can spell out the rest in other operators.
-    """
-
-    def register(build: Builder) -> Builder:
-        _REGISTERED.append(_Registration(build, operators, fused, priority, takes))
-        return build
-
-    return register
+_PORTABLE = KernelTable()
+kernel = _PORTABLE.add
 
 
 @functools.cache
-def _import_built_in_kernels() -> None:
+def portable_kernels() -> KernelTable:
+    """The built-in kernels in plain C, and those of plugins."""
     import_submodules("graphrewrite.generators.c.kernels")
-
-
-def has_kernel(op: Parameters, qrec: QRec) -> bool:
-    """Whether any kernel is registered for the operator's class and takes these types. It may still decline."""
-    _import_built_in_kernels()
-    return any(isinstance(op, entry.operators) and entry.takes(op, qrec) for entry in _REGISTERED)
-
-
-def select(layer: Layer[Parameters]) -> Kernel:
-    """The kernel for `layer`. Raises `Declined` with the reasons of all candidates if there is none."""
-    _import_built_in_kernels()
-    candidates = [
-        entry
-        for base in type(layer.op).__mro__
-        for entry in _REGISTERED
-        if base in entry.operators and (entry.fused or layer.activation is None)
-    ]
-    reasons = []
-    for entry in sorted(candidates, key=lambda entry: -entry.priority):
-        try:
-            return entry.build(layer)
-        except Declined as declined:
-            reasons.append(str(declined))
-    raise Declined("; ".join(dict.fromkeys(filter(None, reasons))) or "there is no C kernel for it")
+    return _PORTABLE

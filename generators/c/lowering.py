@@ -12,14 +12,13 @@ from graphrewrite.core.engine import optimize
 from graphrewrite.core.errors import ModelError, located
 from graphrewrite.core.executor import refuse_opaque
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import DEFAULT_GROUPS, Declined
-from graphrewrite.core.matcher import select as select_matchers
+from graphrewrite.core.matcher import DEFAULT_GROUPS, Declined, select
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.target import CompileOptions, Needs
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import Layout
 from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.kernel import Layer, has_kernel, select
+from graphrewrite.generators.c.kernel import Layer, portable_kernels
 from graphrewrite.generators.c.plan.portions import portions_of
 from graphrewrite.generators.c.plan.program import Call, Port, Program, State, Tensor, copy_call
 from graphrewrite.ops.activation import FusedParameters
@@ -29,16 +28,21 @@ from graphrewrite.ops.movement import IdentityParameters, ReshapeParameters
 _RENAMINGS = (ReshapeParameters, IdentityParameters, ReinterpretParameters)
 _MOST_NAMES = 5
 
-NEEDS = Needs(
-    Layout.NHWC, window_rank=2, takes=lambda node, qrec: isinstance(node, _RENAMINGS) or has_kernel(node, qrec)
-)
+
+def needs_of(cpu: Cpu) -> Needs:
+    tables = cpu.kernels, portable_kernels()
+    return Needs(
+        Layout.NHWC,
+        window_rank=2,
+        takes=lambda node, qrec: isinstance(node, _RENAMINGS) or any(table.takes(node, qrec) for table in tables),
+    )
 
 
-def lower(graph: NNGraph, options: CompileOptions) -> NNGraph:
+def lower(graph: NNGraph, options: CompileOptions, cpu: Cpu) -> NNGraph:
     lowered = graph.copy()
     groups = [*DEFAULT_GROUPS, "integer"]
     for wanted in (groups, [*groups, "lower"]):
-        optimize(lowered, select_matchers(wanted, options.skip), NEEDS, verify=options.verify)
+        optimize(lowered, select(wanted, options.skip), needs_of(cpu), verify=options.verify)
     return lowered
 
 
@@ -118,7 +122,7 @@ class Selection:
     def _call(self, node: Parameters, layer: Layer[Parameters]) -> Call:
         with located(f"layer {node.name!r}"):
             inputs, outputs = ([self._tensor(value) for value in values] for values in (layer.inputs, layer.outputs))
-            kernel = select(layer)
+            kernel = self._cpu.kernels.offer(layer) or portable_kernels().select(layer)
         ports: dict[Value, list[Port]] = {}
         for written, values in enumerate((layer.inputs, layer.outputs)):
             for index, value in enumerate(values):

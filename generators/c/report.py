@@ -16,9 +16,9 @@ def plan_report(plan: Plan, constant_bytes: Sequence[int]) -> dict[str, Any]:
     needs = live_bytes(schedule.moments)[1:]
     layers = [
         {"name": call.name, "kind": call.kind, "macs": call.macs, "ram_bytes": schedule.reserved + need}
-        | ({"stripe_rows": step.stripes.height} if step.stripes else {})
-        for step, need in zip(schedule.steps, needs, strict=False)
-        for call in step.calls
+        | ({"stripe_rows": task.stripes.height} if task.stripes else {})
+        for task, need in zip(schedule.tasks, needs, strict=False)
+        for call in task.calls
     ]
     return {
         "arena_bytes": plan.arena_bytes,
@@ -43,7 +43,7 @@ def _buffers(plan: Plan) -> list[dict[str, Any]]:
     ]
     current: dict[Buffer, dict[str, Any]] = {}
     first = 0
-    lengths = [0, *(len(step.calls) for step in schedule.steps), 0]
+    lengths = [0, *(len(task.calls) for task in schedule.tasks), 0]
     for stop, moment, length in zip(plan.placement.stops, schedule.moments, lengths, strict=True):
         for move in stop.moves:
             current[move.buffer]["last"] = max(first - 1, 0)
@@ -59,7 +59,7 @@ def _buffers(plan: Plan) -> list[dict[str, Any]]:
 def _notes(schedule: Schedule, needs: Sequence[int]) -> Iterator[str]:
     terminals = {*schedule.program.inputs, *schedule.program.outputs}
     peak = max(needs)
-    for step, need in zip(schedule.steps, needs, strict=False):
-        for call in step.calls:
+    for task, need in zip(schedule.tasks, needs, strict=False):
+        for call in task.calls:
             if need == peak and call.kind in _ADVICE and not terminals.isdisjoint((*call.inputs, *call.outputs)):
                 yield f"RAM peaks in the {call.kind} of an input or output: {_ADVICE[call.kind]} would save some."

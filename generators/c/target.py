@@ -14,23 +14,22 @@ from graphrewrite.core.errors import RequestError
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
-from graphrewrite.core.target import Build, CompileOptions, Target
+from graphrewrite.core.target import Build, CompileOptions, Needs, Target
 from graphrewrite.core.types import Array
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.firmware import firmware_files
 from graphrewrite.generators.c.emit.model import emit_model
-from graphrewrite.generators.c.harness import Compiled, Settings, execute, workshop
 from graphrewrite.generators.c.interface import Interface
-from graphrewrite.generators.c.lowering import NEEDS, Selection, lower
+from graphrewrite.generators.c.lowering import Selection, lower, needs_of
 from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.plan.schedule import make_plan
 from graphrewrite.generators.c.report import plan_report
+from graphrewrite.generators.c.running.harness import Compiled, Settings, execute, workshop
 
 _TIMED_RUNS = 5
 
 
 class ProcessorTarget(Target):
-    needs = NEEDS
     tiled: ClassVar[bool] = False
 
     def __init__(self, name: str, cpu: Cpu | str, ram: int | None = None) -> None:
@@ -46,8 +45,12 @@ class ProcessorTarget(Target):
     def description(self) -> str:  # type: ignore[override]
         return self.cpu.description
 
+    @functools.cached_property
+    def needs(self) -> Needs:  # type: ignore[override]
+        return needs_of(self.cpu)
+
     def refusals(self, graph: NNGraph) -> list[tuple[Parameters, str]]:
-        return Selection(lower(graph, CompileOptions()), self.cpu, self.tiled).refusals
+        return Selection(lower(graph, CompileOptions(), self.cpu), self.cpu, self.tiled).refusals
 
     def compile(self, graph: NNGraph, options: CompileOptions) -> Build:
         compiled = self.generate(graph, options)
@@ -57,7 +60,7 @@ class ProcessorTarget(Target):
         if options.folding or any(each is not None for each in (options.cycles, options.fps, options.part)):
             raise RequestError(f"--cycles, --fps, --part and --fold are for hls, not for {self.name}")
         interface = Interface.of(graph, options)
-        lowered = lower(graph, options)
+        lowered = lower(graph, options, self.cpu)
         compiled = self.realize(Selection(lowered, self.cpu, self.tiled).program(), interface, options)
         extras = firmware_files(compiled.interface, self.cpu, lowered)
         return evolve(compiled, files={**compiled.files, **extras}, report={"target": self.name, **compiled.report})
@@ -68,7 +71,9 @@ class ProcessorTarget(Target):
             raise RequestError(f"--l1 and --cores are for a cluster, and {self.name} is a single processor")
         plan = make_plan(program, self.budget(options), options.keep_inputs, self.cpu.copy_cost)
         emitted = emit_model(plan, interface, self.cpu)
-        return Compiled(emitted.files, plan_report(plan, emitted.constant_bytes), interface, self.cpu, emitted.arrays)
+        return Compiled(
+            emitted.files, plan_report(plan, emitted.constant_bytes), interface, self.cpu.platform, emitted.arrays
+        )
 
     def budget(self, options: CompileOptions) -> int | Literal["min"] | None:
         return "min" if options.least_ram else self._ram if options.ram is None else options.ram
@@ -80,12 +85,12 @@ class ProcessorTarget(Target):
         return execute(self.generate(graph, options), conformed, stream).outputs
 
     def profile(self, graph: NNGraph, options: CompileOptions) -> Mapping[str, Any]:
-        compiled, board = self.generate(graph, options), self.cpu.board
+        compiled, board = self.generate(graph, options), self.cpu.platform.board
         samples = [random_inputs(graph)] * (1 if board else _TIMED_RUNS)
         with workshop(compiled, Settings()) as shop:
             total = shop.run(samples)
             layer_times = shop.timing_layers().run(samples).layer_times
-            cycles = self.cpu.cycles.layer_cycles(shop) if self.cpu.cycles else {}
+            cycles = shop.layer_cycles()
 
         def timing(time: int, macs: int) -> dict[str, float]:
             if board is None:

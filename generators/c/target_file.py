@@ -15,7 +15,7 @@ from graphrewrite.core.sizes import parse_size
 from graphrewrite.core.target import TARGETS, Target
 from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.target import ClusterTarget
-from graphrewrite.generators.c.cpu import HOST_CC
+from graphrewrite.generators.c.running.platforms import HOST
 from graphrewrite.generators.c.target import ProcessorTarget
 
 _LARGEST_FILE = 64 * 1024
@@ -80,8 +80,8 @@ def read_target_file(path: Path) -> Target:
     tables = {key.lower() for key in document}
     if tables.isdisjoint(_CLUSTER_TABLES):
         return ProcessorTarget(name, cpu, ram)
-    if cpu.board:  # The ports are for this computer, where the blocks fall back on their portable twins.
-        cpu = evolve(cpu, toolchain=HOST_CC, flags=(), board=None)
+    if cpu.platform.board:  # The ports are for this computer, where microkernels fall back on their portable twins.
+        cpu = evolve(cpu, platform=HOST)
     return ClusterTarget(name, cpu, ram, Chip(external_weights="external" in tables, **settings))
 
 

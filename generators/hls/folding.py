@@ -12,7 +12,7 @@ from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.types import Array
 from graphrewrite.generators.hls.elimination import Factor, minimize
 from graphrewrite.generators.hls.layers.arithmetic import Weighted
-from graphrewrite.generators.hls.layers.base import MAX_WORD_BITS, Element, Folding, Layer, Stream
+from graphrewrite.generators.hls.layers.base import MAX_WORD_BITS, Element, Folding, Stream, StreamLayer
 from graphrewrite.generators.hls.layers.movement import WidthConverter
 from graphrewrite.generators.hls.resources import Resources
 from graphrewrite.matchers.analysis.ranges import Range
@@ -26,14 +26,14 @@ MAX_CYCLES = 2**31 - 1
 class Option(NamedTuple):
     """One way to build a layer."""
 
-    layer: Layer
+    layer: StreamLayer
     folding: Folding
     cycles: int
     cost: Resources
     lanes: tuple[int, int]
 
     @classmethod
-    def of(cls, layer: Layer, folding: Folding) -> "Option":
+    def of(cls, layer: StreamLayer, folding: Folding) -> "Option":
         return cls(layer, folding, layer.cycles(folding), layer.cost(folding), layer.lanes(folding))
 
     @property
@@ -49,15 +49,15 @@ def lanes_then_area(cost: Resources, mac_lanes: int) -> float:
     return mac_lanes * 2.0**30 + cost.area
 
 
-def _buildable(layer: Layer, folding: Folding) -> bool:
+def _buildable(layer: StreamLayer, folding: Folding) -> bool:
     sides = zip((layer.inputs, layer.outputs), layer.lanes(folding), strict=True)
     narrow = all(lanes * stream.wire.bits <= MAX_WORD_BITS for streams, lanes in sides for stream in streams)
     return narrow and layer.mac_lanes(folding) <= MAX_MAC_LANES and layer.cycles(folding) <= MAX_CYCLES
 
 
-def _pinned(layers: Sequence[Layer], pins: Mapping[str, tuple[int, int]]) -> dict[Layer, Folding]:
+def _pinned(layers: Sequence[StreamLayer], pins: Mapping[str, tuple[int, int]]) -> dict[StreamLayer, Folding]:
     """A name is a layer's in the report, or that of a layer of the model whose weights it has."""
-    by_name: dict[str, Layer] = {
+    by_name: dict[str, StreamLayer] = {
         source: layer for layer in layers if isinstance(layer, Weighted) for source in layer.sources
     }
     by_name |= {layer.name: layer for layer in layers}
@@ -70,7 +70,7 @@ def _pinned(layers: Sequence[Layer], pins: Mapping[str, tuple[int, int]]) -> dic
 class Choices:
     """All the ways to build each layer of a design."""
 
-    def __init__(self, layers: Sequence[Layer], pins: Mapping[str, tuple[int, int]]) -> None:
+    def __init__(self, layers: Sequence[StreamLayer], pins: Mapping[str, tuple[int, int]]) -> None:
         self._pins = _pinned(layers, pins)
         self._options = {layer: self._options_of(layer) for layer in layers}
         readers = {stream: layer for layer in layers for stream in layer.inputs}
@@ -78,7 +78,7 @@ class Choices:
             (layer, stream, readers[stream]) for layer in layers for stream in layer.outputs if stream in readers
         ]
 
-    def _options_of(self, layer: Layer) -> list[Option]:
+    def _options_of(self, layer: StreamLayer) -> list[Option]:
         foldings = [folding for folding in layer.foldings() if _buildable(layer, folding)]
         if not foldings:
             raise RequestError(f"layer {layer.name!r} is too large to stream")
@@ -102,8 +102,8 @@ class Choices:
         A converter is never slower than both of its neighbours, so it adds only to the price.
         """
         self._check_reachable(cycles)
-        lanes: dict[tuple[Layer, int], tuple[int, ...]] = {}
-        by_lanes: dict[tuple[Layer, tuple[int, int]], Option] = {}
+        lanes: dict[tuple[StreamLayer, int], tuple[int, ...]] = {}
+        by_lanes: dict[tuple[StreamLayer, tuple[int, int]], Option] = {}
         factors = []
         for layer, options in self._options.items():
             fast = [option for option in options if option.cycles <= cycles]

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import BIPOLAR
+from graphrewrite.generators.hls.epilogue import Affine, EpilogueOp
 from graphrewrite.generators.hls.layers.arithmetic import Map
-from graphrewrite.generators.hls.layers.base import Element, Finishing, Layer, Stream
+from graphrewrite.generators.hls.layers.base import Element, Finishing, Stream, StreamLayer
 from graphrewrite.generators.hls.layers.movement import Duplicate
-from graphrewrite.generators.hls.steps import Affine, Step
 from graphrewrite.matchers.analysis.ranges import Range, value_range
 
 
@@ -17,14 +17,14 @@ class Netlist:
 
     def __init__(self, graph: NNGraph, nodes: Collection[Parameters]) -> None:
         self.graph = graph
-        self.layers: list[Layer] = []
+        self.layers: list[StreamLayer] = []
         self.inputs: dict[Value, Stream] = {}
         self.outputs: dict[Value, Stream] = {}
         self.node = next(iter(nodes))
         """Whose layers are being added."""
         self._nodes = nodes
         self._unread: dict[Value, list[Stream]] = {}
-        self._writers: dict[Stream, Layer] = {}
+        self._writers: dict[Stream, StreamLayer] = {}
 
     def take(self, value: Value) -> Stream:
         """A stream of the value for one reader. What the accelerator doesn't compute comes in through a port."""
@@ -48,7 +48,9 @@ class Netlist:
             port.port = Element.container(value.dtype)
             self.outputs[value] = port
 
-    def add(self, layer: Layer, size: int | None = None, element: Element | None = None, role: str = "") -> Stream:
+    def add(
+        self, layer: StreamLayer, size: int | None = None, element: Element | None = None, role: str = ""
+    ) -> Stream:
         """Gives a new layer its output: like its first input, unless `size`, `element` or its stage differ."""
         layer.name, layer.sources = f"{self.node.name}/{role}" if role else self.node.name, self.node.origin.layers
         first = layer.inputs[0]
@@ -56,7 +58,7 @@ class Netlist:
         computed = Element(layer.finished) if isinstance(layer, Finishing) else first.element
         return self._add_output(layer, Stream(size or first.size, element or computed))
 
-    def through(self, stream: Stream, *steps: Step) -> Stream:
+    def through(self, stream: Stream, *steps: EpilogueOp) -> Stream:
         """Applies the steps in its writer's stage, if it takes them, or else in a layer of their own."""
         for step in steps:
             if isinstance(step, Affine) and step.expression == "x":
@@ -71,7 +73,7 @@ class Netlist:
             stream.element = Element(step.result(stream.element.range))
         return stream
 
-    def unfinished(self, stream: Stream) -> tuple[Stream, list[Step]]:
+    def unfinished(self, stream: Stream) -> tuple[Stream, list[EpilogueOp]]:
         """Takes back a layer that only applies the same steps to every element, so that its reader can do that."""
         layer = self._writers.get(stream)
         if type(layer) is not Map or layer.period > 1:
@@ -95,7 +97,7 @@ class Netlist:
     def _readers(self, value: Value) -> int:
         return sum(use.node in self._nodes for use in self.graph.uses(value))
 
-    def _add_output(self, layer: Layer, stream: Stream) -> Stream:
+    def _add_output(self, layer: StreamLayer, stream: Stream) -> Stream:
         layer.outputs.append(stream)
         self._writers[stream] = layer
         return stream

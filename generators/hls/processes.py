@@ -8,10 +8,10 @@ import numpy as np
 from graphrewrite.core.types import Array, DType
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.hls.design import Design
+from graphrewrite.generators.hls.epilogue import Epilogue
 from graphrewrite.generators.hls.folding import Option
 from graphrewrite.generators.hls.layers.arithmetic import Weighted
-from graphrewrite.generators.hls.layers.base import Element, Finishing, Folding, Layer, Stream
-from graphrewrite.generators.hls.steps import Stage
+from graphrewrite.generators.hls.layers.base import Element, Finishing, Folding, Stream, StreamLayer
 from graphrewrite.generators.templating import identifier
 from graphrewrite.matchers.analysis.ranges import Range
 
@@ -67,7 +67,7 @@ class StageCode(NamedTuple):
         return any(table.by_lane for table in self.tables)
 
     @classmethod
-    def of(cls, name: str, stage: Stage, prefix: str, period: int, lanes: int) -> "StageCode":
+    def of(cls, name: str, stage: Epilogue, prefix: str, period: int, lanes: int) -> "StageCode":
         expressions, tables = [], []
         for number, step in enumerate(stage):
             spelt = {}
@@ -97,7 +97,7 @@ class Wire(NamedTuple):
 
 class Process(NamedTuple):
     function: str
-    layer: Layer
+    layer: StreamLayer
     folding: Folding
     streams: list[Wire]
     numbers: dict[str, int]

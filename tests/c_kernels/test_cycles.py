@@ -3,7 +3,7 @@
 import pytest
 
 import graphrewrite
-from graphrewrite.generators.c.cycles import Instruction
+from graphrewrite.generators.c.running.cycles import Instruction
 from graphrewrite.generators.c.targets.cortex_m4.timings import block_cycles
 from tests.support.layers import Layers
 

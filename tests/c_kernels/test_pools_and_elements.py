@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphrewrite.core.types import INT8, INT16, UINT8, Layout, QRec, QType, TensorType
-from graphrewrite.generators.c.kernels.quantized.sums import Sum
+from graphrewrite.generators.c.microkernels.sums import Sum
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters
 from graphrewrite.ops.conversion import dequantize, quantize

@@ -8,7 +8,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, UINT8, Layout, QType
-from graphrewrite.generators.c.harness import run_tool, workshop
+from graphrewrite.generators.c.running.harness import run_tool, workshop
 from graphrewrite.ops.binary import AddParameters, SubParameters
 from graphrewrite.ops.conversion import dequantize, quantize
 from graphrewrite.ops.convolution import conv
@@ -164,7 +164,7 @@ def test_dead_float_filters_are_not_computed():
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
 def test_only_the_second_copy_needs_avx512(compiler):
     with workshop(compile_c(random_graph(80, count=1), TARGET)) as shop:
-        command = [compiler, "-O1", *shop.compiled.cpu.flags, "-S", "-o-"]
+        command = [compiler, "-O1", *shop.compiled.platform.flags, "-S", "-o-"]
         first, second = (run_tool([*command, name], shop.folder, compiler) for name in ("model.c", "model_avx512.c"))
     assert "ymm" in first
     assert "zmm" not in first

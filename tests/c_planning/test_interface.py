@@ -10,8 +10,8 @@ from graphrewrite.core.node import Parameters, operator
 from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.files import write_folder
-from graphrewrite.generators.c import harness
-from graphrewrite.generators.c.cpu import Toolchain
+from graphrewrite.generators.c.running import harness
+from graphrewrite.generators.c.running.platforms import Platform, Toolchain
 from graphrewrite.ops.movement import reshape
 from tests.support.c import (
     STRICT,
@@ -149,7 +149,7 @@ def test_an_option_of_another_target_is_refused(option):
 
 
 def test_a_missing_tool_is_named_with_its_package():
-    cpu = evolve(TARGETS["cortex-m4"].cpu, toolchain=Toolchain("no-such-gcc", "some-package"))
+    cpu = evolve(TARGETS["cortex-m4"].cpu, platform=Platform(Toolchain("no-such-gcc", "some-package")))
     with pytest.raises(RequestError, match=r"no-such-gcc is not installed.*apt install some-package"):
         run_compiled(compile_c(small_graph(), cpu), [])
 

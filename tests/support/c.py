@@ -7,7 +7,7 @@ from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.executor import Executor, conform
 from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.harness import Compiled, Outcome, Settings, execute
+from graphrewrite.generators.c.running.harness import Compiled, Outcome, Settings, execute
 from graphrewrite.generators.c.target import ProcessorTarget
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror")

@@ -16,7 +16,7 @@ from graphrewrite.generators.c.emit.unit import TEMPLATES, wrap
 from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.plan.memory import Buffer, round_up
 from graphrewrite.generators.c.plan.program import Port
-from graphrewrite.generators.c.plan.steps import Step
+from graphrewrite.generators.c.plan.tasks import Task
 from graphrewrite.generators.c.source import Constant, Definition, Struct, c_type
 from graphrewrite.generators.c.tiling import Axis
 
@@ -24,7 +24,7 @@ L1 = "(uint8_t *)l1"
 
 
 class ClusterWriter:
-    """Writes the steps of a plan, which must be asked for in order."""
+    """Writes the tasks of a plan, which must be asked for in order."""
 
     def __init__(self, plan: ClusterPlan) -> None:
         self._plan = plan
@@ -35,27 +35,27 @@ class ClusterWriter:
         text = TEMPLATES.render("cluster/runtime.h.j2", most_operands=most)
         self._runtime = Definition("run_tiled", text, headers=['"cluster_port.h"'])
 
-    def __call__(self, site: Site, step: Step) -> list[str]:
-        layer, (call,) = self._plan.layers[step], step.calls
+    def __call__(self, site: Site, task: Task) -> list[str]:
+        layer, (call,) = self._plan.layers[task], task.calls
         self._l1 |= layer.l1.arrivals
         slides = [site.slide(move.destination, move.source, move.buffer.size, L1) for move in layer.l1.moves]
-        own_fetch = self._fetch(site, step) if site.numbers[call] == 0 else []
-        next_fetch = self._fetch(site, self._following[step]) if step in self._following else []
+        own_fetch = self._fetch(site, task) if site.numbers[call] == 0 else []
+        next_fetch = self._fetch(site, self._following[task]) if task in self._following else []
         if layer.tiling:
             title = site.enter(call)
             described = self._describe(site, layer, layer.tiling)
             work = [title, site.timed(call, f"run_tiled({described}, ram, {L1})")]
         else:
-            work = whole_layer(site, step)
+            work = whole_layer(site, task)
         wait = ["cluster_fetch_wait();"]
         return [*slides, *own_fetch, *wait * bool(own_fetch), *next_fetch, *work, *wait * bool(next_fetch)]
 
-    def _fetch(self, site: Site, step: Step) -> list[str]:
+    def _fetch(self, site: Site, task: Task) -> list[str]:
         """Starts to bring a layer's constants from external memory into L2."""
-        site.enter(step.calls[0])
+        site.enter(task.calls[0])
         return [
             f"cluster_fetch_start({in_ram(offset)}, {site.unit.array(data, 'weights')}, {data.nbytes});"
-            for _, data, offset in self._staged(site, self._plan.layers[step])
+            for _, data, offset in self._staged(site, self._plan.layers[task])
         ]
 
     def _staged(self, site: Site, layer: ClusterLayer) -> Iterator[tuple[Operand, NDArray[Any], int]]:

@@ -17,7 +17,7 @@ from graphrewrite.generators.c.plan.memory import Buffer, Usage, lifetimes, live
 from graphrewrite.generators.c.plan.placement import Stop, place_within
 from graphrewrite.generators.c.plan.program import Call, Program, Tensor
 from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_in_budget, schedules, too_small
-from graphrewrite.generators.c.plan.steps import Step
+from graphrewrite.generators.c.plan.tasks import Task
 
 _LONGEST_STAY = 16
 """A tensor that is needed again after more layers than this goes to L2."""
@@ -36,7 +36,7 @@ class ClusterLayer:
 @frozen
 class ClusterPlan:
     l2: Plan
-    layers: Mapping[Step, ClusterLayer]
+    layers: Mapping[Task, ClusterLayer]
     resident: set[Tensor]
     l1_bytes: int
 
@@ -52,18 +52,18 @@ def plan_cluster(program: Program, chip: Chip, ram: int | Literal["min"] | None,
     workspaces = [Buffer("tiles", tiling.workspace_bytes if tiling else 0) for tiling in tilings]
     in_l1 = set(memory.buffers(list(resident)))
     usages = [
-        Usage(_among(step.usage.reads, in_l1), (*_among(step.usage.writes, in_l1), workspace))
-        for step, workspace in zip(schedule.steps, workspaces, strict=True)
+        Usage(_among(task.usage.reads, in_l1), (*_among(task.usage.writes, in_l1), workspace))
+        for task, workspace in zip(schedule.tasks, workspaces, strict=True)
     ]
     moments = lifetimes(usages)
     l1 = place_within(moments, alignment, capacity)
     stagings = [_staging(tiling, alignment) if chip.external_weights else None for tiling in tilings]
-    steps = [
-        _in_l2(step, tiling, in_l1, stagings[index : index + 2])
-        for index, (step, tiling) in enumerate(zip(schedule.steps, tilings, strict=True))
+    tasks = [
+        _in_l2(task, tiling, in_l1, stagings[index : index + 2])
+        for index, (task, tiling) in enumerate(zip(schedule.tasks, tilings, strict=True))
     ]
-    layers = dict(zip(steps, map(ClusterLayer, tilings, l1.stops, workspaces, stagings), strict=True))
-    l2 = _place_l2(schedule.with_steps(steps), ram)
+    layers = dict(zip(tasks, map(ClusterLayer, tilings, l1.stops, workspaces, stagings), strict=True))
+    l2 = _place_l2(schedule.with_tasks(tasks), ram)
     return ClusterPlan(l2, layers, resident, max(l1.size + overread, alignment))
 
 
@@ -122,14 +122,14 @@ def _staging(tiling: Tiling | None, alignment: int) -> Buffer | None:
     return Buffer("weights", size) if size else None
 
 
-def _in_l2(step: Step, tiling: Tiling | None, in_l1: set[Buffer], stagings: Sequence[Buffer | None]) -> Step:
+def _in_l2(task: Task, tiling: Tiling | None, in_l1: set[Buffer], stagings: Sequence[Buffer | None]) -> Task:
     """Cores share a layer and DMA runs ahead, so a tiled layer's tensors never overlap."""
     staged = tuple(staging for staging in stagings if staging)
     if tiling is None:
-        return evolve(step, usage=evolve(step.usage, writes=step.usage.writes + staged))
-    reads = tuple(buffer for buffer in step.usage.reads if buffer not in in_l1)
-    writes = tuple(buffer for buffer in step.usage.writes if buffer not in in_l1 and buffer is not step.workspace)
-    return Step([tiling.job.call], Usage(reads, writes + staged), None)
+        return evolve(task, usage=evolve(task.usage, writes=task.usage.writes + staged))
+    reads = tuple(buffer for buffer in task.usage.reads if buffer not in in_l1)
+    writes = tuple(buffer for buffer in task.usage.writes if buffer not in in_l1 and buffer is not task.workspace)
+    return Task([tiling.job.call], Usage(reads, writes + staged), None)
 
 
 def _place_l2(schedule: Schedule, budget: int | Literal["min"] | None) -> Plan:
@@ -137,5 +137,5 @@ def _place_l2(schedule: Schedule, budget: int | Literal["min"] | None) -> Plan:
         return place_in_budget(schedule, schedule.bound)
     if budget is not None and budget < schedule.bound:
         needs = live_bytes(schedule.moments)
-        raise too_small(budget, schedule.bound, (None, *schedule.steps, None)[needs.index(max(needs))])
+        raise too_small(budget, schedule.bound, (None, *schedule.tasks, None)[needs.index(max(needs))])
     return place_in_budget(schedule, sys.maxsize if budget is None else budget)

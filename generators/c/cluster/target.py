@@ -16,10 +16,10 @@ from graphrewrite.generators.c.cluster.plan import ClusterPlan, plan_cluster
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.model import emit_model
 from graphrewrite.generators.c.emit.unit import TEMPLATES
-from graphrewrite.generators.c.harness import Compiled
 from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.report import plan_report
+from graphrewrite.generators.c.running.harness import Compiled
 from graphrewrite.generators.c.target import ProcessorTarget
 
 _PORT_FILES = ("cluster_port.h", "ports/pthreads.c", "ports/team.h", "ports/strict.c", "ports/strict.h")
@@ -44,7 +44,7 @@ class ClusterTarget(ProcessorTarget):
         variables = {"NAME": interface.name.upper(), "most_cores": MOST_CORES, "chip": chip}
         ports = {name: TEMPLATES.render(f"cluster/{name.split('/')[-1]}.j2", **variables) for name in _PORT_FILES}
         report = _report(plan, chip, plan_report(plan.l2, emitted.constant_bytes))
-        return Compiled({**emitted.files, **ports}, report, interface, self.cpu, emitted.arrays)
+        return Compiled({**emitted.files, **ports}, report, interface, self.cpu.platform, emitted.arrays)
 
     def profile(self, graph: NNGraph, options: CompileOptions) -> Mapping[str, Any]:
         """There is no cluster here to measure, so this is the report with its modelled figures."""

@@ -12,7 +12,7 @@ from graphrewrite.generators.c.emit.unit import Unit, runtime, wrap
 from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.plan.memory import Buffer
 from graphrewrite.generators.c.plan.program import Call, Homes, Port, Tensor
-from graphrewrite.generators.c.plan.steps import Step
+from graphrewrite.generators.c.plan.tasks import Task
 from graphrewrite.generators.c.source import Struct, c_type
 from graphrewrite.generators.templating import comment, identifier
 
@@ -94,9 +94,9 @@ def function_body(statements: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def whole_layer(site: Site, step: Step) -> list[str]:
+def whole_layer(site: Site, task: Task) -> list[str]:
     """Statements that run one layer on whole tensors."""
-    (call,) = step.calls
+    (call,) = task.calls
     title = site.enter(call)
 
     def pointer(port: Port) -> str:
@@ -108,7 +108,7 @@ def whole_layer(site: Site, step: Step) -> list[str]:
             Slot.TILE: lambda: site.unit.expression(_whole_tile(call, site.homes)),
             Slot.COUNT: lambda: str(call.outputs[0].count),
             Slot.WEIGHTS: lambda: site.unit.array(call.packed_weights(), "weights"),
-            Slot.SCRATCH: lambda: in_ram(site.offsets[step.workspace]) if step.workspace else "NULL",
+            Slot.SCRATCH: lambda: in_ram(site.offsets[task.workspace]) if task.workspace else "NULL",
             Slot.SUMS: lambda: "NULL",
         }
         return suppliers[wanted]()

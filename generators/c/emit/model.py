@@ -18,9 +18,9 @@ from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.plan.memory import total_size
 from graphrewrite.generators.c.plan.program import Call
 from graphrewrite.generators.c.plan.schedule import Plan
-from graphrewrite.generators.c.plan.steps import Step
+from graphrewrite.generators.c.plan.tasks import Task
 
-StepWriter = Callable[[Site, Step], list[str]]
+TaskWriter = Callable[[Site, Task], list[str]]
 
 
 @frozen
@@ -31,13 +31,13 @@ class Emitted:
     arrays: Mapping[str, NDArray[Any]]
 
 
-def processor_step(site: Site, step: Step) -> list[str]:
-    if step.stripes is None:
-        return whole_layer(site, step)
-    return striped_group(site, step.stripes, site.offsets[step.workspace] if step.workspace else 0)
+def processor_task(site: Site, task: Task) -> list[str]:
+    if task.stripes is None:
+        return whole_layer(site, task)
+    return striped_group(site, task.stripes, site.offsets[task.workspace] if task.workspace else 0)
 
 
-def emit_model(plan: Plan, interface: Interface, cpu: Cpu, write_step: StepWriter = processor_step) -> Emitted:
+def emit_model(plan: Plan, interface: Interface, cpu: Cpu, write_task: TaskWriter = processor_task) -> Emitted:
     if plan.arena_bytes > limits.MAX_ARENA_BYTES:
         raise ModelError(
             f"the arena would take {plan.arena_bytes} bytes, past the limit of {limits.MAX_ARENA_BYTES} for C"
@@ -53,10 +53,10 @@ def emit_model(plan: Plan, interface: Interface, cpu: Cpu, write_step: StepWrite
     input_offsets = [site.offset(tensor) for tensor in program.inputs]
     init = [_initialize(site, state.initial, site.offset(state.old)) for state in program.states]
     body: list[str] = []
-    for step, stop in zip(schedule.steps, stops, strict=False):
+    for task, stop in zip(schedule.tasks, stops, strict=False):
         site.offsets |= {buffer: base + offset for buffer, offset in stop.arrivals.items()}
         slides = [site.slide(base + move.destination, base + move.source, move.buffer.size) for move in stop.moves]
-        body += ["", *(site.timed(step.calls[0], slide) for slide in slides), *write_step(site, step)]
+        body += ["", *(site.timed(task.calls[0], slide) for slide in slides), *write_task(site, task)]
     variables = {
         "name": name,
         "NAME": name.upper(),

@@ -17,8 +17,8 @@ from attrs import define
 from graphrewrite.generators.c.plan.memory import Buffer, Moment, held_bytes, live_bytes, shared_bytes, total_size
 from graphrewrite.generators.c.plan.program import Call, Tensor
 from graphrewrite.generators.c.plan.stages import Stage, Stream, find_stages
-from graphrewrite.generators.c.plan.steps import Memory, Step
 from graphrewrite.generators.c.plan.stripes import Simulation
+from graphrewrite.generators.c.plan.tasks import Memory, Task
 
 _HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16)
 _LONGEST_GROUP = 32
@@ -26,7 +26,7 @@ _LONGEST_GROUP = 32
 
 @define(eq=False)
 class _Edge:
-    """The steps from `start` up to `stop`. Until `step` is known, `need` is a lower bound."""
+    """The tasks from `start` up to `stop`. Until `task` is known, `need` is a lower bound."""
 
     start: int
     stop: int
@@ -34,7 +34,7 @@ class _Edge:
     parking: bool
     need: int
     cost: float
-    step: Step | None = None
+    task: Task | None = None
 
 
 class _Reader(NamedTuple):
@@ -55,7 +55,7 @@ _Extend = Callable[[_Score, _Edge], _Score]
 
 
 def _best_path(edges: Sequence[Sequence[_Edge]], extend: _Extend) -> list[_Edge]:
-    """The path of the least score, which `extend` works out edge by edge. `edges` are listed by their last step."""
+    """The path of the least score, which `extend` works out edge by edge. `edges` are listed by their last task."""
     scores: list[_Score] = [(0, 0)]
     arrivals = []
     for ending_here in edges:
@@ -68,9 +68,9 @@ def _best_path(edges: Sequence[Sequence[_Edge]], extend: _Extend) -> list[_Edge]
 
 
 class Grouping:
-    """`moments` has one entry for the inputs, one for each of `steps`, and one for the outputs."""
+    """`moments` has one entry for the inputs, one for each of `tasks`, and one for the outputs."""
 
-    def __init__(self, steps: Sequence[Step], moments: Sequence[Moment], memory: Memory, copy_cost: float) -> None:
+    def __init__(self, tasks: Sequence[Task], moments: Sequence[Moment], memory: Memory, copy_cost: float) -> None:
         self._memory = memory
         self._copy_cost = copy_cost
         self._moments = moments[1:]
@@ -78,10 +78,10 @@ class Grouping:
         self._death = {buffer: time for time, moment in enumerate(self._moments) for buffer in moment.dying}
         arrival, *needs, departure = live_bytes(moments)
         self._floor = max(arrival, departure)
-        self._stages = find_stages([step.calls[0] for step in steps], memory.homes)
+        self._stages = find_stages([task.calls[0] for task in tasks], memory.homes)
         self._singles = [
-            _Edge(time, time + 1, 0, False, need, step.calls[0].cost, step)
-            for time, (step, need) in enumerate(zip(steps, needs, strict=True))
+            _Edge(time, time + 1, 0, False, need, task.calls[0].cost, task)
+            for time, (task, need) in enumerate(zip(tasks, needs, strict=True))
         ]
         self._groups: dict[tuple[int, int, int, bool], _Edge] = {}
 
@@ -90,32 +90,32 @@ class Grouping:
         """Those that may run in stripes, with the kernels that they would have."""
         return [stage.call for stage in self._stages if stage]
 
-    def least_bytes(self) -> tuple[int, Step | None]:
-        """The least RAM of any schedule, and the step that sets it unless the inputs or outputs do."""
+    def least_bytes(self) -> tuple[int, Task | None]:
+        """The least RAM of any schedule, and the task that sets it unless the inputs or outputs do."""
         ceiling = max((edge.need for edge in self._singles), default=0)
         edges = self._edges(_HEIGHTS[:1], above=self._floor, budget=ceiling)
         path = self._settle(edges, lambda so_far, edge: (max(so_far[0], edge.need, self._floor), so_far[1] + edge.cost))
         worst = max(path, key=lambda edge: edge.need, default=None)
-        return (worst.need, worst.step) if worst and worst.need >= self._floor else (self._floor, None)
+        return (worst.need, worst.task) if worst and worst.need >= self._floor else (self._floor, None)
 
-    def fastest(self, budget: int) -> tuple[float, list[Step]] | None:
-        """The cost and steps of the quickest schedule whose live bytes stay within `budget`, if there is one."""
+    def fastest(self, budget: int) -> tuple[float, list[Task]] | None:
+        """The cost and tasks of the quickest schedule whose live bytes stay within `budget`, if there is one."""
         edges = self._edges(_HEIGHTS, above=budget, budget=budget)
         path = self._settle(edges, lambda so_far, edge: (max(so_far[0], edge.need > budget), so_far[1] + edge.cost))
         fits = self._floor <= budget and all(edge.need <= budget for edge in path)
-        return (sum(edge.cost for edge in path), [edge.step for edge in path if edge.step]) if fits else None
+        return (sum(edge.cost for edge in path), [edge.task for edge in path if edge.task]) if fits else None
 
     def _settle(self, edges: Sequence[Sequence[_Edge]], extend: _Extend) -> list[_Edge]:
         while True:
             path = _best_path(edges, extend)
-            unknown = [edge for edge in path if edge.step is None]
+            unknown = [edge for edge in path if edge.task is None]
             if not unknown:
                 return path
             for edge in unknown:
                 self._simulate(edge)
 
     def _edges(self, heights: Collection[int], above: int, budget: int) -> list[list[_Edge]]:
-        """By their last step: the single layers, and the groups that may fit and cover a layer that needs more."""
+        """By their last task: the single layers, and the groups that may fit and cover a layer that needs more."""
         edges = [[single] for single in self._singles]
         for last, ending_here in enumerate(edges):
             for height, parking in itertools.product(heights, (False, True)):
@@ -165,8 +165,8 @@ class Grouping:
 
     def _simulate(self, edge: _Edge) -> None:
         stages = [stage for stage in self._stages[edge.start : edge.stop] if stage]
-        edge.step = self._memory.striped(Simulation(stages, edge.height).stripes(self._memory.alignment, edge.parking))
-        usage = edge.step.usage
+        edge.task = self._memory.striped(Simulation(stages, edge.height).stripes(self._memory.alignment, edge.parking))
+        usage = edge.task.usage
         shared = max(
             (shared_bytes(usage.writes[0], old, lead) for old, lead in usage.leads.items() if self._dies(old, edge)),
             default=0,

@@ -16,8 +16,8 @@ from graphrewrite.generators.c.plan.memory import Buffer, Moment, Usage, lifetim
 from graphrewrite.generators.c.plan.order import order_for_memory
 from graphrewrite.generators.c.plan.placement import Placement, place, place_within
 from graphrewrite.generators.c.plan.program import Call, Program, copy_call
-from graphrewrite.generators.c.plan.steps import Memory, Step
-from graphrewrite.generators.c.plan.views import Views
+from graphrewrite.generators.c.plan.subviews import Views
+from graphrewrite.generators.c.plan.tasks import Memory, Task
 
 _TIME_FOR_SLIDING = 0.01
 """The share of the run that may go into sliding buffers, unless a budget demands more."""
@@ -29,7 +29,7 @@ class Schedule:
 
     program: Program
     memory: Memory
-    steps: Sequence[Step]
+    tasks: Sequence[Task]
     keep_inputs: bool
     overread: int = 0
     """Room at the end of the arena, for kernels that read ahead."""
@@ -42,14 +42,14 @@ class Schedule:
 
     @functools.cached_property
     def moments(self) -> list[Moment]:
-        """One for the inputs, one for each step, and one for the outputs."""
+        """One for the inputs, one for each task, and one for the outputs."""
         arrival = Usage(writes=self.memory.buffers(self.program.inputs))
         departure = Usage(reads=self.memory.buffers(self.program.outputs))
-        return lifetimes([arrival, *(step.usage for step in self.steps), departure], self.fixed)
+        return lifetimes([arrival, *(task.usage for task in self.tasks), departure], self.fixed)
 
     @property
     def calls(self) -> list[Call]:
-        return [call for step in self.steps for call in step.calls]
+        return [call for task in self.tasks for call in task.calls]
 
     @property
     def state_bytes(self) -> int:
@@ -65,8 +65,8 @@ class Schedule:
         """No placement of this schedule is smaller."""
         return self.reserved + max(live_bytes(self.moments))
 
-    def with_steps(self, steps: Sequence[Step]) -> Schedule:
-        return evolve(self, steps=steps)
+    def with_tasks(self, tasks: Sequence[Task]) -> Schedule:
+        return evolve(self, tasks=tasks)
 
     def with_room_for(self, calls: Iterable[Call]) -> Schedule:
         overread = max([self.overread, *(call.kernel.overread for call in calls)])
@@ -100,7 +100,7 @@ def make_plan(program: Program, ram: int | Literal["min"] | None, keep_inputs: b
     raise too_small(ram, least, culprit)
 
 
-def too_small(ram: object, least: int, culprit: Step | None) -> RequestError:
+def too_small(ram: object, least: int, culprit: Task | None) -> RequestError:
     names = [repr(call.name) for call in culprit.calls] if culprit else []
     cause = f"layers {names[0]} to {names[-1]}" if names[1:] else f"layer {names[0]}" if names else "inputs and outputs"
     return RequestError(f"no schedule fits in {ram} bytes of RAM: the smallest takes {least}, set by the {cause}")
@@ -116,8 +116,8 @@ def schedules(program: Program, keep_inputs: bool, strided_views: bool = True) -
             for call in dropped:
                 views.try_to_drop(call)
             memory = Memory(views.homes(), program.alignment)
-            steps = [memory.whole(call) for call in views.calls]
-            yield Schedule(program, memory, steps, keep_inputs).with_room_for(views.calls)
+            tasks = [memory.whole(call) for call in views.calls]
+            yield Schedule(program, memory, tasks, keep_inputs).with_room_for(views.calls)
 
 
 def place_freely(schedule: Schedule, copy_cost: float) -> Plan:
@@ -130,11 +130,11 @@ def place_in_budget(schedule: Schedule, ram: int) -> Plan:
 
 
 def _grouped(schedule: Schedule, copy_cost: float) -> tuple[Schedule, Grouping]:
-    grouping = Grouping(schedule.steps, schedule.moments, schedule.memory, copy_cost)
+    grouping = Grouping(schedule.tasks, schedule.moments, schedule.memory, copy_cost)
     return schedule.with_room_for(grouping.calls), grouping
 
 
-def _least_bytes(schedule: Schedule, grouping: Grouping) -> tuple[int, Step | None]:
+def _least_bytes(schedule: Schedule, grouping: Grouping) -> tuple[int, Task | None]:
     least, culprit = grouping.least_bytes()
     return schedule.reserved + least, culprit
 
@@ -145,8 +145,8 @@ def _fit(groupings: Sequence[tuple[Schedule, Grouping]], ram: int) -> Plan | Non
     ]
     if not fitting:
         return None
-    (_, steps), schedule = min(fitting, key=lambda pair: pair[0][0])
-    return place_in_budget(schedule.with_steps(steps), ram)
+    (_, tasks), schedule = min(fitting, key=lambda pair: pair[0][0])
+    return place_in_budget(schedule.with_tasks(tasks), ram)
 
 
 def _with_state_updates(calls: Sequence[Call], program: Program) -> list[Call]:

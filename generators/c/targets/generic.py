@@ -1,4 +1,4 @@
-"""Any processor with a C99 compiler. The loop nests fall back on the portable blocks, so it lists none."""
+"""Any processor with a C99 compiler. The loop nests fall back on the portable microkernels, so it lists none."""
 
 from graphrewrite.generators.c.cpu import Cpu
 

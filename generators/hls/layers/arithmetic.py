@@ -8,9 +8,9 @@ import numpy as np
 from attrs import define
 
 from graphrewrite.core.types import Array
-from graphrewrite.generators.hls.layers.base import Element, Finishing, Folding, Layer, Settings, divisors
+from graphrewrite.generators.hls.epilogue import Epilogue, EpilogueOp, epilogue_cost, ranges_through
+from graphrewrite.generators.hls.layers.base import Element, Finishing, Folding, Settings, StreamLayer, divisors
 from graphrewrite.generators.hls.resources import Resources, adder_tree, memory, multiplier
-from graphrewrite.generators.hls.steps import Stage, Step, ranges_through, stage_cost
 from graphrewrite.matchers.analysis.ranges import Range, range_of_sums
 
 Operation = Literal["Add", "Subtract", "Multiply", "Maximum", "Minimum"]
@@ -33,7 +33,7 @@ class Map(Finishing):
     def raw(self) -> Range:
         return self.inputs[0].element.range
 
-    def takes(self, step: Step) -> bool:
+    def takes(self, step: EpilogueOp) -> bool:
         return bool(np.lcm(self.period, step.period) <= MAX_PERIOD)
 
     def foldings(self) -> Iterator[Folding]:
@@ -49,8 +49,8 @@ class Join(Map):
 
     function = "join"
     operation: Operation
-    left: Stage = ()
-    right: Stage = ()
+    left: Epilogue = ()
+    right: Epilogue = ()
 
     @property
     def kind(self) -> str:
@@ -70,13 +70,13 @@ class Join(Map):
         bits = [side.dtype.bits for side in self._operands]
         lane = multiplier(*bits) if self.operation == "Multiply" else Resources(luts=max(bits))
         for stage, stream in zip((self.left, self.right), self.inputs, strict=True):
-            lane += stage_cost(stage, stream.element.range, 1)
+            lane += epilogue_cost(stage, stream.element.range, 1)
         return super().cost(folding) + lane * folding.pe
 
     def settings(self, folding: Folding) -> Settings:
         return {**super().settings(folding), "Operation": self.operation, "Result": Element(self.raw).cpp}
 
-    def stages(self) -> dict[str, Stage]:
+    def stages(self) -> dict[str, Epilogue]:
         return {"left": self.left, "right": self.right, **super().stages()}
 
 
@@ -234,7 +234,7 @@ class Depthwise(PerChannel, Weighted):
 
 
 @define(eq=False, kw_only=True)
-class LabelSelect(Layer):
+class LabelSelect(StreamLayer):
     """The indices of the `labels` greatest of each run of `count` scores, in one word. Equal ones keep their order."""
 
     function = "label_select"

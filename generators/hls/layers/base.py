@@ -13,8 +13,8 @@ from typing import ClassVar, NamedTuple, TypeAlias
 from attrs import Factory, define, field, frozen
 
 from graphrewrite.core.types import Array, DType
+from graphrewrite.generators.hls.epilogue import Epilogue, EpilogueOp, epilogue_cost, ranges_through
 from graphrewrite.generators.hls.resources import CONTROL_LUTS, Resources
-from graphrewrite.generators.hls.steps import Stage, Step, ranges_through, stage_cost
 from graphrewrite.matchers.analysis.ranges import Range
 
 Settings: TypeAlias = dict[str, int | str]
@@ -74,7 +74,7 @@ def divisors(number: int, most: int = MAX_WORD_BITS) -> list[int]:
 
 
 @define(eq=False, kw_only=True)
-class Layer:
+class StreamLayer:
     """By default it passes each element from its inputs to its outputs, `pe` of them in a cycle."""
 
     name: str = ""
@@ -122,16 +122,16 @@ class Layer:
         """The numbers and types that its template reads from its configuration, beside CYCLES."""
         return {}
 
-    def stages(self) -> dict[str, Stage]:
+    def stages(self) -> dict[str, Epilogue]:
         """The elementwise functions that its template calls."""
         return {}
 
 
 @define(eq=False, kw_only=True)
-class Finishing(Layer):
+class Finishing(StreamLayer):
     """A layer that sends each of its results through a stage, so that elementwise functions after it can join it."""
 
-    stage: list[Step] = field(factory=list)
+    stage: list[EpilogueOp] = field(factory=list)
 
     @property
     def raw(self) -> Range:
@@ -143,7 +143,7 @@ class Finishing(Layer):
         """After how many results the stage's constants repeat."""
         return math.lcm(*(step.period for step in self.stage))
 
-    def takes(self, step: Step) -> bool:
+    def takes(self, step: EpilogueOp) -> bool:
         return self.period % step.period == 0
 
     @property
@@ -151,7 +151,7 @@ class Finishing(Layer):
         return ranges_through(self.stage, self.raw)[-1]
 
     def cost(self, folding: Folding) -> Resources:
-        return super().cost(folding) + stage_cost(self.stage, self.raw, folding.pe)
+        return super().cost(folding) + epilogue_cost(self.stage, self.raw, folding.pe)
 
-    def stages(self) -> dict[str, Stage]:
+    def stages(self) -> dict[str, Epilogue]:
         return {"finish": self.stage}

@@ -8,18 +8,18 @@ import numpy as np
 from attrs import define
 
 from graphrewrite.core.types import Array, Shape
-from graphrewrite.generators.hls.layers.base import Folding, Layer, Settings, divisors
+from graphrewrite.generators.hls.layers.base import Folding, Settings, StreamLayer, divisors
 from graphrewrite.generators.hls.resources import CONTROL_LUTS, Resources, memory
 from graphrewrite.ops.window import Window
 
 
 @define(eq=False, kw_only=True)
-class Duplicate(Layer):
+class Duplicate(StreamLayer):
     function = "duplicate"
 
 
 @define(eq=False, kw_only=True)
-class WidthConverter(Layer):
+class WidthConverter(StreamLayer):
     """Regroups words of `simd` lanes into words of `pe`, whatever their ratio."""
 
     function = "width_converter"
@@ -47,7 +47,7 @@ class WidthConverter(Layer):
 
 
 @define(eq=False, kw_only=True)
-class Concatenate(Layer):
+class Concatenate(StreamLayer):
     """Takes a run of elements from each of its two inputs in turn."""
 
     function = "concatenate"
@@ -65,7 +65,7 @@ class Concatenate(Layer):
 
 
 @define(eq=False, kw_only=True)
-class Select(Layer):
+class Select(StreamLayer):
     """Of each `run` of elements, it keeps `kept`, from the `first` on."""
 
     function = "select_range"
@@ -89,7 +89,7 @@ class Select(Layer):
 
 
 @define(eq=False, kw_only=True)
-class Upsample(Layer):
+class Upsample(StreamLayer):
     """Repeats each pixel, and then each row."""
 
     function = "upsample"
@@ -115,7 +115,7 @@ class Upsample(Layer):
 
 
 @define(eq=False, kw_only=True, slots=False)
-class SlidingWindow(Layer):
+class SlidingWindow(StreamLayer):
     """Writes the pixels of each window, `pe` channels or `simd` whole pixels at a time.
 
     It works in rounds. While one window goes out, the pixels that the next still lacks come in, and the round lasts

@@ -8,8 +8,8 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import Array, QRec, Shape, TensorType
+from graphrewrite.generators.hls.epilogue import Affine, Clamp, EpilogueOp, Lookup, Requantize, Thresholds
 from graphrewrite.generators.hls.layers.arithmetic import MAX_PERIOD
-from graphrewrite.generators.hls.steps import Affine, Clamp, Lookup, Requantize, Step, Thresholds
 from graphrewrite.matchers.analysis.ranges import Range
 from graphrewrite.matchers.analysis.scaled import Slot
 from graphrewrite.ops.activation import ClipParameters
@@ -24,7 +24,7 @@ _SHORT_TABLE = 256
 """With more entries in a row, a table costs more than a multiplier."""
 
 
-def elementwise_steps(graph: NNGraph, node: Parameters, x: Range) -> list[Step]:
+def elementwise_steps(graph: NNGraph, node: Parameters, x: Range) -> list[EpilogueOp]:
     require(isinstance(node, Elementwise | Conversion | ThresholdParameters), "no streaming layer does this")
     return _steps(node, graph.qrec(node), Slot.of(graph, node), x)
 
@@ -33,7 +33,7 @@ def zero_point(tensor: TensorType) -> int:
     return tensor.qtype.zero_point if tensor.qtype else 0
 
 
-def requantized(scaling: Step, result: TensorType) -> list[Step]:
+def requantized(scaling: EpilogueOp, result: TensorType) -> list[EpilogueOp]:
     """`scaling` gives a result's distance from its zero point. The others add that, and clamp to its type."""
     return [scaling, Affine(1, zero_point(result)), Clamp(Range.of_type(result.dtype))]
 
@@ -53,7 +53,7 @@ def _rows_in_stream(varying: Shape, shape: Shape) -> Array:
 
 
 @singledispatch
-def _steps(node: Parameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
+def _steps(node: Parameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
     """Any function of few enough integers is a table."""
     shape = qrec.output.shape
     slot = slot._replace(constants=[compact(array) for array in slot.constants])
@@ -74,17 +74,17 @@ _tabulated = _steps.dispatch(Parameters)
 
 
 @_steps.register
-def _(node: ReinterpretParameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
+def _(node: ReinterpretParameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
     return []
 
 
 @_steps.register
-def _(node: CastParameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
+def _(node: CastParameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
     return [] if x.within(Range.of_type(node.dtype)) else _tabulated(node, qrec, slot, x)
 
 
 @_steps.register
-def _(node: AddParameters | SubParameters | MulParameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
+def _(node: AddParameters | SubParameters | MulParameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
     narrow = x.length <= _SHORT_TABLE and x.length * slot.constants[0].size <= MAX_TABLE_ENTRIES
     if qrec.quantized and (narrow or not node.has_integer_form(qrec)):
         return _tabulated(node, qrec, slot, x)
@@ -94,12 +94,14 @@ def _(node: AddParameters | SubParameters | MulParameters, qrec: QRec, slot: Slo
     return [_with_plain_constant(node, slot)]
 
 
-def _with_plain_constant(node: BinaryFunction, slot: Slot) -> Step:
+def _with_plain_constant(node: BinaryFunction, slot: Slot) -> EpilogueOp:
     at_zero, at_one = (node.compute(*slot.filled(np.array(probe))) for probe in (0, 1))
     return Affine(at_one - at_zero, at_zero)
 
 
-def _with_quantized_constant(node: AddParameters | SubParameters | MulParameters, qrec: QRec, slot: Slot) -> list[Step]:
+def _with_quantized_constant(
+    node: AddParameters | SubParameters | MulParameters, qrec: QRec, slot: Slot
+) -> list[EpilogueOp]:
     """The operator's own arithmetic, with the constant's side worked out."""
     zero, other = zero_point(qrec.inputs[slot.port]), slot.constants[0] - zero_point(qrec.inputs[1 - slot.port])
     if isinstance(node, MulParameters):
@@ -115,7 +117,7 @@ def _with_quantized_constant(node: AddParameters | SubParameters | MulParameters
 
 
 @_steps.register
-def _(node: ClipParameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
+def _(node: ClipParameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
     if not qrec.quantized and _whole(node.low, node.high):
         return [Clamp(Range.of(node.compute(np.array(x))))]
     if not qrec.quantized or node.rescale(qrec):
@@ -129,7 +131,7 @@ def _whole(*bounds: float) -> bool:
 
 
 @_steps.register
-def _(node: QuantizeParameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
+def _(node: QuantizeParameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
     if (rescale := node.rescale(qrec)) is None:
         raise Declined("it goes through floats")
     if qrec.in_q().scale == qrec.out_q().scale:
@@ -138,7 +140,7 @@ def _(node: QuantizeParameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
 
 
 @_steps.register
-def _(node: ThresholdParameters, qrec: QRec, slot: Slot, x: Range) -> list[Step]:
+def _(node: ThresholdParameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
     (table,), shape = slot.constants, qrec.output.shape
     rows = _rows_in_stream(shape_along(len(table), node.axis, len(shape)), shape)
     require(len(rows) * table.shape[1] <= MAX_TABLE_ENTRIES, f"it would have more than {MAX_TABLE_ENTRIES} thresholds")

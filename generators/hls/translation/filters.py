@@ -7,11 +7,11 @@ import numpy as np
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import Array, Layout, QRec, Shape
+from graphrewrite.generators.hls.epilogue import Affine, Requantize
 from graphrewrite.generators.hls.layers.arithmetic import Depthwise, MatrixVector, Reduce, Weighted
 from graphrewrite.generators.hls.layers.base import Finishing, Stream
 from graphrewrite.generators.hls.layers.movement import SlidingWindow
 from graphrewrite.generators.hls.netlist import Netlist
-from graphrewrite.generators.hls.steps import Affine, Requantize
 from graphrewrite.generators.hls.translation.elementwise import requantized, zero_point
 from graphrewrite.generators.hls.translation.table import check_integer_form, translate
 from graphrewrite.ops.accumulation import Accumulating

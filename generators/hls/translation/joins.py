@@ -6,11 +6,11 @@ from typing import NamedTuple
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import QRec, Shape
+from graphrewrite.generators.hls.epilogue import Affine, Epilogue, Requantize
 from graphrewrite.generators.hls.layers.arithmetic import Join, Operation
 from graphrewrite.generators.hls.layers.base import Stream
 from graphrewrite.generators.hls.layers.movement import Upsample
 from graphrewrite.generators.hls.netlist import Netlist
-from graphrewrite.generators.hls.steps import Affine, Requantize, Stage
 from graphrewrite.generators.hls.translation.elementwise import requantized, zero_point
 from graphrewrite.generators.hls.translation.table import check_integer_form, in_stage, translate
 from graphrewrite.matchers.building import raised
@@ -27,9 +27,9 @@ _OPERATIONS: dict[type[Parameters], Operation] = {
 
 
 class _Stages(NamedTuple):
-    left: Stage = ()
-    right: Stage = ()
-    result: Stage = ()
+    left: Epilogue = ()
+    right: Epilogue = ()
+    result: Epilogue = ()
 
 
 @translate.register(Binary)

@@ -8,10 +8,10 @@ from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import QRec
+from graphrewrite.generators.hls.epilogue import Affine, Divide, EpilogueOp, Requantize
 from graphrewrite.generators.hls.layers.arithmetic import LabelSelect, Operation, Reduce
 from graphrewrite.generators.hls.layers.base import MAX_WORD_BITS, Element, Stream
 from graphrewrite.generators.hls.netlist import Netlist
-from graphrewrite.generators.hls.steps import Affine, Divide, Requantize, Step
 from graphrewrite.generators.hls.translation.elementwise import periodic, requantized, zero_point
 from graphrewrite.generators.hls.translation.filters import windows_of
 from graphrewrite.generators.hls.translation.table import check_integer_form, translate
@@ -21,7 +21,7 @@ from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters
 from graphrewrite.ops.reduction import Extremum, ReduceMaxParameters, ReduceMeanParameters, Reduction, Summation
 
 
-def _converted(qrec: QRec) -> list[Step]:
+def _converted(qrec: QRec) -> list[EpilogueOp]:
     """From the quantization of the operand to that of the result."""
     x, y = qrec.inputs[0], qrec.output
     if x.qtype == y.qtype:

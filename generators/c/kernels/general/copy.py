@@ -85,7 +85,7 @@ def positions(value: Value, first: int = 0) -> Array:
 
 def rearrangement(layer: Layer[Any], op: Parameters, moved: Sequence[int]) -> Kernel:
     """The kernel of an operator that only rearranges its `moved` operands. The others must be constants."""
-    require(all(x.data is not None for index, x in enumerate(layer.inputs) if index not in moved), "")
+    require(all(x.data is not None for index, x in enumerate(layer.inputs) if index not in moved), "its indices vary")
     return copy(layer, _traced(op, layer.inputs, layer.outputs, moved))
 
 

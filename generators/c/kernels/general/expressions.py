@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from graphrewrite.core.types import FLOAT32
-from graphrewrite.generators.c.kernels.general.formulas import Site, expression, formula, spelt
+from graphrewrite.generators.c.kernels.general.formulas import Site, expression, formula, rendered
 from graphrewrite.generators.c.kernels.general.integer_forms import requantized
 from graphrewrite.generators.c.kernels.general.scalars import converted, number, register
 from graphrewrite.ops import activation, binary, conversion, elementary, unary
@@ -88,7 +88,7 @@ _POWERS = {2.0: "{0} * {0}", 3.0: "{0} * {0} * {0}", 0.5: "sqrt{f}({0})", -1.0: 
 def power(site: Site[Any]) -> str:
     exponent = site.constants[1]
     real = _POWERS.get(exponent) if exponent and site.qrec.output.dtype.is_float else None
-    return spelt(site, real or "pow{f}({0}, {1})", integer="whole_power((int64_t){0}, (int64_t){1})")
+    return rendered(site, real or "pow{f}({0}, {1})", integer="whole_power((int64_t){0}, (int64_t){1})")
 
 
 def _guarded(site: Site[Any], division: str, by_minus_one: str) -> str:
@@ -100,13 +100,13 @@ def _guarded(site: Site[Any], division: str, by_minus_one: str) -> str:
 
 @formula(binary.DivParameters)
 def quotient(site: Site[Any]) -> str:
-    return spelt(site, "{0} / {1}", _guarded(site, "({U})({0} / {1})", "0 - ({U}){0}"))
+    return rendered(site, "{0} / {1}", _guarded(site, "({U})({0} / {1})", "0 - ({U}){0}"))
 
 
 @formula(elementary.ModParameters)
 def remainder(site: Site[elementary.ModParameters]) -> str:
     dtype, divisor = site.qrec.output.dtype, site.operands[1]
-    rest = spelt(site, "fmod{f}({0}, {1})", _guarded(site, "{0} % {1}", "0"))
+    rest = rendered(site, "fmod{f}({0}, {1})", _guarded(site, "{0} % {1}", "0"))
     if site.op.truncated or not dtype.signed:
         return rest
     rest = site.let(dtype, rest)
@@ -119,15 +119,15 @@ def shift(site: Site[elementary.ShiftParameters]) -> str:
     bits = 8 * dtype.numpy.itemsize
     inside = f"({{U}}){{1}} < {bits}"
     if site.op.left or not dtype.signed:
-        return spelt(site, "", f"{inside} ? ({{U}}){{0}} {'<<' if site.op.left else '>>'} ({{1}} & {bits - 1}) : 0")
-    return spelt(site, "", f"{{0}} >> ({inside} ? {{1}} & {bits - 1} : {bits - 1})")
+        return rendered(site, "", f"{inside} ? ({{U}}){{0}} {'<<' if site.op.left else '>>'} ({{1}} & {bits - 1}) : 0")
+    return rendered(site, "", f"{{0}} >> ({inside} ? {{1}} & {bits - 1} : {bits - 1})")
 
 
 @formula(activation.GeluParameters)
 def gelu(site: Site[activation.GeluParameters]) -> str:
     if site.op.approximate:
-        return spelt(site, "{0} * logistic{f}(1.5957691216057308{f} * ({0} + 0.044715{f} * {0} * {0} * {0}))")
-    return spelt(site, "0.5{f} * {0} * (1 + erf{f}({0} * 0.7071067811865476{f}))")
+        return rendered(site, "{0} * logistic{f}(1.5957691216057308{f} * ({0} + 0.044715{f} * {0} * {0} * {0}))")
+    return rendered(site, "0.5{f} * {0} * (1 + erf{f}({0} * 0.7071067811865476{f}))")
 
 
 @formula(activation.ClipParameters)

@@ -94,10 +94,10 @@ def _registering(table: dict[type, Formula], operators: Sequence[type]) -> Calla
 
 def expression(operator: type[Parameters], text: str, integer: str | None = None) -> None:
     """Registers an operator's C. Integers take `integer`, or else `text`: as doubles, if it has {f} or attributes."""
-    _FORMULAS[operator] = lambda site: spelt(site, text, integer)
+    _FORMULAS[operator] = lambda site: rendered(site, text, integer)
 
 
-def spelt(site: Site[Any], text: str, integer: str | None = None) -> str:
+def rendered(site: Site[Any], text: str, integer: str | None = None) -> str:
     """The text of an `expression`, at a site."""
     dtypes = [tensor.dtype for tensor in (*site.qrec.inputs, site.qrec.output)]
     fields = {name for _, name, _, _ in string.Formatter().parse(text) if name and not name.isdigit()}

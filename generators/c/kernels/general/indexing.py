@@ -80,7 +80,7 @@ def gather_slices(layer: Layer[GatherNDParameters]) -> Kernel:
 @kernel(Scatter, priority=1)
 def constant_scatter(layer: Layer[Scatter]) -> Kernel:
     (x, indices, updates), (y,) = layer.inputs, layer.outputs
-    require(indices.data is not None and layer.op.reduction == "none", "")
+    require(indices.data is not None and layer.op.reduction == "none", "it is not a copy to constant places")
     targets = positions(y)[layer.op.places(x.shape, indices.array)]
     return copy(layer, [Piece(updates, positions(updates), y, targets)], updating=True)
 

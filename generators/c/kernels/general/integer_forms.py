@@ -7,10 +7,10 @@ from attrs import evolve
 from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.types import INT8, INT16, INT32, QRec, QType, TensorType
-from graphrewrite.generators.c.kernels.fixedpoint import requantizer
+from graphrewrite.generators.c.fixedpoint import requantizer
 from graphrewrite.generators.c.kernels.general.formulas import Site, c_expression, integer_form
 from graphrewrite.generators.c.kernels.general.scalars import plus, stored
-from graphrewrite.generators.c.kernels.quantized.sums import Sum
+from graphrewrite.generators.c.microkernels.sums import Sum
 from graphrewrite.ops import activation, binary, sigmoids, unary
 
 _LONGEST_INT8_SHIFT = 21

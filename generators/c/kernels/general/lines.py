@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from attrs import evolve
 
 from graphrewrite.core.matcher import require
-from graphrewrite.core.node import Value, qrec_of
-from graphrewrite.core.terminals import placeholder
-from graphrewrite.generators.c.kernel import COUNT, SCRATCH, Kernel, Layer, Slot, kernel, select
+from graphrewrite.core.node import qrec_of
+from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.formulas import has_own_integer_form
 from graphrewrite.generators.c.kernels.general.loops import across
 from graphrewrite.generators.c.kernels.general.reals import Reals
-from graphrewrite.generators.c.kernels.general.routine import SOURCES, Offer, routine
+from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Overlap
 from graphrewrite.ops.hybrid import DynamicRoundParameters
@@ -58,14 +56,14 @@ def _is_real(layer: Layer[Any]) -> bool:
 
 @kernel(SoftmaxParameters, LogSoftmaxParameters, priority=-1)
 def softmax(layer: Layer[AlongAxis]) -> Kernel:
-    require(_is_real(layer), "")
+    require(_is_real(layer), "its integer form has no kernel for these types")
     beta = layer.op.beta if isinstance(layer.op, SoftmaxParameters) else None
     return by_lines(layer, "softmax.c.j2", [layer.op.axis], cost=100, beta=beta)
 
 
 @kernel(LogSoftmaxParameters)
 def integer_log_softmax(layer: Layer[LogSoftmaxParameters]) -> Kernel:
-    require(not _is_real(layer), "")
+    require(not _is_real(layer), "it has no integer form")
     differences, powers = (t.astype(np.int32) for t in layer.op.tables(qrec_of(layer.inputs, layer.outputs)))
     values: dict[str, Any] = {"differences": differences, "powers": powers}
     values |= {"sum_bits": SUM_BITS, "difference_bits": DIFFERENCE_BITS}
@@ -98,33 +96,3 @@ def scan(layer: Layer[Scan]) -> Kernel:
     (x,), adds = layer.inputs, isinstance(layer.op, CumSumParameters)
     plain = c_type(layer.outputs[0].dtype.numpy) if x.dtype.is_integer and not x.qtype else None
     return by_lines(layer, "scan.c.j2", [layer.op.axis], cost=6, in_place=not layer.op.reverse, adds=adds, plain=plain)
-
-
-@kernel(SoftmaxParameters, priority=-2)
-def line_by_line(layer: Layer[AlongAxis]) -> Kernel:
-    """Copies each line together, for a kernel that takes only the last axis."""
-    op, (x,), (y,) = layer.op, layer.inputs, layer.outputs
-    require(x.rank > 1, "")
-    outer, inner = across(x.shape, {"x": x, "y": y}, [op.axis])
-    line = placeholder("line", [inner.size], x.dtype, x.qtype)
-    single = op.but(axis=0)
-    result = single(line)
-    one = select(evolve(layer, op=single, inputs=[line], outputs=[result], tiled=False))
-    offered: dict[str, Offer] = {"x": x, "y": y, "scratch": SCRATCH}
-    spelt: dict[Value | Slot, str] = {line: "line", result: "results", COUNT: str(inner.size), SCRATCH: "scratch"}
-    arguments = []
-    for argument in one.arguments:
-        if isinstance(argument, Value | Slot | int | str):
-            arguments.append(spelt[argument] if isinstance(argument, Value | Slot) else str(argument))
-        elif isinstance(argument, Offer):
-            arguments.append(f"table{len(arguments)}")
-            offered[arguments[-1]] = argument
-    line_at = 16 * math.ceil(one.scratch / 16)
-    results_at = line_at + 16 * math.ceil((line.type.nbytes + one.overread) / 16)
-    call = f"{one.function.name}({', '.join(arguments)})"
-    body = SOURCES.render(
-        "line_by_line.c.j2", outer=outer, inner=inner, x=x, y=y, line_at=line_at, results_at=results_at, call=call
-    )
-    return routine(
-        layer, body, offered, needs=[one.function], scratch=results_at + result.type.nbytes, cost=60 * x.size
-    )

@@ -8,17 +8,15 @@ import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.types import Array
-from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.portable import dense_block
+from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer, Tuning
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, Offer, function, routine
+from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.source import Definition, c_type
 
 
 @frozen(eq=False)
 class Matrix:
-    """`void f(const T *x, U *y, int32_t rows, const W *records, void *scratch)`, on the target's inner block."""
+    """`void f(const T *x, U *y, int32_t rows, const W *records, void *scratch)`, on the target's microkernel."""
 
     function: Definition
     records: Array
@@ -30,17 +28,17 @@ class Matrix:
     """Estimated instructions for one row."""
 
     @classmethod
-    def of(cls, cpu: Cpu, filters: Filters, rows: int) -> Self:
-        block = dense_block(cpu, filters, rows)
-        element, result, word = map(c_type, (filters.element, filters.result, block.records.dtype))
+    def of(cls, cpu: Tuning, filters: Filters, rows: int) -> Self:
+        micro = cpu.microkernels.dense_for(filters, rows)
+        element, result, word = map(c_type, (filters.element, filters.result, micro.records.dtype))
         parameters = [f"const {element} *x", f"{result} *y", "int32_t rows", f"const {word} *records", "void *scratch"]
-        body = SOURCES.render("matrix.c.j2", block=block, filters=filters, element=element, result=result)
-        cost = (len(block.records) * block.cost + block.call_cost) / block.pixels
-        multiply = function("multiply", parameters, body, [block.function])
-        return cls(multiply, block.records, block.pixels, block.scratch, block.overread, cost)
+        body = SOURCES.render("matrix.c.j2", micro=micro, filters=filters, element=element, result=result)
+        cost = (len(micro.records) * micro.cost + micro.call_cost) / micro.pixels
+        multiply = function("multiply", parameters, body, [micro.function])
+        return cls(multiply, micro.records, micro.pixels, micro.scratch, micro.overread, cost)
 
     @classmethod
-    def of_floats(cls, cpu: Cpu, weights: Array, bias: Array, rows: int) -> Self:
+    def of_floats(cls, cpu: Tuning, weights: Array, bias: Array, rows: int) -> Self:
         real = np.dtype(np.float32)
         return cls.of(
             cpu, Filters(weights[:, None].astype(real), bias.astype(real), real, real, -math.inf, math.inf), rows

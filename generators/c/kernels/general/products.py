@@ -11,20 +11,20 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32, INT32, TensorType
 from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.blocks.filters import Filters, Scaling
-from graphrewrite.generators.c.kernels.blocks.interface import DenseBlock, balanced, first_to_accept
-from graphrewrite.generators.c.kernels.blocks.portable import PortableDense, dense_block
-from graphrewrite.generators.c.kernels.blocks.records import FLOATS, HALVES, Records
 from graphrewrite.generators.c.kernels.general.loops import Loop, Nest, over, visiting
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
 from graphrewrite.generators.c.kernels.general.sums import sum_of_products
+from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, balanced, first_to_accept
+from graphrewrite.generators.c.microkernels.portable import portable_dense
+from graphrewrite.generators.c.microkernels.records import FLOATS, HALVES, Records
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 
 Product: TypeAlias = Layer[MatMulParameters | FullyConnectedParameters]
 
 _LEAST_PACKED_ROWS = 4
-"""With fewer, packing costs more than the blocks save."""
+"""With fewer rows, packing costs more than the microkernel saves."""
 _WIDEST_CENTRED = 255
 _PANEL_BYTES = 4096
 
@@ -55,28 +55,28 @@ def plain_product(layer: Product) -> Kernel:
 
 @kernel(MatMulParameters, FullyConnectedParameters, priority=-1)
 def packed_product(layer: Product) -> Kernel:
-    """Packs a few columns at a time as the target's inner block wants its weights, and runs every row through that."""
+    """Packs a few columns at a time as the target's microkernel wants its weights, and runs every row through that."""
     (x, w, *bias), (y,), sizes = layer.inputs, layer.outputs, _Sizes(layer)
-    require(sizes.height >= _LEAST_PACKED_ROWS and sizes.depth, "")
+    require(sizes.height >= _LEAST_PACKED_ROWS and sizes.depth, "it has too few rows to pack the columns")
     filters = _extreme_filters(layer, sizes)
-    makers: list[Callable[..., DenseBlock]] = [partial(dense_block, layer.cpu), PortableDense().block]
-    block, layout = first_to_accept(makers, lambda make: _packable(make(filters, sizes.height, 1), filters))
-    blank = block.records[0].copy()
-    blank[: layout.finish_at] = 0
-    whole = _packing(layout, sizes, min(block.channels, sizes.width))
-    last = _packing(layout, sizes, sizes.width % block.channels) if sizes.width % block.channels else None
-    count = balanced(len(block.records), max(_PANEL_BYTES // blank.nbytes, 1))
-    records_at = -(-block.scratch // layer.cpu.alignment) * layer.cpu.alignment
+    makers = layer.cpu.microkernels.dense_for, portable_dense
+    micro, layout = first_to_accept([partial(_packable, make) for make in makers], filters, sizes.height)
+    blank = micro.records[0].copy()
+    blank[: layout.epilogue_at] = 0
+    whole = _packing(layout, sizes, min(micro.channels, sizes.width))
+    last = _packing(layout, sizes, sizes.width % micro.channels) if sizes.width % micro.channels else None
+    count = balanced(len(micro.records), max(_PANEL_BYTES // blank.nbytes, 1))
+    records_at = -(-micro.scratch // layer.cpu.alignment) * layer.cpu.alignment
     body = SOURCES.render(
         "packed_product.c.j2",
         **vars(sizes),
-        block=block,
+        micro=micro,
         whole=whole,
         last=last,
         biased=bool(bias),
         weights_at=layout.weights_at,
         records_at=records_at,
-        panel=count * block.channels,
+        panel=count * micro.channels,
         record_bytes=blank.nbytes,
         word=c_type(blank.dtype),
         x=x,
@@ -85,33 +85,40 @@ def packed_product(layer: Product) -> Kernel:
     )
     offered: dict[str, Any] = dict(zip(("x", "w", "bias"), layer.inputs, strict=False))
     offered |= {"y": y, "blank": blank, "scratch": SCRATCH} | whole.tables | (last.tables if last else {})
-    calls = -(-sizes.height // block.pixels) * (block.cost + (block.call_cost + 10 * block.pixels) / count)
-    cost = sizes.batches.size * len(block.records) * (calls + 6 * whole.size)
+    calls = -(-sizes.height // micro.pixels) * (micro.cost + (micro.call_cost + 10 * micro.pixels) / count)
+    cost = sizes.batches.size * len(micro.records) * (calls + 6 * whole.size)
     scratch = records_at + count * blank.nbytes + layer.cpu.alignment
-    return routine(layer, body, offered, needs=[block.function], scratch=scratch, overread=block.overread, cost=cost)
+    return routine(layer, body, offered, needs=[micro.function], scratch=scratch, overread=micro.overread, cost=cost)
 
 
 def _extreme_filters(layer: Product, sizes: _Sizes) -> Filters:
-    """With the greatest sums that the layer can have, so that a block that suits them suits any."""
+    """With the greatest sums that the layer can have, so that a microkernel that suits them suits any."""
     qrec, shape = qrec_of(layer.inputs, layer.outputs), (sizes.width, 1, sizes.depth)
     x, w, *bias = qrec.inputs
     types = x.dtype.numpy, qrec.output.dtype.numpy, qrec.output.dtype.min, qrec.output.dtype.max
     if all(tensor == TensorType(tensor.shape, FLOAT32) for tensor in (*qrec.inputs, qrec.output)):
         # No narrower float holds a third.
         return Filters(np.full(shape, 1 / 3, np.float32), np.zeros(sizes.width, np.float32), *types)
-    require(qrec.quantized and layer.op.has_integer_form(qrec) and qrec.in_q(1).axis is None, "")
-    require(max(x.dtype.bits, w.dtype.bits) <= 8 and qrec.output.dtype.bits <= 16 and not bias, "")
+    require(
+        qrec.quantized and layer.op.has_integer_form(qrec) and qrec.in_q(1).axis is None,
+        "its factors have no single scales",
+    )
+    require(
+        max(x.dtype.bits, w.dtype.bits) <= 8 and qrec.output.dtype.bits <= 16 and not bias,
+        "it is biased, or past 8 bits",
+    )
     scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point, layer.op.wide(qrec))
     folded = np.full(sizes.width, _WIDEST_CENTRED * sizes.depth * (abs(qrec.in_q().zero_point) + 1))
     return Filters(np.full(shape, _WIDEST_CENTRED, np.int32), folded, *types, 0, scaling)
 
 
-def _packable(block: DenseBlock, filters: Filters) -> tuple[DenseBlock, Records]:
-    layout = block.layout
+def _packable(make: Callable[..., DenseMicrokernel], filters: Filters, rows: int) -> tuple[DenseMicrokernel, Records]:
+    micro = make(filters, rows, 1)
+    layout = micro.layout
     if not (layout and layout.filters is filters and layout.encoding in (FLOATS, HALVES)):
-        raise Declined("")
-    require(layout.accumulator.itemsize == INT32.numpy.itemsize, "")
-    return block, layout
+        raise Declined("the microkernel's weights can't be packed at run time")
+    require(layout.accumulator.itemsize == INT32.numpy.itemsize, "its sums need more than 32 bits")
+    return micro, layout
 
 
 def _packing(layout: Records, sizes: _Sizes, channels: int) -> Nest:

@@ -1,4 +1,4 @@
-"""Recurrent layers on floats. The loop over time is in the kernel, and constant weights go to the inner blocks."""
+"""Recurrent layers on floats. The loop over time is in the kernel, and constant weights go to the microkernels."""
 
 import math
 from typing import Any, NamedTuple

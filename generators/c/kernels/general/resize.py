@@ -19,7 +19,7 @@ from graphrewrite.ops.resize import WEIGHT_BITS, ResizeParameters
 @kernel(ResizeParameters, priority=1)
 def nearest(layer: Layer[ResizeParameters]) -> Kernel:
     (x,), (y,) = layer.inputs, layer.outputs
-    require(layer.op.mode == "nearest" and x.type.with_shape(y.shape) == y.type, "")
+    require(layer.op.mode == "nearest" and x.type.with_shape(y.shape) == y.type, "it does more than select elements")
     return rearrangement(layer, layer.op.but(qtype=None), [0])
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from graphrewrite.core.fixedpoint import fixed
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import Array
+from graphrewrite.generators.c import fixedpoint
+from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.emit.unit import runtime, wrap
 from graphrewrite.generators.c.kernel import COUNT, SCRATCH, Kernel, Layer, Slot
-from graphrewrite.generators.c.kernels import fixedpoint
-from graphrewrite.generators.c.kernels.definitions import Sources
 from graphrewrite.generators.c.kernels.general.integer_forms import rescaled
 from graphrewrite.generators.c.kernels.general.scalars import plus, stored
 from graphrewrite.generators.c.source import Definition, Struct, c_type

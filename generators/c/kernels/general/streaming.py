@@ -1,4 +1,4 @@
-"""TFLite's integer layers with a memory. Their matrix products go to the inner blocks."""
+"""TFLite's integer layers with a memory. Their matrix products go to the microkernels."""
 
 import math
 from typing import Any
@@ -9,11 +9,10 @@ from graphrewrite.core.fixedpoint import ChannelRescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value, qrec_of
 from graphrewrite.core.types import Array, QType
-from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.blocks.filters import Filters, Scaling
+from graphrewrite.generators.c.kernel import Kernel, Layer, Tuning, kernel
 from graphrewrite.generators.c.kernels.general.matrices import Matrix, Workspace
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, function
+from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.ops.sigmoids import sigmoid_table
 from graphrewrite.ops.streaming import GATE, GATE_STEPS, QuantizedLSTMParameters, SVDFParameters
@@ -23,7 +22,7 @@ _UNROLLED_TAPS = 16
 
 
 def _matrix(
-    cpu: Cpu,
+    cpu: Tuning,
     x: QType,
     weights: Value,
     bias: Array | int,

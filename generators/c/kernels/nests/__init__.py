@@ -1,1 +1,1 @@
-"""The loop nests of window operators and matrix products. Every target shares them, and supplies only inner blocks."""
+"""The loop nests of window operators and matrix products. Every target shares them, and supplies only microkernels."""

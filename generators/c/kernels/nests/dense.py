@@ -1,6 +1,6 @@
 """Convolutions and fully connected layers, as products of a few pixels' windows with every filter.
 
-Windows are not copied out. The block gets a pointer to each run of consecutive inputs, or to a run of padding.
+Windows are not copied out. The microkernel gets a pointer to each run of consecutive inputs, or to a run of padding.
 """
 
 import math
@@ -11,18 +11,17 @@ from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Value, qrec_of
+from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SCRATCH, SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import portable_finish
-from graphrewrite.generators.c.kernels.blocks.interface import block_or_none
-from graphrewrite.generators.c.kernels.blocks.parts import PartAdder
-from graphrewrite.generators.c.kernels.blocks.portable import c_types, dense_block
-from graphrewrite.generators.c.kernels.blocks.records import ENCODINGS, Records
-from graphrewrite.generators.c.kernels.definitions import Sources
 from graphrewrite.generators.c.kernels.nests.dense_nest import DenseNest, Join, rows_are_whole
 from graphrewrite.generators.c.kernels.nests.folding import bounds_of, filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
-from graphrewrite.generators.c.kernels.quantized.sums import Sum, sum_block
+from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import first_or_none
+from graphrewrite.generators.c.microkernels.portable import c_types
+from graphrewrite.generators.c.microkernels.records import ENCODINGS, Records
+from graphrewrite.generators.c.microkernels.sums import Sum
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Axis, Overlap
 from graphrewrite.ops.binary import Additive
@@ -34,7 +33,7 @@ _SOURCES = Sources(__file__)
 _SHORTEST_RUN = 8
 """With fewer channels than this, a run is a whole row of the window, even if it has to be copied together."""
 _MOST_RUNS = 49
-"""So it is with more taps than this, whose pointers would take too much stack."""
+"""With more taps than this, a run is a whole row too, since a pointer to each tap would take too much stack."""
 _PARTIAL_CHANNELS = 4
 _PARTIAL_STEP = 4
 
@@ -68,7 +67,7 @@ def residual_parts(layer: Layer[ResidualParameters]) -> tuple[Geometry, Filters,
     wanted = Sum(add, around_add, *map(int, bounds_of(around_add.output, clip)))
     inner = Layer(body, operands, [Value(body, 0, layer.op.inner)], layer.cpu, inner_clip, layer.tiled)
     geometry = Geometry.of_window(inner, operands[1].shape[1:-1])
-    return geometry, filters_of(inner), Join(wanted, sum_block(layer.cpu, wanted))
+    return geometry, filters_of(inner), Join(wanted, layer.cpu.microkernels.add_for(wanted))
 
 
 def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int = 1, join: Join | None = None) -> Kernel:
@@ -79,12 +78,12 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
     by_rows = _goes_by_rows(layer, geometry, filters, groups)
     if by_rows:
         filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, -1))
-    block = dense_block(layer.cpu, filters, geometry.pixels, groups)
+    micro = layer.cpu.microkernels.dense_for(filters, geometry.pixels, groups)
 
-    nest = DenseNest(geometry, filters, block, groups, by_rows, join, layer.striped)
+    nest = DenseNest(geometry, filters, micro, groups, by_rows, join, layer.striped)
     tiling = geometry.tiling(
-        channel_granule=block.channels if groups == 1 else filters.channels // groups,
-        pixel_granule=1 if nest.takes_any_count else block.pixels,
+        channel_granule=micro.channels if groups == 1 else filters.channels // groups,
+        pixel_granule=1 if nest.takes_any_count else micro.pixels,
         beside=_beside(layer, join),
     )
     return Kernel(
@@ -93,8 +92,8 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
         scratch=nest.scratch["end"],
         weights=lambda channels: nest.records,
         tiling=tiling,
-        overlap=Overlap(0 if block.copies_windows and not join else block.pixels) if groups == 1 else None,
-        overread=block.overread,
+        overlap=Overlap(0 if micro.copies_windows and not join else micro.pixels) if groups == 1 else None,
+        overread=micro.overread,
         cost=nest.cost,
         call_cost=nest.call_cost,
     )
@@ -110,15 +109,14 @@ def _goes_by_rows(layer: Layer[Any], geometry: Geometry, filters: Filters, group
         return False
     # Rows that are never in one piece would be copied twice.
     consecutive = geometry.columns.dilation == groups == 1
-    return consecutive or not dense_block(layer.cpu, filters, geometry.pixels, groups).copies_windows
+    return consecutive or not layer.cpu.microkernels.dense_for(filters, geometry.pixels, groups).copies_windows
 
 
 def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None) -> Kernel:
     """The input channels arrive in parts, whose length is known only at run time."""
-    finish, encoding = portable_finish(filters), ENCODINGS[max(filters.weight_bits, 8)]
-    layout = Records(filters, finish, min(_PARTIAL_CHANNELS, filters.channels), 1, encoding)
-    adders = layer.cpu.blocks_of(PartAdder) if filters.usual else []
-    block = block_or_none(adders, lambda maker: maker.block(layout))
+    epilogue, encoding = portable_epilogue(filters), ENCODINGS[max(filters.weight_bits, 8)]
+    layout = Records(filters, epilogue, min(_PARTIAL_CHANNELS, filters.channels), 1, encoding)
+    micro = first_or_none(layer.cpu.microkernels.partial if filters.usual else (), layout)
 
     def weights(channels: range) -> NDArray[Any]:
         part = evolve(filters, weights=filters.weights[:, :, channels.start : channels.stop])
@@ -127,8 +125,8 @@ def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
     function = _SOURCES.define(
         "dense_in_parts.c.j2",
         "partial_product",
-        [*layout.needs, *([block.function] if block else []), *([join.sum.of_elements] if join else [])],
-        block=block,
+        [*layout.needs, *([micro.function] if micro else []), *([join.sum.of_elements] if join else [])],
+        micro=micro,
         join=join,
         beside=c_type(layer.inputs[-1].dtype.numpy),
         stored=c_type(layer.outputs[0].dtype.numpy),
@@ -144,7 +142,7 @@ def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
         depth_granule=_PARTIAL_STEP,
         sum_bytes=layout.accumulator.itemsize,
     )
-    cost = geometry.pixels * filters.weights.size * (block.cost if block else 3.3)
+    cost = geometry.pixels * filters.weights.size * (micro.cost if micro else 3.3)
     arguments: list[Argument] = [TILE, *_tensors(layer, join), WEIGHTS, SUMS]
     return Kernel(function, arguments, weights=weights, tiling=tiling, cost=cost, call_cost=40 + 10 * filters.channels)
 

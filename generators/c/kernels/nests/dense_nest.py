@@ -8,12 +8,12 @@ import numpy as np
 from attrs import asdict, frozen
 from numpy.typing import NDArray
 
+from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import Layer
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.interface import DenseBlock, Sweep
-from graphrewrite.generators.c.kernels.definitions import Sources
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry
-from graphrewrite.generators.c.kernels.quantized.sums import Sum, SumBlock
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, Sweep
+from graphrewrite.generators.c.microkernels.sums import StreamMicrokernel, Sum
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.ops.linear import FullyConnectedParameters
 
@@ -31,19 +31,19 @@ _LEFTOVER_COST = 0.1
 
 
 class Join(NamedTuple):
-    """Results wait in scratch until `block` adds the layer's last operand to them."""
+    """Results wait in scratch until `micro` adds the layer's last operand to them."""
 
     sum: Sum
-    block: SumBlock
+    micro: StreamMicrokernel
 
 
 @frozen
 class DenseNest:
-    """The loop over a tile's pixels that points a `DenseBlock` at their windows."""
+    """The loop over a tile's pixels that points a `DenseMicrokernel` at their windows."""
 
     geometry: Geometry
     filters: Filters
-    block: DenseBlock
+    micro: DenseMicrokernel
     groups: int
     by_rows: bool
     """Whether a run is a row of the window, rather than a tap."""
@@ -53,8 +53,8 @@ class DenseNest:
     @property
     def leftovers(self) -> list[int]:
         """The counts of pixels at the end of a call that get a block of their own, not a whole one with repeats."""
-        pixels, columns = self.block.pixels, self.geometry.tiling().output.columns
-        if self.block.shorter is None or self.geometry.tiled or self.only_sweeps:
+        pixels, columns = self.micro.pixels, self.geometry.tiling().output.columns
+        if self.micro.shorter is None or self.geometry.tiled or self.only_sweeps:
             return []
         if self.striped:
             counts, least = {rows * columns % pixels for rows in range(pixels)}, columns
@@ -85,7 +85,7 @@ class DenseNest:
     @property
     def margins(self) -> bool:
         """Whether each patch lies between two runs of padding, so that a pointer does the shifting."""
-        return self.shifts and self.block.margins
+        return self.shifts and self.micro.margins
 
     @property
     def flat(self) -> bool:
@@ -97,16 +97,16 @@ class DenseNest:
     @property
     def strides(self) -> bool:
         """Whether a shortcut for a whole block of windows in one row is worth its code."""
-        wide = self.flat or self.geometry.columns.outputs > 2 * self.block.pixels
+        wide = self.flat or self.geometry.columns.outputs > 2 * self.micro.pixels
         in_place = not self.by_rows or self.geometry.columns.dilation == self.groups == 1
-        pointers = self.filters.runs * self.block.pixels
-        return wide and in_place and self.block.pixels > 1 and self.block_cost < _POINTER_SHARE * (pointers + 8)
+        pointers = self.filters.runs * self.micro.pixels
+        return wide and in_place and self.micro.pixels > 1 and self.block_cost < _POINTER_SHARE * (pointers + 8)
 
     @property
     def sweep(self) -> Sweep | None:
         """How neighbouring windows lie, if the block can do a stretch of them in one call."""
         geometry, rows, columns = self.geometry, self.geometry.rows, self.geometry.columns
-        if self.block.sweeping is None or geometry.tiled or not (self.strides or (self.flat and not self.copies)):
+        if self.micro.sweeping is None or geometry.tiled or not (self.strides or (self.flat and not self.copies)):
             return None
         row, pixel = geometry.in_channels * (1 if geometry.turned else columns.inputs), geometry.in_channels
         taps = itertools.product(range(rows.taps), range(1 if self.by_rows else columns.taps))
@@ -120,8 +120,8 @@ class DenseNest:
     @property
     def waiting(self) -> int:
         """How many pixels may wait for a `Join`."""
-        block_bytes = self.block.pixels * self.filters.channels * self.filters.result.itemsize
-        return self.block.pixels * (max(_MOST_WAITING // block_bytes, 1) if self.sweep else 1)
+        block_bytes = self.micro.pixels * self.filters.channels * self.filters.result.itemsize
+        return self.micro.pixels * (max(_MOST_WAITING // block_bytes, 1) if self.sweep else 1)
 
     @property
     def takes_any_count(self) -> bool:
@@ -131,21 +131,21 @@ class DenseNest:
     @property
     def scratch(self) -> dict[str, int]:
         """Where each part of scratch starts, in bytes. The block's own comes first."""
-        filters, block = self.filters, self.block
+        filters, micro = self.filters, self.micro
         run = filters.length * filters.element.itemsize
-        patches = block.pixels * filters.runs
+        patches = micro.pixels * filters.runs
         sizes = {
-            "padding": run + block.overread if self.geometry.padded else 0,
-            "patches": (2 * patches + 1 if self.margins else patches) * run + block.overread if self.copies else 0,
+            "padding": run + micro.overread if self.geometry.padded else 0,
+            "patches": (2 * patches + 1 if self.margins else patches) * run + micro.overread if self.copies else 0,
             "waiting": self.waiting * filters.channels * filters.result.itemsize if self.join else 0,
         }
-        starts = itertools.accumulate(-(-size // 4) * 4 for size in (block.scratch, *sizes.values()))
+        starts = itertools.accumulate(-(-size // 4) * 4 for size in (micro.scratch, *sizes.values()))
         return dict(zip([*sizes, "end"], starts, strict=True))
 
     @property
     def records(self) -> NDArray[Any]:
         """A row for each granule of output channels. Tiles don't split a group, and it says which inputs are its."""
-        records = self.block.records
+        records = self.micro.records
         if self.groups == 1:
             return records
         firsts = np.arange(0, self.geometry.in_channels, self.geometry.in_channels // self.groups)
@@ -155,18 +155,18 @@ class DenseNest:
     @property
     def _trailer(self) -> int:
         """Elements. They keep the next group as aligned as any target asks for."""
-        return 16 // self.block.records.itemsize
+        return 16 // self.micro.records.itemsize
 
     @property
     def block_cost(self) -> float:
-        block = self.block
-        pointing = block.call_cost + block.pixels * (8 + 2 * self.filters.runs)
-        joining = block.pixels * self.filters.channels * self.join.block.cost if self.join else 0
-        return len(block.records) * block.cost + self.groups * pointing + joining
+        micro = self.micro
+        pointing = micro.call_cost + micro.pixels * (8 + 2 * self.filters.runs)
+        joining = micro.pixels * self.filters.channels * self.join.micro.cost if self.join else 0
+        return len(micro.records) * micro.cost + self.groups * pointing + joining
 
     @property
     def cost(self) -> float:
-        blocks = self.geometry.pixels / self.block.pixels
+        blocks = self.geometry.pixels / self.micro.pixels
         return (blocks if self.takes_any_count else math.ceil(blocks)) * self.block_cost
 
     @property
@@ -175,21 +175,21 @@ class DenseNest:
 
     def _sweeps(self) -> dict[int, Definition]:
         """By the pixels of a block: a whole one, and then one for what a row or a call may leave over."""
-        pixels, sweep = self.block.pixels, self.sweep
-        if sweep is None or self.block.sweeping is None:
+        pixels, sweep = self.micro.pixels, self.sweep
+        if sweep is None or self.micro.sweeping is None:
             return {}
         line = self.geometry.tiling().output.columns if self.flat else self.geometry.columns.outputs
         singles = self.only_sweeps and line % pixels
-        return {count: self.block.sweeping(sweep, count) for count in ([pixels, 1] if singles else [pixels])}
+        return {count: self.micro.sweeping(sweep, count) for count in ([pixels, 1] if singles else [pixels])}
 
     def function(self, layer: Layer[Any]) -> Definition:
-        shorter = {count: self.block.shorter(count) for count in self.leftovers if self.block.shorter}
+        shorter = {count: self.micro.shorter(count) for count in self.leftovers if self.micro.shorter}
         sweeps = self._sweeps()
-        blocks = [*sweeps.values(), *([] if self.only_sweeps else [self.block.function]), *shorter.values()]
+        blocks = [*sweeps.values(), *([] if self.only_sweeps else [self.micro.function]), *shorter.values()]
         return _SOURCES.define(
             "dense_swept.c.j2" if self.only_sweeps else "dense.c.j2",
             "fully_connected" if isinstance(layer.op, FullyConnectedParameters) else "convolution",
-            [*blocks, *([self.join.block.function] if self.join else [])],
+            [*blocks, *([self.join.micro.function] if self.join else [])],
             **asdict(self, recurse=False),
             shorter=shorter,
             sweep=self.sweep,
@@ -206,7 +206,7 @@ class DenseNest:
             inner=c_type(self.filters.result),
             beside=c_type(layer.inputs[-1].dtype.numpy),
             result=c_type(layer.outputs[0].dtype.numpy),
-            word=c_type(self.block.records.dtype),
+            word=c_type(self.micro.records.dtype),
         )
 
 

@@ -1,8 +1,8 @@
 """Depthwise convolutions, a span of neighbouring pixels at a time.
 
-Each block is made for the columns that exist under its span, so it tests no bounds. A row above or below the input is
-a constant row of padding. Tiles, whose strides are known only at run time, are copied through scratch instead,
-and so are very wide windows.
+Each microkernel is made for the columns that exist under its span, so it tests no bounds. A row above or below the
+input is a constant row of padding. Tiles, whose strides are known only at run time, are copied through scratch
+instead, and so are very wide windows.
 """
 
 import itertools
@@ -13,13 +13,12 @@ import numpy as np
 from attrs import evolve
 
 from graphrewrite.core.matcher import require
+from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.interface import DepthwiseBlock, Line, Span
-from graphrewrite.generators.c.kernels.blocks.portable import depthwise_block
-from graphrewrite.generators.c.kernels.definitions import Sources
 from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Overlap
 from graphrewrite.ops.convolution import ConvParameters
@@ -27,13 +26,13 @@ from graphrewrite.ops.convolution import ConvParameters
 _SOURCES = Sources(__file__)
 _STAGED_CHANNELS = 16
 _MOST_UNROLLED = 500
-"""MACs in a window row of all kinds of span together. Wide padded windows need too many kinds."""
+"""The most MACs that all kinds of span may unroll for one row of the window, since each kind is a function."""
 _UPRIGHT_SHARE = 0.8
 """Spans down a column must be this much cheaper, because the pixels at its ends and those left over go singly."""
 
 
 class _Stretch(NamedTuple):
-    """Output columns that one block covers, span after span."""
+    """Output columns that one microkernel covers, span after span."""
 
     columns: range
     span: Span
@@ -50,82 +49,82 @@ def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     line = Line(
         columns.outputs, columns.stride, columns.dilation, geometry.in_channels, multiplier, geometry.in_channels
     )
-    block = None if layer.tiled else depthwise_block(layer.cpu, filters, line)
-    if block and (upright := _upright_block(layer, geometry, filters, line, block)):
-        block = upright
-        function, last_argument, scratch = _upright(geometry, filters, line, block)
-    elif block and len(_spans(columns, block.pixels)) * block.pixels * columns.taps <= _MOST_UNROLLED:
-        function, last_argument, scratch = _direct(geometry, filters, line, block)
+    micro = None if layer.tiled else layer.cpu.microkernels.depthwise_for(filters, line)
+    if micro and (upright := _upright_microkernel(layer, geometry, filters, line, micro)):
+        micro = upright
+        function, last_argument, scratch = _upright(geometry, filters, line, micro)
+    elif micro and len(_spans(columns, micro.pixels)) * micro.pixels * columns.taps <= _MOST_UNROLLED:
+        function, last_argument, scratch = _direct(geometry, filters, line, micro)
     else:
         line = evolve(line, pitch=_STAGED_CHANNELS)
-        block = depthwise_block(layer.cpu, filters, line)
-        function, last_argument, scratch = _staged(geometry, filters, line, block)
-    in_place = Overlap(1, per_channel=True) if multiplier == 1 else Overlap(block.pixels) if not scratch else None
-    records = block.records.reshape(len(block.records) // multiplier, -1)
+        micro = layer.cpu.microkernels.depthwise_for(filters, line)
+        function, last_argument, scratch = _staged(geometry, filters, line, micro)
+    in_place = Overlap(1, per_channel=True) if multiplier == 1 else Overlap(micro.pixels) if not scratch else None
+    records = micro.records.reshape(len(micro.records) // multiplier, -1)
     return Kernel(
         function,
         [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS, last_argument],
         scratch=scratch,
         weights=lambda channels: records,
-        tiling=geometry.tiling(channelwise=True, channel_granule=block.channels * multiplier),
+        tiling=geometry.tiling(channelwise=True, channel_granule=micro.channels * multiplier),
         overlap=None if layer.tiled else in_place,
-        overread=block.overread,
-        cost=geometry.pixels * (geometry.channels * block.cost + 40 / block.pixels),
+        overread=micro.overread,
+        cost=geometry.pixels * (geometry.channels * micro.cost + 40 / micro.pixels),
     )
 
 
 def _direct(
-    geometry: Geometry, filters: Filters, line: Line, block: DepthwiseBlock
+    geometry: Geometry, filters: Filters, line: Line, micro: DepthwiseMicrokernel
 ) -> tuple[Definition, Argument, int]:
-    spans = _spans(geometry.columns, block.pixels)
+    spans = _spans(geometry.columns, micro.pixels)
     stretches = [
-        _Stretch(columns, span, (block.repeating if block.repeating and len(columns) > 1 else block.function)(span))
+        _Stretch(columns, span, (micro.repeating if micro.repeating and len(columns) > 1 else micro.function)(span))
         for columns, span in spans.items()
     ]
-    blocks = [stretch.function for stretch in stretches]
-    function = _define("depthwise.c.j2", blocks, geometry, filters, line, block, stretches=stretches)
+    functions = [stretch.function for stretch in stretches]
+    function = _define("depthwise.c.j2", functions, geometry, filters, line, micro, stretches=stretches)
     if not geometry.rows.padded and all(stretch.span.inside for stretch in stretches):
         return function, "NULL", 0
-    return function, _padding(filters, max(len(stretch.span.inside) for stretch in stretches) * line.pitch, block), 0
+    return function, _padding(filters, max(len(stretch.span.inside) for stretch in stretches) * line.pitch, micro), 0
 
 
-def _padding(filters: Filters, length: int, block: DepthwiseBlock) -> Argument:
+def _padding(filters: Filters, length: int, micro: DepthwiseMicrokernel) -> Argument:
     """A row of it, in one of a few sizes, so that layers share it."""
-    return np.full(1 << max(length + block.overread - 1, 0).bit_length(), filters.padding, filters.element)
+    return np.full(1 << max(length + micro.overread - 1, 0).bit_length(), filters.padding, filters.element)
 
 
-def _upright_block(
-    layer: Layer[Any], geometry: Geometry, filters: Filters, line: Line, level: DepthwiseBlock
-) -> DepthwiseBlock | None:
-    """For an image of one column, a block whose spans run down it, if that is faster than `level`."""
+def _upright_microkernel(
+    layer: Layer[Any], geometry: Geometry, filters: Filters, line: Line, level: DepthwiseMicrokernel
+) -> DepthwiseMicrokernel | None:
+    """For an image of one column, a microkernel whose spans run down it, if that is faster than `level`."""
     if not geometry.lying_down().turned or line.multiplier > 1 or geometry.rows.outputs == 1:
         return None
-    block = depthwise_block(
-        layer.cpu, filters, evolve(line, columns=geometry.rows.outputs, stride=geometry.rows.stride)
+    micro = layer.cpu.microkernels.depthwise_for(
+        filters, evolve(line, columns=geometry.rows.outputs, stride=geometry.rows.stride)
     )
-    return block if block.pixels > 1 and block.cost < _UPRIGHT_SHARE * level.cost else None
+    return micro if micro.pixels > 1 and micro.cost < _UPRIGHT_SHARE * level.cost else None
 
 
 def _upright(
-    geometry: Geometry, filters: Filters, line: Line, block: DepthwiseBlock
+    geometry: Geometry, filters: Filters, line: Line, micro: DepthwiseMicrokernel
 ) -> tuple[Definition, Argument, int]:
-    whole = (block.repeating or block.function)(
-        Span(block.pixels, range((block.pixels - 1) * geometry.rows.stride + 1))
+    whole = (micro.repeating or micro.function)(
+        Span(micro.pixels, range((micro.pixels - 1) * geometry.rows.stride + 1))
     )
-    single = block.function(Span(1, range(1)))
+    single = micro.function(Span(1, range(1)))
     values = {"whole": whole, "single": single}
-    function = _define("depthwise_upright.c.j2", [whole, single], geometry, filters, line, block, **values)
-    return function, _padding(filters, line.pitch, block) if geometry.rows.padded else "NULL", 0
+    function = _define("depthwise_upright.c.j2", [whole, single], geometry, filters, line, micro, **values)
+    return function, _padding(filters, line.pitch, micro) if geometry.rows.padded else "NULL", 0
 
 
 def _staged(
-    geometry: Geometry, filters: Filters, line: Line, block: DepthwiseBlock
+    geometry: Geometry, filters: Filters, line: Line, micro: DepthwiseMicrokernel
 ) -> tuple[Definition, Argument, int]:
-    width = line.column(block.pixels - 1, filters.length - 1) + 1
-    whole = block.function(Span(block.pixels, range(width)))
-    function = _define("depthwise_staged.c.j2", [whole], geometry, filters, line, block, whole=whole, width=width)
+    width = line.column(micro.pixels - 1, filters.length - 1) + 1
+    whole = micro.function(Span(micro.pixels, range(width)))
+    function = _define("depthwise_staged.c.j2", [whole], geometry, filters, line, micro, whole=whole, width=width)
     inputs = filters.runs * width * line.pitch * filters.element.itemsize
-    return function, SCRATCH, inputs + block.pixels * line.pitch * line.multiplier * filters.result.itemsize
+    return function, SCRATCH, inputs + micro.pixels * line.pitch * line.multiplier * filters.result.itemsize
 
 
 def _spans(columns: Slide, most: int) -> dict[range, Span]:
@@ -146,10 +145,10 @@ def _define(
     geometry: Geometry,
     filters: Filters,
     line: Line,
-    block: DepthwiseBlock,
+    micro: DepthwiseMicrokernel,
     **values: Any,
 ) -> Definition:
-    types = {"element": c_type(filters.element), "result": c_type(filters.result), "word": c_type(block.records.dtype)}
+    types = {"element": c_type(filters.element), "result": c_type(filters.result), "word": c_type(micro.records.dtype)}
     return _SOURCES.define(
-        template, "depthwise", needs, geometry=geometry, filters=filters, line=line, block=block, **types, **values
+        template, "depthwise", needs, geometry=geometry, filters=filters, line=line, micro=micro, **types, **values
     )

@@ -10,12 +10,12 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32, TensorType
 from graphrewrite.generators.c.kernel import Layer
-from graphrewrite.generators.c.kernels.blocks.filters import Filters, Scaling
+from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.activation import ClipParameters
 
 _EIGHTH = (1 << 30, -2)
-"""A multiplier and a shift that every form of output stage takes."""
+"""A multiplier and a shift that every form of epilogue takes."""
 
 
 def result_bounds(layer: Layer[Any]) -> tuple[float, float]:
@@ -54,9 +54,9 @@ def filters_of(layer: Layer[Accumulating]) -> Filters:
 
 
 def _with_plain_constants(filters: Filters, scaling: Scaling) -> Filters:
-    """Respells the channels whose result is constant.
+    """Gives the channels whose result is constant zero weights, and an ordinary scale and bias.
 
-    Training leaves such channels with tiny scales and huge biases, and one would deny the layer its fastest blocks.
+    Training leaves such channels with tiny scales and huge biases, and one would deny the layer its fastest kernels.
     """
     least, greatest = (np.clip(scaling(sums), int(filters.low), int(filters.high)) for sums in filters.sum_range)
     constant = least == greatest

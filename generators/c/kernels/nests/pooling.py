@@ -7,13 +7,13 @@ from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE
 from graphrewrite.generators.c.kernel import SUMS, TILE, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.blocks.interface import block_or_none
-from graphrewrite.generators.c.kernels.blocks.pools import Kind, Pooler, Pooling
-from graphrewrite.generators.c.kernels.definitions import Sources
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP, REQUANTIZE
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
+from graphrewrite.generators.c.microkernels.interface import first_or_none
+from graphrewrite.generators.c.microkernels.pools import Kind, Pooling
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Axis, Overlap
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool
@@ -59,15 +59,15 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
     require(x.size and y.size, "it is empty")
     pooling = _pooling(layer, geometry, kind, divisor)
     in_parts = layer.partial and geometry.pixels == 1 and not geometry.padded and geometry.rows.dilation == 1
-    block = None if in_parts else block_or_none(layer.cpu.blocks_of(Pooler), lambda maker: maker.block(pooling))
+    micro = None if in_parts else first_or_none(layer.cpu.microkernels.pool, pooling)
     function = _SOURCES.define(
         "pool.c.j2",
         "reduce" if kind == "sum" else f"{kind}_pool",
-        [pooling.finish, *([block.function] if block else [])],
+        [pooling.epilogue, *([micro.function] if micro else [])],
         ["math.h"] if x.dtype.is_float else [],
         geometry=geometry,
         pooling=pooling,
-        block=block,
+        micro=micro,
         lanes=min(_LANES, geometry.channels),
         in_parts=in_parts,
         x=x.type,
@@ -79,8 +79,8 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
         [TILE, x, y, SUMS],
         tiling=geometry.tiling(channelwise=True, reduces=Axis.ROWS if in_parts else None),
         overlap=None if in_parts else Overlap(1),
-        overread=_overread(geometry, block.lanes) * x.dtype.numpy.itemsize if block else 0,
-        cost=y.size * (pooling.taps * (block.cost if block else 4 if kind == "max" else 2.5) + 10),
+        overread=_overread(geometry, micro.lanes) * x.dtype.numpy.itemsize if micro else 0,
+        cost=y.size * (pooling.taps * (micro.cost if micro else 4 if kind == "max" else 2.5) + 10),
     )
 
 
@@ -97,8 +97,8 @@ def _pooling(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int) ->
         require(layer.op.has_integer_form(qrec), "it is neither float32 nor quantized throughout")
         require(y.dtype.bits <= 16 and taps << x.dtype.bits < 2**31, "its sums need more than 32 bits")
         rescale = layer.op.rescale(qrec)
-    finish = _SOURCES.define(
-        "pool_finish.c.j2",
+    epilogue = _SOURCES.define(
+        "pool_epilogue.c.j2",
         f"finish_{kind}",
         [] if x.dtype.is_float else [CLAMP, REQUANTIZE],
         kind=kind,
@@ -110,4 +110,4 @@ def _pooling(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int) ->
         high=high if math.isfinite(high) else None,
         result=c_type(y.dtype.numpy),
     )
-    return Pooling(kind, x, y, geometry.channels, taps, finish, divisor, rescale, low, high)
+    return Pooling(kind, x, y, geometry.channels, taps, epilogue, divisor, rescale, low, high)

@@ -8,12 +8,12 @@ from typing import Any
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import QRec
+from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import COUNT, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.blocks.interface import first_to_accept
-from graphrewrite.generators.c.kernels.definitions import Sources
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
-from graphrewrite.generators.c.kernels.quantized.products import Multiplier, Product
-from graphrewrite.generators.c.kernels.quantized.sums import Sum, SumBlock, stream_parameters, sum_block
+from graphrewrite.generators.c.microkernels.interface import first_to_accept
+from graphrewrite.generators.c.microkernels.products import Product
+from graphrewrite.generators.c.microkernels.sums import StreamMicrokernel, Sum, stream_parameters
 from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.binary import Additive, MulParameters
 
@@ -25,16 +25,14 @@ _FEWEST_CHANNELS = 8
 @kernel(Additive, fused=True, priority=1)
 def add(layer: Layer[Additive]) -> Kernel:
     wanted = Sum(layer.op, _accepted(layer), *map(int, result_bounds(layer)))
-    return over_streams(layer, wanted.qrec, sum_block(layer.cpu, wanted))
+    return over_streams(layer, wanted.qrec, layer.cpu.microkernels.add_for(wanted))
 
 
 @kernel(MulParameters, fused=True, priority=1, takes=lambda op, qrec: False)
 def multiply(layer: Layer[MulParameters]) -> Kernel:
     qrec = _accepted(layer)
     wanted = Product(qrec, layer.op.rescale(qrec), *map(int, result_bounds(layer)))
-    return over_streams(
-        layer, qrec, first_to_accept(layer.cpu.blocks_of(Multiplier), lambda maker: maker.block(wanted))
-    )
+    return over_streams(layer, qrec, first_to_accept(layer.cpu.microkernels.multiply, wanted))
 
 
 def _accepted(layer: Layer[Any]) -> QRec:
@@ -51,17 +49,17 @@ def require_streams(qrec: QRec) -> None:
     require(large.size == y.size and (small.size == y.size or by_channel), "it broadcasts")
 
 
-def over_streams(layer: Layer[Any], qrec: QRec, block: SumBlock) -> Kernel:
-    """The kernel that calls `block` once, or else for each pixel."""
-    (y,), period, function = layer.outputs, 1, block.function
+def over_streams(layer: Layer[Any], qrec: QRec, micro: StreamMicrokernel) -> Kernel:
+    """The kernel that calls `micro` once, or else for each pixel."""
+    (y,), period, function = layer.outputs, 1, micro.function
     whole = [operand.size == y.size for operand in layer.inputs]
     if not all(whole):
         period = y.shape[-1]
         values: dict[str, Any] = {
-            "block": function,
+            "micro": function,
             "parameters": stream_parameters(qrec),
             "period": period,
             "whole": whole,
         }
         function = _SOURCES.define("by_channel.c.j2", f"{layer.op.kind.lower()}_by_channel", [function], **values)
-    return Kernel(function, [*layer.inputs, y, COUNT], tiling=Flat(period), overlap=Overlap(), cost=y.size * block.cost)
+    return Kernel(function, [*layer.inputs, y, COUNT], tiling=Flat(period), overlap=Overlap(), cost=y.size * micro.cost)

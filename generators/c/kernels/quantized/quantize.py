@@ -10,15 +10,15 @@ import numpy as np
 
 from graphrewrite.core.matcher import require
 from graphrewrite.core.types import FLOAT32, INT16, Array, QType
+from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import COUNT, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.definitions import Sources
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.conversion import QuantizeParameters
 
 _SOURCES = Sources(__file__)
 _LEAST_SIZE = 512
-"""Elements. For fewer, the table isn't worth its flash."""
+"""The fewest elements for which the table is worth its flash."""
 _NEIGHBOURS = np.arange(-4, 5)
 
 

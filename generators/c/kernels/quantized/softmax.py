@@ -9,9 +9,9 @@ from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.fixedpoint import CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE
 from graphrewrite.generators.c.kernel import COUNT, Argument, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.definitions import Sources
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.softmax import PROBABILITY_16, SUM_BITS, SoftmaxParameters, softmax_tables_16

@@ -1,27 +1,24 @@
-"""Arm cores with the DSP extension. The integer blocks are assembly built on SMLAD, which does two 16-bit MACs."""
+"""Arm cores with the DSP extension. The integer microkernels are assembly on SMLAD, which does two 16-bit MACs."""
 
-from graphrewrite.generators.c.cpu import ARM_GCC, MPS2_AN386, Cpu
-from graphrewrite.generators.c.targets.cortex_m4.add import LinearAdder
-from graphrewrite.generators.c.targets.cortex_m4.dense import DualMacDense, FloatDense
-from graphrewrite.generators.c.targets.cortex_m4.depthwise import ColumnDepthwise, SlidingDepthwise
-from graphrewrite.generators.c.targets.cortex_m4.multiply import PackedMultiplier
-from graphrewrite.generators.c.targets.cortex_m4.pool import PackedPooler
+from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.microkernels.table import Microkernels
+from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
+from graphrewrite.generators.c.targets.cortex_m4.add import linear_add
+from graphrewrite.generators.c.targets.cortex_m4.dense import dual_mac_dense, float_dense
+from graphrewrite.generators.c.targets.cortex_m4.depthwise import column_depthwise, sliding_depthwise
+from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
+from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
 
 CPU = Cpu(
     "cortex-m4",
     "Cortex-M4, M7 and M33 with the DSP extension",
-    blocks=(
-        DualMacDense(),
-        FloatDense(),
-        ColumnDepthwise(),
-        SlidingDepthwise(),
-        LinearAdder(),
-        PackedMultiplier(),
-        PackedPooler(),
+    microkernels=Microkernels(
+        dense=(dual_mac_dense, float_dense),
+        depthwise=(column_depthwise, sliding_depthwise),
+        pool=(packed_pool,),
+        add=(linear_add,),
+        multiply=(packed_multiply,),
     ),
-    toolchain=ARM_GCC,
-    flags=("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"),
-    board=MPS2_AN386,
-    cycles=CYCLES,
+    platform=Platform(ARM_GCC, ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"), MPS2_AN386, CYCLES),
 )

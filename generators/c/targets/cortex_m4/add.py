@@ -3,14 +3,13 @@
 import numpy as np
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernels.quantized.sums import Adder, PortableAdder, Sum, SumBlock
+from graphrewrite.generators.c.microkernels.sums import StreamMicrokernel, Sum, portable_add
 from graphrewrite.generators.c.targets.cortex_m4.common import assemble
 
 
-class LinearAdder(Adder):
-    def block(self, wanted: Sum) -> SumBlock:
-        require(wanted.fit and not wanted.fit.doubt, "no linear form gives every result")
-        tensors = (*wanted.qrec.inputs, wanted.qrec.output)
-        require(all(tensor.dtype.numpy == np.int8 for tensor in tensors), "the tensors are not int8")
-        twin = PortableAdder().block(wanted).function
-        return SumBlock(assemble("add.S.j2", twin, wanted.parameters, sum=wanted), 6.5)
+def linear_add(wanted: Sum) -> StreamMicrokernel:
+    require(wanted.fit and not wanted.fit.doubt, "no linear form gives every result")
+    tensors = (*wanted.qrec.inputs, wanted.qrec.output)
+    require(all(tensor.dtype.numpy == np.int8 for tensor in tensors), "the tensors are not int8")
+    twin = portable_add(wanted).function
+    return StreamMicrokernel(assemble("add.S.j2", twin, wanted.parameters, sum=wanted), 6.5)

@@ -1,4 +1,4 @@
-"""What the Cortex-M4 blocks share: the registers, the condition for assembly, and the output stage."""
+"""What the Cortex-M4 microkernels share: the registers, the condition for assembly, and the epilogue."""
 
 from collections.abc import Sequence
 
@@ -6,26 +6,26 @@ import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.matcher import Declined, require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters, Integers, Scaling
-from graphrewrite.generators.c.kernels.blocks.finish import Finish, nudge_rounds_away, output_stage
-from graphrewrite.generators.c.kernels.definitions import Sources, assembly
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP
+from graphrewrite.generators.c.definitions import Sources, assembly
+from graphrewrite.generators.c.fixedpoint import CLAMP
+from graphrewrite.generators.c.microkernels.epilogue import Epilogue, nudge_rounds_away, output_stage
+from graphrewrite.generators.c.microkernels.filters import Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition
 
 SOURCES = Sources(__file__)
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
 LONGEST_LOOP = 270
-"""Instructions. About 1 KB, which is what the flash caches of these parts hold."""
+"""The most instructions in a loop. They take about 1 KB, which is what the flash caches of these parts hold."""
 
 
 @frozen(eq=False)
-class StagedFinish(Finish):
-    """An output stage of one instruction per word. The stages are in templates/common.S.j2."""
+class StagedEpilogue(Epilogue):
+    """An epilogue of one instruction per word. The stages are in templates/common.S.j2."""
 
     stages: Sequence[str] = ()
 
 
-def staged_finish(filters: Filters) -> StagedFinish:
+def staged_epilogue(filters: Filters) -> StagedEpilogue:
     """Declines the layers that the assembly can't do: all but integers whose sums fit 32 bits."""
     if filters.rescale is None or not filters.sums_fit(32):
         raise Declined("the sums are not 32-bit integers")
@@ -38,8 +38,8 @@ def staged_finish(filters: Filters) -> StagedFinish:
     if symmetric and bits.min() >= 2 and nudge_rounds_away(filters.steps, int(bits.max()), 32):
         stages[-1], symmetric = ("divide", stages[-1][1] - 1), False
     names[-1] = "divide_away" if symmetric else "divide"
-    function = SOURCES.define("finish.c.j2", "finish", [CLAMP], stages=names, **output_stage(filters))
-    return StagedFinish(function, np.stack([words for _, words in stages], axis=1), len(names) + 2 + symmetric, names)
+    function = SOURCES.define("epilogue.c.j2", "finish", [CLAMP], stages=names, **output_stage(filters))
+    return StagedEpilogue(function, np.stack([words for _, words in stages], axis=1), len(names) + 2 + symmetric, names)
 
 
 def _narrow_stages(rescale: Scaling) -> list[tuple[str, Integers]]:

@@ -13,12 +13,12 @@ from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.interface import Dense, DenseBlock
-from graphrewrite.generators.c.kernels.blocks.portable import PortableDense, dense_parameters, dense_twin
-from graphrewrite.generators.c.kernels.blocks.records import BYTES, HALVES, NIBBLES, Cell, Encoding, Records
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel
+from graphrewrite.generators.c.microkernels.portable import dense_parameters, dense_twin, portable_dense
+from graphrewrite.generators.c.microkernels.records import BYTES, HALVES, NIBBLES, Cell, Encoding, Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m4.common import LONGEST_LOOP, REGISTERS, assemble, staged_finish
+from graphrewrite.generators.c.targets.cortex_m4.common import LONGEST_LOOP, REGISTERS, assemble, staged_epilogue
 
 _STEP = 4
 _MOST_PIXELS = 3
@@ -55,7 +55,7 @@ _NIBBLES = _Format("nibbles", NIBBLES, (3, 2, 1, 0), 1.75, 1, decoding=1)
 
 
 def _formats(filters: Filters) -> list[_Format]:
-    """Those that hold the weights, and leave room for the sums."""
+    """The formats that hold the weights, and leave room for the sums."""
     if filters.weight_bits == 16:
         return [_HALVES]
     # A word of nibbles serves two pairs of inputs.
@@ -80,7 +80,7 @@ def _order(stored: _Format, bytes_in: bool, channels: int, positions: int) -> li
 
 @frozen
 class _Tile:
-    """The registers of a block. r0 walks the inputs and r1 the record."""
+    """The registers of a microkernel. r0 walks the inputs and r1 the record."""
 
     pixels: int
     channels: int
@@ -109,8 +109,8 @@ class _Tile:
         loads = self.channels / len(self.stored.places) / len(self.weights) + (1 if self.widens else 1.5)
         return loads + self.channels * (self.pixels + self.stored.unpacking)
 
-    def record_cost(self, pairs: int, finish: float) -> float:
-        return pairs * self.pair_cost + self.pixels * self.channels * (finish + self.stored.decoding) + 9
+    def record_cost(self, pairs: int, epilogue: float) -> float:
+        return pairs * self.pair_cost + self.pixels * self.channels * (epilogue + self.stored.decoding) + 9
 
     def unrolling(self, pairs: int) -> tuple[int, int]:
         """How many pairs come before the loop, and how many are in it."""
@@ -122,47 +122,40 @@ class _Tile:
         return next((head, body) for body, head in reversed(heads.items()) if head + body <= most)
 
 
-@frozen
-class DualMacDense(Dense):
-    def block(self, filters: Filters, pixels: int, groups: int) -> DenseBlock:
-        finish = staged_finish(filters)
-        group_channels = filters.channels // groups
-        pairs = filters.runs * -(-filters.length // 2)
-        pixels = min(pixels, _MOST_PIXELS)
-        widens = not (pixels == filters.runs == 1 and filters.length % _STEP == 0)
-        widths = (2,) if widens else (8, 6, 4, 2)
-        tiles = [_Tile(pixels, channels, widens, stored) for channels in widths for stored in _formats(filters)]
-        tile = min(tiles, key=lambda tile: -(-group_channels // tile.channels) * tile.record_cost(pairs, finish.cost))
-        order = functools.partial(_order, tile.stored, filters.element == np.int8)
-        records = Records(filters, finish, tile.channels, _STEP, tile.stored.encoding, order)
+def dual_mac_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+    epilogue = staged_epilogue(filters)
+    group_channels = filters.channels // groups
+    pairs = filters.runs * -(-filters.length // 2)
+    pixels = min(pixels, _MOST_PIXELS)
+    widens = not (pixels == filters.runs == 1 and filters.length % _STEP == 0)
+    widths = (2,) if widens else (8, 6, 4, 2)
+    tiles = [_Tile(pixels, channels, widens, stored) for channels in widths for stored in _formats(filters)]
+    tile = min(tiles, key=lambda tile: -(-group_channels // tile.channels) * tile.record_cost(pairs, epilogue.cost))
+    order = functools.partial(_order, tile.stored, filters.element == np.int8)
+    records = Records(filters, epilogue, tile.channels, _STEP, tile.stored.encoding, order)
 
-        def function(count: int) -> Definition:
-            own = evolve(tile, pixels=count)
-            head, body = own.unrolling(pairs)
-            values = {"pairs": pairs, "head": head, "body": body, "last_channels": group_channels % tile.channels}
-            twin = dense_twin(records, count, groups)
-            return assemble("dense.S.j2", twin, dense_parameters(records), records=records, tile=own, **values)
+    def function(count: int) -> Definition:
+        own = evolve(tile, pixels=count)
+        head, body = own.unrolling(pairs)
+        values = {"pairs": pairs, "head": head, "body": body, "last_channels": group_channels % tile.channels}
+        twin = dense_twin(records, count, groups)
+        return assemble("dense.S.j2", twin, dense_parameters(records), records=records, tile=own, **values)
 
-        widened_words = pairs * pixels if tile.widens else 0
-        return DenseBlock(
-            function(pixels),
-            pixels,
-            tile.channels,
-            records.pack(groups),
-            cost=tile.record_cost(pairs, finish.cost),
-            call_cost=10 + 2 * widened_words,
-            scratch=4 * widened_words,
-            layout=records,
-            shorter=function,
-        )
+    widened_words = pairs * pixels if tile.widens else 0
+    return DenseMicrokernel(
+        function(pixels),
+        pixels,
+        tile.channels,
+        records.pack(groups),
+        cost=tile.record_cost(pairs, epilogue.cost),
+        call_cost=10 + 2 * widened_words,
+        scratch=4 * widened_words,
+        layout=records,
+        shorter=function,
+    )
 
 
-@frozen
-class FloatDense(PortableDense):
+def float_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
     """Plain C, with a tile that fills the FPU's 32 registers."""
-
-    pixels: int = 4
-
-    def block(self, filters: Filters, pixels: int, groups: int) -> DenseBlock:
-        require(filters.rescale is None, "the layer is quantized")
-        return super().block(filters, pixels, groups)
+    require(filters.rescale is None, "the layer is quantized")
+    return portable_dense(filters, pixels, groups, most_pixels=4)

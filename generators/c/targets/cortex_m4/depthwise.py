@@ -1,8 +1,8 @@
 """Depthwise convolutions.
 
-SMLAD adds its two products, so in channels-last data it can only serve one channel. The sliding block therefore takes a
-channel at a time along a span of pixels: each input is loaded once for all the windows that hold it, and neighbours are
-packed into pairs where that pays.
+SMLAD adds its two products, so in channels-last data it can only serve one channel. The sliding kernel therefore takes
+a channel at a time along a span of pixels: each input is loaded once for all the windows that hold it, and neighbours
+are packed into pairs where that pays.
 """
 
 import functools
@@ -14,15 +14,15 @@ import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.matcher import Declined, require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.interface import Depthwise, DepthwiseBlock, Line, Span, balanced
-from graphrewrite.generators.c.kernels.blocks.portable import column_uses, depthwise_parameters, depthwise_twin
-from graphrewrite.generators.c.kernels.blocks.records import BYTES, HALVES, Cell, Records
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span, balanced
+from graphrewrite.generators.c.microkernels.portable import column_uses, depthwise_parameters, depthwise_twin
+from graphrewrite.generators.c.microkernels.records import BYTES, HALVES, Cell, Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m4.common import LONGEST_LOOP, REGISTERS, assemble, staged_finish
+from graphrewrite.generators.c.targets.cortex_m4.common import LONGEST_LOOP, REGISTERS, assemble, staged_epilogue
 
 _FREE = REGISTERS[5:]
-"""For weights and sums. The others hold `rows`, the record, a row and two inputs."""
+"""The registers for weights and sums. The others hold `rows`, the record, a row and two inputs."""
 _LARGEST_OFFSET = 4095
 
 Operand = tuple[int, ...]
@@ -115,7 +115,7 @@ class _Plan:
 
 @functools.cache
 def _best_plan(line: Line, rows: int, taps: int, element_bytes: int) -> tuple[float, int, _Plan] | None:
-    """The instructions per output, before the output stage, with the pixels and the plan that give them."""
+    """The instructions per output, before the epilogue, with the pixels and the plan that give them."""
     choices = []
     for length, both_phases in itertools.product(
         sorted({taps, min(taps, 3), min(taps, 4), min(taps, 6)}), (False, True)
@@ -129,65 +129,58 @@ def _best_plan(line: Line, rows: int, taps: int, element_bytes: int) -> tuple[fl
     return min(choices, key=lambda choice: choice[0], default=None)
 
 
-@frozen
-class SlidingDepthwise(Depthwise):
-    def block(self, filters: Filters, line: Line) -> DepthwiseBlock:
-        finish = staged_finish(filters)
-        best = _best_plan(line, filters.runs, filters.length, max(filters.element.itemsize, filters.result.itemsize))
-        if best is None or 4 * filters.runs > _LARGEST_OFFSET:
-            raise Declined("the window is too large for a load's offset")
-        cost, pixels, plan = best
-        encoding = HALVES if filters.weight_bits == 16 else BYTES
-        records = Records(
-            filters, finish, 1, filters.length, encoding, functools.partial(plan.cells, encoding is BYTES)
+def sliding_depthwise(filters: Filters, line: Line) -> DepthwiseMicrokernel:
+    epilogue = staged_epilogue(filters)
+    best = _best_plan(line, filters.runs, filters.length, max(filters.element.itemsize, filters.result.itemsize))
+    if best is None or 4 * filters.runs > _LARGEST_OFFSET:
+        raise Declined("the window is too large for a load's offset")
+    cost, pixels, plan = best
+    encoding = HALVES if filters.weight_bits == 16 else BYTES
+    records = Records(filters, epilogue, 1, filters.length, encoding, functools.partial(plan.cells, encoding is BYTES))
+
+    def function(span: Span) -> Definition:
+        return assemble(
+            "depthwise_sliding.S.j2",
+            depthwise_twin(records, line, span),
+            depthwise_parameters(records),
+            records=records,
+            line=line,
+            span=span,
+            segments=[(len(part.operands), list(part.fetches(line, span.pixels))) for part in plan.segments],
+            operands=_FREE[: plan.operands],
+            sums=list(_FREE[-span.pixels :]),
+            looped=filters.runs * plan.row_cost(span.pixels) > LONGEST_LOOP,
         )
 
-        def function(span: Span) -> Definition:
-            return assemble(
-                "depthwise_sliding.S.j2",
-                depthwise_twin(records, line, span),
-                depthwise_parameters(records),
-                records=records,
-                line=line,
-                span=span,
-                segments=[(len(part.operands), list(part.fetches(line, span.pixels))) for part in plan.segments],
-                operands=_FREE[: plan.operands],
-                sums=list(_FREE[-span.pixels :]),
-                looped=filters.runs * plan.row_cost(span.pixels) > LONGEST_LOOP,
-            )
-
-        return DepthwiseBlock(function, pixels, 1, records.pack(), cost + finish.cost)
+    return DepthwiseMicrokernel(function, pixels, 1, records.pack(), cost + epilogue.cost)
 
 
-@frozen
-class ColumnDepthwise(Depthwise):
+def column_depthwise(filters: Filters, line: Line) -> DepthwiseMicrokernel:
     """For windows one column wide, where nothing slides: four channels of one pixel at a time."""
+    require(filters.length == line.multiplier == 1, "the window is no plain column")
+    require(4 * filters.runs <= _LARGEST_OFFSET, "the window is too tall")
+    require(filters.element == filters.result, "the tensors differ in type")
+    epilogue, last_channels = staged_epilogue(filters), line.channels % 4
+    # SXTB16 takes every other byte of a word.
+    order = (0, 2, 1, 3) if filters.element == np.int8 else (0, 1, 2, 3)
+    records = Records(filters, epilogue, 4, 1, HALVES, lambda channels, taps: [Cell(c, 0) for c in order])
 
-    def block(self, filters: Filters, line: Line) -> DepthwiseBlock:
-        require(filters.length == line.multiplier == 1, "the window is no plain column")
-        require(4 * filters.runs <= _LARGEST_OFFSET, "the window is too tall")
-        require(filters.element == filters.result, "the tensors differ in type")
-        finish, last_channels = staged_finish(filters), line.channels % 4
-        # SXTB16 takes every other byte of a word.
-        order = (0, 2, 1, 3) if filters.element == np.int8 else (0, 1, 2, 3)
-        records = Records(filters, finish, 4, 1, HALVES, lambda channels, taps: [Cell(c, 0) for c in order])
-
-        def function(span: Span) -> Definition:
-            twin = depthwise_twin(records, line, span)
-            return assemble(
-                "depthwise_column.S.j2",
-                twin,
-                depthwise_parameters(records),
-                records=records,
-                span=span,
-                last_channels=last_channels,
-            )
-
-        return DepthwiseBlock(
-            function,
-            1,
-            4,
-            records.pack(),
-            2.25 * filters.runs + finish.cost + 2,
-            overread=-last_channels % 4 * filters.element.itemsize,
+    def function(span: Span) -> Definition:
+        twin = depthwise_twin(records, line, span)
+        return assemble(
+            "depthwise_column.S.j2",
+            twin,
+            depthwise_parameters(records),
+            records=records,
+            span=span,
+            last_channels=last_channels,
         )
+
+    return DepthwiseMicrokernel(
+        function,
+        1,
+        4,
+        records.pack(),
+        2.25 * filters.runs + epilogue.cost + 2,
+        overread=-last_channels % 4 * filters.element.itemsize,
+    )

@@ -7,7 +7,7 @@ unaligned accesses, which cost a cycle or two more, and IT instructions that fol
 import re
 from collections.abc import Sequence
 
-from graphrewrite.generators.c.cycles import CycleModel, Instruction
+from graphrewrite.generators.c.running.cycles import CycleModel, Instruction
 
 _REFILL = 2
 _FIXED = (
@@ -23,7 +23,7 @@ _REGISTER_OFFSET = re.compile(r"\[\w+, [a-z]")
 
 
 def block_cycles(block: Sequence[Instruction]) -> int:
-    """Of instructions that run in a line."""
+    """The cycles of instructions that run in a line."""
     return sum(map(_cycles, [Instruction("", ""), *block], block))
 
 

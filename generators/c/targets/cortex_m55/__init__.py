@@ -1,32 +1,28 @@
-"""Arm cores with Helium. The blocks are assembly, so they are the same with any compiler and at any -O."""
+"""Arm cores with Helium. The microkernels are assembly, so they are the same with any compiler and at any -O."""
 
-from graphrewrite.generators.c.cpu import ARM_GCC, MPS3_AN547, Cpu
-from graphrewrite.generators.c.targets.cortex_m55.arithmetic import VectorAdder, VectorMultiplier
-from graphrewrite.generators.c.targets.cortex_m55.dense import DotProductDense
-from graphrewrite.generators.c.targets.cortex_m55.dense_float import FloatDense
-from graphrewrite.generators.c.targets.cortex_m55.dense_long import LongDense
-from graphrewrite.generators.c.targets.cortex_m55.depthwise import VectorDepthwise
-from graphrewrite.generators.c.targets.cortex_m55.parts import VectorPartAdder
-from graphrewrite.generators.c.targets.cortex_m55.pool import VectorPooler
-from graphrewrite.generators.c.targets.cortex_m55.streams import VectorStreams
-from graphrewrite.generators.c.targets.cortex_m55.tables import VectorTables
+from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.microkernels.table import Microkernels
+from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS3_AN547, Platform
+from graphrewrite.generators.c.targets.cortex_m55.arithmetic import vector_add, vector_multiply
+from graphrewrite.generators.c.targets.cortex_m55.dense import dot_product_dense
+from graphrewrite.generators.c.targets.cortex_m55.dense_float import float_dense
+from graphrewrite.generators.c.targets.cortex_m55.dense_long import long_dense
+from graphrewrite.generators.c.targets.cortex_m55.depthwise import vector_depthwise
+from graphrewrite.generators.c.targets.cortex_m55.kernels import KERNELS
+from graphrewrite.generators.c.targets.cortex_m55.parts import vector_partial
+from graphrewrite.generators.c.targets.cortex_m55.pool import vector_pool
 
 CPU = Cpu(
     "cortex-m55",
     "Cortex-M55 and M85, with Helium",
-    blocks=(
-        DotProductDense(),
-        VectorDepthwise(),
-        VectorAdder(),
-        VectorMultiplier(),
-        FloatDense(),
-        LongDense(),
-        VectorPartAdder(),
-        VectorPooler(),
-        VectorStreams(),
-        VectorTables(),
+    microkernels=Microkernels(
+        dense=(dot_product_dense, float_dense, long_dense),
+        depthwise=(vector_depthwise,),
+        partial=(vector_partial,),
+        pool=(vector_pool,),
+        add=(vector_add,),
+        multiply=(vector_multiply,),
     ),
-    toolchain=ARM_GCC,
-    flags=("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"),
-    board=MPS3_AN547,
+    kernels=KERNELS,
+    platform=Platform(ARM_GCC, ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"), MPS3_AN547),
 )

@@ -1,4 +1,4 @@
-"""What the Helium blocks share: the conditions for assembly, and the output stage of integer layers."""
+"""What the Helium microkernels share: the conditions for assembly, and the epilogue of integer layers."""
 
 import math
 from collections.abc import Sequence
@@ -8,21 +8,21 @@ import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.matcher import Declined, require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import Finish, nudge_rounds_away, output_stage
-from graphrewrite.generators.c.kernels.definitions import Sources, assembly
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP, DOUBLING_HIGH_MULTIPLY, SATURATING_SHIFT
+from graphrewrite.generators.c.definitions import Sources, assembly
+from graphrewrite.generators.c.fixedpoint import CLAMP, DOUBLING_HIGH_MULTIPLY, SATURATING_SHIFT
+from graphrewrite.generators.c.microkernels.epilogue import Epilogue, nudge_rounds_away, output_stage
+from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.source import Definition
 
 SOURCES = Sources(__file__)
 SOURCES.environment.filters["float_bits"] = lambda real: int(np.float32(real).view(np.uint32))
 SOURCES.environment.tests["finite"] = math.isfinite
 VECTOR = 16
-"""Bytes."""
+"""The bytes of a vector register."""
 
 
 @frozen(eq=False)
-class VectorFinish(Finish):
+class VectorEpilogue(Epilogue):
     """Its words are a left shift if it `boosts`, a multiplier, and the second rounding's power of two as a fraction."""
 
     boosts: bool = False
@@ -36,7 +36,7 @@ class VectorFinish(Finish):
         return not self.stored and super().uniform
 
 
-def vector_finish(filters: Filters, stored: bool = True) -> VectorFinish:
+def vector_epilogue(filters: Filters, stored: bool = True) -> VectorEpilogue:
     """Declines all but integer layers whose sums fit 32 bits."""
     rescale = filters.rescale
     if rescale is None or not filters.sums_fit(32):
@@ -54,8 +54,8 @@ def vector_finish(filters: Filters, stored: bool = True) -> VectorFinish:
     words = np.stack([boost] * boosts + [multiplier, np.minimum(fraction, 2**31 - 1)], axis=1)
     form: dict[str, Any] = {"boosts": boosts, "mends_ties": mends_ties, "wide": rescale.wide}
     needs = [CLAMP, DOUBLING_HIGH_MULTIPLY, SATURATING_SHIFT]
-    function = SOURCES.define("finish.c.j2", "finish", needs, **form, **output_stage(filters))
-    return VectorFinish(function, words, (3 + words.shape[1] + 2 * mends_ties) / 4, boosts, mends_ties, stored)
+    function = SOURCES.define("epilogue.c.j2", "finish", needs, **form, **output_stage(filters))
+    return VectorEpilogue(function, words, (3 + words.shape[1] + 2 * mends_ties) / 4, boosts, mends_ties, stored)
 
 
 def condition(floats: bool = False) -> Definition:

@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 from attrs import evolve, frozen
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.interface import Dense, DenseBlock, Sweep
-from graphrewrite.generators.c.kernels.blocks.portable import c_types, dense_parameters, dense_twin, sweeping_twin
-from graphrewrite.generators.c.kernels.blocks.records import ENCODINGS, Cell, Records, by_channel
-from graphrewrite.generators.c.kernels.definitions import stem_of
+from graphrewrite.generators.c.definitions import stem_of
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, Sweep
+from graphrewrite.generators.c.microkernels.portable import c_types, dense_parameters, dense_twin, sweeping_twin
+from graphrewrite.generators.c.microkernels.records import ENCODINGS, Cell, Records, by_channel
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m55.common import SOURCES, VECTOR, assemble, vector_finish
+from graphrewrite.generators.c.targets.cortex_m55.common import SOURCES, VECTOR, assemble, vector_epilogue
 from graphrewrite.generators.c.targets.cortex_m55.cursor import Access, walk
 
 _CHANNELS = 4
 _MOST_PIXELS = 2
 _HELD_VECTORS = 5
-"""The others are for passing inputs and weights, and for the output stage."""
+"""The vector registers that hold the end of a window. The others pass inputs and weights, and serve the epilogue."""
 _MOST_UNROLLED = 8
-"""Steps. A load's offset reaches no further."""
+"""The most steps without a loop, since a load's offset reaches no further."""
 _LONGEST_SWEPT = 24
-"""Vectors in the runs of a window. A sweep copies them with no loop."""
+"""The most vectors in the runs of a swept window, since a sweep copies them with no loop."""
 
 
 def _by_channel_pairs(channels: int, positions: int) -> list[Cell]:
@@ -52,7 +52,7 @@ class _Tile:
     records: Records
     pixels: int
     runs: int
-    """Of a window before it is copied together. `records` has one."""
+    """The runs of a window before it is copied together. In `records`, it is a single run."""
 
     @property
     def window_bytes(self) -> int:
@@ -60,7 +60,7 @@ class _Tile:
 
     @property
     def pitch(self) -> int:
-        """Of the copies of windows, each of which has room for a last vector to run over."""
+        """The bytes between the copies of windows, each of which has room for a last vector to run over."""
         return -(-self.window_bytes // 4) * 4 + VECTOR if self.runs > 1 else 0
 
     @property
@@ -79,14 +79,14 @@ class _Tile:
 
     @property
     def copies_windows(self) -> bool:
-        """To scratch, or else to vector registers, for which the twin has an array."""
+        """Whether windows are copied to scratch, or else to vector registers, for which the twin has an array."""
         return self.runs > 1 or not self.steps.streamed
 
     @property
     def cost(self) -> float:
         steps, records = self.steps, self.records
         per_step = _CHANNELS * (self.pixels + (2 if records.encoding.bits == 4 else 1))
-        finishing = self.pixels * (3 + _CHANNELS * records.finish.cost) + 5
+        finishing = self.pixels * (3 + _CHANNELS * records.epilogue.cost) + 5
         return (steps.streamed + steps.held) * per_step + steps.streamed * self.pixels + 2 * steps.rounds + finishing
 
     @property
@@ -125,33 +125,31 @@ class _Tile:
         )
 
 
-@frozen
-class DotProductDense(Dense):
-    def block(self, filters: Filters, pixels: int, groups: int) -> DenseBlock:
-        require(filters.channels < 1 << 16, "the count of channels shares a register")
-        lanes = VECTOR // max(filters.element.itemsize, filters.weight_bits // 8)
-        weights = filters.weights.reshape(filters.channels, 1, -1)
-        flat = evolve(filters, weights=weights) if filters.runs > 1 else filters
-        # A short last step loads whole vectors of weights all the same, so something must follow them.
-        finish = vector_finish(flat, stored=flat.length % lanes != 0)
-        order = _by_channel_pairs if filters.weight_bits == 4 else by_channel
-        records = Records(flat, finish, _CHANNELS, lanes, ENCODINGS[filters.weight_bits], order)
-        tile = _Tile(records, min(pixels, _MOST_PIXELS), filters.runs)
+def dot_product_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+    require(filters.channels < 1 << 16, "the count of channels shares a register")
+    lanes = VECTOR // max(filters.element.itemsize, filters.weight_bits // 8)
+    weights = filters.weights.reshape(filters.channels, 1, -1)
+    flat = evolve(filters, weights=weights) if filters.runs > 1 else filters
+    # A short last step loads whole vectors of weights all the same, so something must follow them.
+    epilogue = vector_epilogue(flat, stored=flat.length % lanes != 0)
+    order = _by_channel_pairs if filters.weight_bits == 4 else by_channel
+    records = Records(flat, epilogue, _CHANNELS, lanes, ENCODINGS[filters.weight_bits], order)
+    tile = _Tile(records, min(pixels, _MOST_PIXELS), filters.runs)
 
-        def sweeping(sweep: Sweep, count: int) -> Definition:
-            return evolve(tile, pixels=count).function(groups, sweep)
+    def sweeping(sweep: Sweep, count: int) -> Definition:
+        return evolve(tile, pixels=count).function(groups, sweep)
 
-        return DenseBlock(
-            tile.function(groups),
-            tile.pixels,
-            _CHANNELS,
-            records.pack(groups),
-            tile.cost,
-            tile.call_cost,
-            scratch=tile.pixels * tile.pitch,
-            overread=-filters.length * filters.element.itemsize % VECTOR if filters.runs > 1 else 0,
-            layout=records if filters.runs == 1 else None,
-            shorter=lambda count: evolve(tile, pixels=count).function(groups),
-            sweeping=sweeping if tile.copied_vectors <= _LONGEST_SWEPT else None,
-            copies_windows=tile.copies_windows,
-        )
+    return DenseMicrokernel(
+        tile.function(groups),
+        tile.pixels,
+        _CHANNELS,
+        records.pack(groups),
+        tile.cost,
+        tile.call_cost,
+        scratch=tile.pixels * tile.pitch,
+        overread=-filters.length * filters.element.itemsize % VECTOR if filters.runs > 1 else 0,
+        layout=records if filters.runs == 1 else None,
+        shorter=lambda count: evolve(tile, pixels=count).function(groups),
+        sweeping=sweeping if tile.copied_vectors <= _LONGEST_SWEPT else None,
+        copies_windows=tile.copies_windows,
+    )

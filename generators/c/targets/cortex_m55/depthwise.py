@@ -16,22 +16,22 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import portable_finish
-from graphrewrite.generators.c.kernels.blocks.interface import Depthwise, DepthwiseBlock, Line, Span, balanced
-from graphrewrite.generators.c.kernels.blocks.portable import depthwise_parameters, depthwise_twin, repeating_twin
-from graphrewrite.generators.c.kernels.blocks.records import BYTES, ENCODINGS, Records
+from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span, balanced
+from graphrewrite.generators.c.microkernels.portable import depthwise_parameters, depthwise_twin, repeating_twin
+from graphrewrite.generators.c.microkernels.records import BYTES, ENCODINGS, Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m55.common import assemble, vector_finish
+from graphrewrite.generators.c.targets.cortex_m55.common import assemble, vector_epilogue
 from graphrewrite.generators.c.targets.cortex_m55.cursor import Access, walk
 
 _CHANNELS = 8
 _FLOAT_CHANNELS = 4
 _SUMS = 16
-"""Four vectors of them."""
+"""The 32-bit sums that stay in registers, which fill four vectors."""
 _ROW_REGISTERS = ("r0", "r1", "r4", "r5")
 _WIDEST_LOOPED = 23
-"""Taps in a row. A low-overhead loop over two rows has to be shorter than 4 KB."""
+"""The most taps in a row, since a low-overhead loop over two rows has to be shorter than 4 KB."""
 _RAISED, _LOWERED = 127 * 128, -128 * 128 - 1
 """The least offset that makes every product of int8 non-negative, and the least that makes every one negative."""
 
@@ -70,7 +70,7 @@ class _Group(NamedTuple):
 
 @frozen
 class _Listing:
-    """The addresses of a block. `_ROW_REGISTERS` walk rows of the input, r2 the record and r3 the output."""
+    """The addresses of a microkernel. `_ROW_REGISTERS` walk rows of the input, r2 the record and r3 the output."""
 
     records: Records
     line: Line
@@ -125,28 +125,28 @@ def _function(records: Records, line: Line, span: Span, repeating: bool = False)
 def _records(filters: Filters) -> Records:
     encoding = ENCODINGS[max(filters.weight_bits, 8)]
     if filters.rescale is None:
-        return Records(filters, portable_finish(filters), _FLOAT_CHANNELS, filters.length, encoding)
+        return Records(filters, portable_epilogue(filters), _FLOAT_CHANNELS, filters.length, encoding)
     paired = filters.element == np.int8 and encoding is BYTES and filters.sums_fit(31)
-    return (_PairedRecords if paired else Records)(filters, vector_finish(filters), _CHANNELS, filters.length, encoding)
+    return (_PairedRecords if paired else Records)(
+        filters, vector_epilogue(filters), _CHANNELS, filters.length, encoding
+    )
 
 
-@frozen
-class VectorDepthwise(Depthwise):
-    def block(self, filters: Filters, line: Line) -> DepthwiseBlock:
-        require(line.multiplier < 1 << 12, "the offsets of its outputs need more than 16 bits")
-        require(filters.runs <= len(_ROW_REGISTERS) or filters.length <= _WIDEST_LOOPED, "its window is too large")
-        # Each multiple of the channels is packed as a layer of its own, and their records take turns.
-        records = _records(filters.reordered(np.arange(filters.channels).reshape(-1, line.multiplier).T.ravel()))
-        packed = records.pack(line.multiplier).reshape(line.multiplier, -1, records.size).swapaxes(0, 1)
-        pixels = balanced(line.columns, _SUMS // records.channels)
-        per_tap = (3.5 if isinstance(records, _PairedRecords) else 5 if filters.rescale else 2) + 1 / pixels
-        function = functools.partial(_function, records, line)
-        return DepthwiseBlock(
-            function,
-            pixels,
-            records.channels,
-            packed.reshape(-1, records.size),
-            cost=(filters.runs * (filters.length * per_tap + 2 / pixels) + 10 + 8 / pixels) / records.channels,
-            overread=-line.channels % records.channels * filters.element.itemsize,
-            repeating=functools.partial(function, repeating=True) if line.multiplier == 1 else None,
-        )
+def vector_depthwise(filters: Filters, line: Line) -> DepthwiseMicrokernel:
+    require(line.multiplier < 1 << 12, "the offsets of its outputs need more than 16 bits")
+    require(filters.runs <= len(_ROW_REGISTERS) or filters.length <= _WIDEST_LOOPED, "its window is too large")
+    # Each multiple of the channels is packed as a layer of its own, and their records take turns.
+    records = _records(filters.reordered(np.arange(filters.channels).reshape(-1, line.multiplier).T.ravel()))
+    packed = records.pack(line.multiplier).reshape(line.multiplier, -1, records.size).swapaxes(0, 1)
+    pixels = balanced(line.columns, _SUMS // records.channels)
+    per_tap = (3.5 if isinstance(records, _PairedRecords) else 5 if filters.rescale else 2) + 1 / pixels
+    function = functools.partial(_function, records, line)
+    return DepthwiseMicrokernel(
+        function,
+        pixels,
+        records.channels,
+        packed.reshape(-1, records.size),
+        cost=(filters.runs * (filters.length * per_tap + 2 / pixels) + 10 + 8 / pixels) / records.channels,
+        overread=-line.channels % records.channels * filters.element.itemsize,
+        repeating=functools.partial(function, repeating=True) if line.multiplier == 1 else None,
+    )

@@ -11,19 +11,19 @@ import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import portable_finish, takes_high_word
-from graphrewrite.generators.c.kernels.blocks.interface import Dense, DenseBlock
-from graphrewrite.generators.c.kernels.blocks.portable import dense_parameters, dense_twin
-from graphrewrite.generators.c.kernels.blocks.records import ENCODINGS, Records
-from graphrewrite.generators.c.kernels.definitions import Sources, assembly
+from graphrewrite.generators.c.definitions import Sources, assembly
+from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue, takes_high_word
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel
+from graphrewrite.generators.c.microkernels.portable import dense_parameters, dense_twin
+from graphrewrite.generators.c.microkernels.records import ENCODINGS, Records
 from graphrewrite.generators.c.source import Definition
 
 _SOURCES = Sources(__file__)
 _MOST_PIXELS = 4
 _MOST_SUMS = 16
 _LONGEST_LOOP = 280
-"""Instructions, or about 1 KB."""
+"""The most instructions in a loop, which take about 1 KB."""
 _REGISTERS = (*(f"a{n}" for n in range(8)), *(f"t{n}" for n in range(7)), "ra", *(f"s{n}" for n in range(12)))
 _FIRST_SAVED = _REGISTERS.index("ra")
 _WORKING = 12
@@ -62,34 +62,33 @@ class _Tile:
         return (records * self.record_cost(depth) + self.call_cost(depth)) / self.pixels
 
 
-class PairedDense(Dense):
-    def block(self, filters: Filters, pixels: int, groups: int) -> DenseBlock:
-        require(takes_high_word(filters), "the output stage needs more than one multiplication")
-        group_channels, depth = filters.channels // groups, filters.runs * filters.length
-        pairs = filters.element == np.int8 and filters.weight_bits <= 8
+def paired_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+    require(takes_high_word(filters), "the epilogue needs more than one multiplication")
+    group_channels, depth = filters.channels // groups, filters.runs * filters.length
+    pairs = filters.element == np.int8 and filters.weight_bits <= 8
 
-        def tile_of(count: int, channels: int) -> _Tile:
-            return _Tile(count, channels, pairs and count % 2 == 0, count * filters.runs > 1)
+    def tile_of(count: int, channels: int) -> _Tile:
+        return _Tile(count, channels, pairs and count % 2 == 0, count * filters.runs > 1)
 
-        counts = range(1, min(pixels, _MOST_PIXELS) + 1)
-        tiles = [tile_of(count, channels) for count in counts for channels in range(1, _MOST_SUMS // count + 1)]
-        tile = min(tiles, key=lambda tile: tile.pixel_cost(group_channels, depth))
-        records = Records(filters, portable_finish(filters), tile.channels, 1, ENCODINGS[filters.weight_bits])
+    counts = range(1, min(pixels, _MOST_PIXELS) + 1)
+    tiles = [tile_of(count, channels) for count in counts for channels in range(1, _MOST_SUMS // count + 1)]
+    tile = min(tiles, key=lambda tile: tile.pixel_cost(group_channels, depth))
+    records = Records(filters, portable_epilogue(filters), tile.channels, 1, ENCODINGS[filters.weight_bits])
 
-        def function(count: int) -> Definition:
-            return _assemble(records, tile_of(count, tile.channels), groups)
+    def function(count: int) -> Definition:
+        return _assemble(records, tile_of(count, tile.channels), groups)
 
-        return DenseBlock(
-            function(tile.pixels),
-            tile.pixels,
-            tile.channels,
-            records.pack(groups),
-            cost=tile.record_cost(depth),
-            call_cost=tile.call_cost(depth),
-            scratch=2 * depth * tile.pixels * tile.copies,
-            layout=records,
-            shorter=function,
-        )
+    return DenseMicrokernel(
+        function(tile.pixels),
+        tile.pixels,
+        tile.channels,
+        records.pack(groups),
+        cost=tile.record_cost(depth),
+        call_cost=tile.call_cost(depth),
+        scratch=2 * depth * tile.pixels * tile.copies,
+        layout=records,
+        shorter=function,
+    )
 
 
 def _assemble(records: Records, tile: _Tile, groups: int) -> Definition:

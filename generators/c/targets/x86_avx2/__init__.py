@@ -1,22 +1,36 @@
-"""Desktop CPUs. The blocks are C on a few vector operations, each of which has a twin in plain C."""
+"""Desktop CPUs. The microkernels are C on a few vector operations, each of which has a twin in plain C."""
 
 from graphrewrite.generators.c.cpu import Cpu, Extension
+from graphrewrite.generators.c.kernel import KernelTable
+from graphrewrite.generators.c.microkernels.table import Microkernels
+from graphrewrite.generators.c.running.platforms import HOST_CC, Platform
 from graphrewrite.generators.c.targets.x86_avx2 import conversions, softmax, winograd
-from graphrewrite.generators.c.targets.x86_avx2.add import VectorAdder
-from graphrewrite.generators.c.targets.x86_avx2.dense import VectorDense
-from graphrewrite.generators.c.targets.x86_avx2.depthwise import VectorDepthwise
-from graphrewrite.generators.c.targets.x86_avx2.pool import VectorPooler
-from graphrewrite.generators.c.targets.x86_avx2.vectors import OwnKernels
+from graphrewrite.generators.c.targets.x86_avx2.add import vector_add
+from graphrewrite.generators.c.targets.x86_avx2.dense import vector_dense
+from graphrewrite.generators.c.targets.x86_avx2.depthwise import vector_depthwise
+from graphrewrite.generators.c.targets.x86_avx2.pool import vector_pool
+from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
+from graphrewrite.ops.convolution import ConvParameters
+from graphrewrite.ops.residual import ResidualParameters
+from graphrewrite.ops.softmax import SoftmaxParameters
 
-__all__ = ["CPU", "conversions", "softmax", "winograd"]  # Importing the modules registers their kernels.
+_KERNELS = KernelTable()
+_KERNELS.add(ConvParameters, fused=True)(winograd.convolution)
+_KERNELS.add(ResidualParameters)(winograd.residual)
+_KERNELS.add(QuantizeParameters)(conversions.quantize)
+_KERNELS.add(DequantizeParameters)(conversions.dequantize)
+_KERNELS.add(SoftmaxParameters)(softmax.softmax)
 
 CPU = Cpu(
     "x86-avx2",
     "x86-64 with AVX2 and FMA",
-    blocks=(VectorDense(), VectorDepthwise(), VectorAdder(), VectorPooler(), OwnKernels()),
-    flags=("-mavx2", "-mfma"),
+    microkernels=Microkernels(
+        dense=(vector_dense,), depthwise=(vector_depthwise,), pool=(vector_pool,), add=(vector_add,)
+    ),
+    kernels=_KERNELS,
     alignment=16,
     copy_cost=0.1,
+    platform=Platform(HOST_CC, ("-mavx2", "-mfma")),
     extension=Extension(
         "avx512",
         ("avx512vl", "avx512vbmi", "avx512vnni"),

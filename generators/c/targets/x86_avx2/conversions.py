@@ -7,7 +7,7 @@ import numpy as np
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32
-from graphrewrite.generators.c.kernel import COUNT, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernel import COUNT, Kernel, Layer
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.targets.x86_avx2 import vectors
 from graphrewrite.generators.c.tiling import Flat, Overlap
@@ -17,24 +17,21 @@ _MOST_SHIFT = 13
 """To the left, of a centred int16, which then can't overflow."""
 
 
-@kernel(QuantizeParameters, priority=2)
 def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
     rescale = layer.op.rescale(qrec_of(layer.inputs, layer.outputs))
-    require(rescale is None or rescale.shift <= _MOST_SHIFT, "")
+    require(rescale is None or rescale.shift <= _MOST_SHIFT, "its scales are too far apart")
     return _converter(layer, rescale=rescale, ties_to_even=layer.op.ties_to_even)
 
 
-@kernel(DequantizeParameters, priority=2)
 def dequantize(layer: Layer[DequantizeParameters]) -> Kernel:
     return _converter(layer, rescale=None)
 
 
 def _converter(layer: Layer[Any], **values: Any) -> Kernel:
-    require(layer.cpu.blocks_of(vectors.OwnKernels), "")
     (x,), (y,) = layer.inputs, layer.outputs
     for tensor in (x, y):
         narrow = tensor.qtype and tensor.qtype.axis is None and tensor.dtype.numpy.name in vectors.NARROW_TYPES
-        require(tensor.size and (narrow or tensor.dtype is FLOAT32), "")
+        require(tensor.size and (narrow or tensor.dtype is FLOAT32), "it has no vectors of these types")
     store = vectors.store(y.dtype.numpy, y.dtype.min, y.dtype.max)
     function = vectors.SOURCES.define(
         "convert.c.j2",

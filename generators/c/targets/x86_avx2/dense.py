@@ -13,11 +13,11 @@ import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import NDArray
 
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import Finish
-from graphrewrite.generators.c.kernels.blocks.interface import Dense, DenseBlock, Sweep, balanced
-from graphrewrite.generators.c.kernels.blocks.portable import c_types, dense_parameters
-from graphrewrite.generators.c.kernels.blocks.records import BYTES, FLOATS, HALVES, Records, by_channel
+from graphrewrite.generators.c.microkernels.epilogue import Epilogue
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, Sweep, balanced
+from graphrewrite.generators.c.microkernels.portable import c_types, dense_parameters
+from graphrewrite.generators.c.microkernels.records import BYTES, FLOATS, HALVES, Records, by_channel
 from graphrewrite.generators.c.plan.memory import round_up
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.targets.x86_avx2 import vectors
@@ -27,7 +27,7 @@ COST_PER_MAC = 1.3 / LANES
 CACHE_LINE = 64
 _MOST_PIXELS = 12
 _MOST_SWEPT = 2048
-"""Weights. With more, a block's call and pointers are no matter."""
+"""The most weights of a layer that sweeps. With more, the cost of calls and pointers is negligible."""
 _MOST_SINGLES = 0.03
 """The share of the pixels that may go one at a time."""
 _WIDEST_PIECE = 32
@@ -57,23 +57,23 @@ class _Staging(NamedTuple):
     run: int
     pitch: int
     plane: int
-    """The size of them all."""
+    """The size of all the windows together."""
     streams: bool = False
     """Whether they follow one another in the input, and are copied as one."""
 
 
 @frozen
-class _Layer:
+class _Packing:
     filters: Filters
     records: Records
     channels: int
-    """Of a group."""
+    """The output channels of one group."""
 
     @classmethod
-    def of(cls, filters: Filters, finish: Finish, groups: int) -> Self:
+    def of(cls, filters: Filters, epilogue: Epilogue, groups: int) -> Self:
         step = 1 if filters.rescale is None else 4 if filters.element.itemsize == 1 and filters.weight_bits <= 8 else 2
         read, bias = _as_read(filters, step), np.dtype(np.float32 if step == 1 else np.int32)
-        records = Records(read, finish, RECORD_CHANNELS, step, _FORMS[step][0], by_channel, bias)
+        records = Records(read, epilogue, RECORD_CHANNELS, step, _FORMS[step][0], by_channel, bias)
         return cls(filters, records, filters.channels // groups)
 
     def staging(self, pixels: int, sweep: Sweep | None = None) -> _Staging | None:
@@ -100,11 +100,11 @@ class _Layer:
         filters, operation = self.filters, _FORMS[self.records.step][1]
         store = vectors.store(filters.result, filters.low, filters.high)
         widens = filters.element.itemsize == 1 and self.records.step == 2
-        finish = self.records.finish.function if filters.result.itemsize < 4 else None
+        epilogue = self.records.epilogue.function if filters.result.itemsize < 4 else None
         return vectors.SOURCES.define(
             "dense.c.j2",
             f"dense_by_{pixels}",
-            [operation, store, *([vectors.WIDEN_TO_HALVES] if widens else []), *([finish] if finish else [])],
+            [operation, store, *([vectors.WIDEN_TO_HALVES] if widens else []), *([epilogue] if epilogue else [])],
             parameters=dense_parameters(self.records, sweep is not None),
             records=self.records,
             runs=filters.runs,
@@ -113,7 +113,7 @@ class _Layer:
             pixels=pixels,
             sweep=sweep,
             staging=self.staging(pixels, sweep),
-            finish=finish,
+            epilogue=epilogue,
             splits=self.splits,
             operation=operation.name,
             store=store,
@@ -128,29 +128,28 @@ class _Layer:
         return max(min(count * width.lanes, self.channels) // RECORD_CHANNELS, 1) * RECORD_CHANNELS
 
 
-class VectorDense(Dense):
-    def block(self, filters: Filters, pixels: int, groups: int) -> DenseBlock:
-        finish = vectors.vector_finish(filters)
-        layer = _Layer.of(filters, finish, groups)
-        records, depth = layer.records, filters.runs * filters.length
-        pixels, even = _block_pixels(pixels)
-        sweeps = even and depth * layer.channels <= _MOST_SWEPT
-        staging = layer.staging(pixels)
-        return DenseBlock(
-            layer.function(pixels),
-            pixels,
-            RECORD_CHANNELS,
-            records.pack(groups),
-            cost=(pixels + 0.5) * RECORD_CHANNELS * (COST_PER_MAC * depth + finish.cost),
-            call_cost=20 + (pixels * (depth / 6 + filters.runs) if staging else 0),
-            scratch=staging.plane * (1 + layer.splits) + CACHE_LINE if staging else 0,
-            overread=_WIDEST_PIECE if staging else -filters.length % records.step * 2,
-            layout=records if filters.rescale is None else None,
-            shorter=layer.function,
-            sweeping=(lambda sweep, count: layer.function(count, sweep)) if sweeps else None,
-            copies_windows=staging is not None,
-            margins=True,
-        )
+def vector_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+    epilogue = vectors.vector_epilogue(filters)
+    layer = _Packing.of(filters, epilogue, groups)
+    records, depth = layer.records, filters.runs * filters.length
+    pixels, even = _block_pixels(pixels)
+    sweeps = even and depth * layer.channels <= _MOST_SWEPT
+    staging = layer.staging(pixels)
+    return DenseMicrokernel(
+        layer.function(pixels),
+        pixels,
+        RECORD_CHANNELS,
+        records.pack(groups),
+        cost=(pixels + 0.5) * RECORD_CHANNELS * (COST_PER_MAC * depth + epilogue.cost),
+        call_cost=20 + (pixels * (depth / 6 + filters.runs) if staging else 0),
+        scratch=staging.plane * (1 + layer.splits) + CACHE_LINE if staging else 0,
+        overread=_WIDEST_PIECE if staging else -filters.length % records.step * 2,
+        layout=records if filters.rescale is None else None,
+        shorter=layer.function,
+        sweeping=(lambda sweep, count: layer.function(count, sweep)) if sweeps else None,
+        copies_windows=staging is not None,
+        margins=True,
+    )
 
 
 def _block_pixels(total: int) -> tuple[int, bool]:
@@ -164,8 +163,8 @@ def _block_pixels(total: int) -> tuple[int, bool]:
 
 def product(filters: Filters, pixels: int, sweep: Sweep) -> tuple[Definition, NDArray[Any]]:
     """A sweeping function that stores the sums of floats or int16 as they are, and its records."""
-    no_finish = Finish(vectors.VECTORS, np.zeros((filters.channels, 0), np.int64))
-    layer = _Layer.of(filters, no_finish, filters.channels // sweep.channels)
+    no_epilogue = Epilogue(vectors.VECTORS, np.zeros((filters.channels, 0), np.int64))
+    layer = _Packing.of(filters, no_epilogue, filters.channels // sweep.channels)
     return layer.function(pixels, sweep), layer.records.pack()
 
 

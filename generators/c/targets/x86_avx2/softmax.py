@@ -5,22 +5,26 @@ from attrs import evolve
 
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
-from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.fixedpoint import LEADING_ZEROS
+from graphrewrite.generators.c.fixedpoint import LEADING_ZEROS
+from graphrewrite.generators.c.kernel import Kernel, Layer
 from graphrewrite.generators.c.kernels.quantized import softmax as portable
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.targets.x86_avx2 import vectors
 from graphrewrite.ops.softmax import SUM_BITS, SoftmaxParameters
 
 
-@kernel(SoftmaxParameters, priority=2)
 def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
     (x,), (y,), op = layer.inputs, layer.outputs, layer.op
-    require(layer.cpu.blocks_of(vectors.OwnKernels), "")
-    require(op.axis == x.rank - 1 and x.shape[-1] >= vectors.RECORD_CHANNELS and op.beta > 0, "")
+    require(
+        op.axis == x.rank - 1 and x.shape[-1] >= vectors.RECORD_CHANNELS and op.beta > 0,
+        "its rows fill no vector, or are not the last axis",
+    )
     plain = portable.softmax(layer)
     if x.qtype:
-        require(x.dtype.bits <= 8 and x.shape[-1] < 2**SUM_BITS and y.dtype.numpy.name in vectors.NARROW_TYPES, "")
+        require(
+            x.dtype.bits <= 8 and x.shape[-1] < 2**SUM_BITS and y.dtype.numpy.name in vectors.NARROW_TYPES,
+            "it has no vectors of these types",
+        )
         needs = [vectors.WIDEN, vectors.LOOK_UP, vectors.REQUANTIZE_LANES, LEADING_ZEROS, portable.RECIPROCAL]
     else:
         needs = [vectors.EXPONENTIAL]

@@ -1,31 +1,27 @@
-"""What the x86 blocks share: the vector operations, and the way from a vector of sums to stored results."""
+"""What the x86 microkernels share: the vector operations, and the way from a vector of sums to stored results."""
 
 from typing import Any
 
 import numpy as np
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernels.blocks.filters import Filters, Integers, Scaling
-from graphrewrite.generators.c.kernels.blocks.finish import Finish, portable_finish
-from graphrewrite.generators.c.kernels.definitions import Sources
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.fixedpoint import CLAMP
+from graphrewrite.generators.c.microkernels.epilogue import Epilogue, portable_epilogue
+from graphrewrite.generators.c.microkernels.filters import Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.templating import literal
 
 SOURCES = Sources(__file__)
 RECORD_CHANNELS = 16
-"""One vector of AVX-512, or two of AVX2."""
+"""The channels of a record fill one vector of AVX-512, or two of AVX2."""
 LANES = 8
-"""Of AVX2, for which costs are estimated."""
+"""The 32-bit lanes of AVX2, for which costs are estimated."""
 
 NARROW_TYPES = {"int8", "uint8", "int16"}
 """The integers that can be widened to lanes and stored from them."""
 
 VECTORS = Definition("vectors", SOURCES.render("vectors.h.j2"))
-
-
-class OwnKernels:
-    """A `Cpu` that lists this among its blocks gets the kernels that have no shared loop nest."""
 
 
 def _operation(name: str, *needs: Definition) -> Definition:
@@ -65,22 +61,22 @@ def store(dtype: np.dtype[Any], low: float, high: float) -> Definition:
     )
 
 
-def vector_finish(filters: Filters) -> Finish:
+def vector_epilogue(filters: Filters) -> Epilogue:
     """Its function is `integers f(integers sums, const int32_t *words)`, and leaves clamping to `store`.
 
     Words that all channels share are in its text. Floats need no function.
     """
     if filters.rescale is None:
-        return portable_finish(filters)
+        return portable_epilogue(filters)
     words = _words(filters.rescale, filters.rectified)
     least, greatest = filters.sum_range
     require((np.maximum(-least, greatest) < 2.0 ** (31 - words["boost"])).all(), "the scaled sums may overflow")
     stored = [name for name, column in words.items() if np.ptp(column)]
     texts = {name: literal(np.int32(column[0])) for name, column in words.items()}
     texts |= {name: f"load_integers(words + {index * RECORD_CHANNELS})" for index, name in enumerate(stored)}
-    function = SOURCES.define("finish.c.j2", "finish", [HIGH_WORDS], words=texts)
+    function = SOURCES.define("epilogue.c.j2", "finish", [HIGH_WORDS], words=texts)
     columns = np.array([words[name] for name in stored], np.int64).reshape(len(stored), filters.channels)
-    return Finish(function, columns.T, (2 * len(words) + 2) / LANES)
+    return Epilogue(function, columns.T, (2 * len(words) + 2) / LANES)
 
 
 def _words(rescale: Scaling, rectified: bool) -> dict[str, Integers]:

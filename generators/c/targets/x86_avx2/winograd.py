@@ -11,14 +11,14 @@ from attrs import evolve
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import Finish
-from graphrewrite.generators.c.kernels.blocks.interface import Sweep, balanced
+from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Kernel, Layer
 from graphrewrite.generators.c.kernels.nests.dense import residual_parts
 from graphrewrite.generators.c.kernels.nests.dense_nest import Join
 from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry
+from graphrewrite.generators.c.microkernels.epilogue import Epilogue
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import Sweep, balanced
 from graphrewrite.generators.c.plan.memory import round_up
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.targets.x86_avx2 import dense, vectors
@@ -33,49 +33,52 @@ _FLOAT_POINTS = 0.625, 1.5
 _WHOLE_SCALES = np.array([24, 24, 24, 24, 24, 6])
 """They make the weights whole. The last would overflow at 24, so the template multiplies its sums by 4."""
 _MOST_PATCHES = 8
-"""That go through the products together."""
+"""The most patches that go through the products together."""
 _LEAST_PATCHES = 4
 _MOST_FILTERS = 128 * 128
-"""Input channels times output channels. The weights grow fourfold, and have to stay in the cache."""
+"""The most input channels times output channels, since the weights grow fourfold and have to stay in the cache."""
 _TRANSFORM_COST = 300 / LANES
 """Instructions for one channel of a patch, on the way in or out."""
 _WORTHWHILE = 0.75
 
 
-@kernel(ConvParameters, fused=True, priority=2)
 def convolution(layer: Layer[ConvParameters]) -> Kernel:
-    require(layer.cpu.blocks_of(vectors.OwnKernels) and layer.op.groups == 1, "")
+    require(layer.op.groups == 1, "it has groups")
     return _winograd(layer, Geometry.of_window(layer, layer.inputs[1].shape[1:-1]), filters_of(layer))
 
 
-@kernel(ResidualParameters, priority=2)
 def residual(layer: Layer[ResidualParameters]) -> Kernel:
-    require(layer.cpu.blocks_of(vectors.OwnKernels), "")
     return _winograd(layer, *residual_parts(layer))
 
 
 def _winograd(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None = None) -> Kernel:
-    require(not (layer.striped or layer.tiled or layer.partial), "")
+    require(not (layer.striped or layer.tiled or layer.partial), "it runs only on whole tensors")
     slides = geometry.rows, geometry.columns
-    require(all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in slides), "")
+    require(
+        all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in slides),
+        "it is not 3x3 with a stride of 1",
+    )
     down, across = (-(-slide.outputs // _PATCH) for slide in slides)
     depth, channels = (round_up(count, RECORD_CHANNELS) for count in (filters.length, filters.channels))
     per_filter = dense.COST_PER_MAC * filters.length * channels
     cost = down * across * (_WINDOW**2 * per_filter + _TRANSFORM_COST * (depth + channels))
-    require(cost < _WORTHWHILE * geometry.pixels * filters.runs * per_filter, "")
-    require(down * across >= _LEAST_PATCHES and depth * channels <= _MOST_FILTERS and _is_exact(filters), "")
+    require(cost < _WORTHWHILE * geometry.pixels * filters.runs * per_filter, "it would save too little")
+    require(
+        down * across >= _LEAST_PATCHES and depth * channels <= _MOST_FILTERS and _is_exact(filters),
+        "it is too small, too large or not exact",
+    )
 
-    patches, finish = balanced(down * across, _MOST_PATCHES), vectors.vector_finish(filters)
+    patches, epilogue = balanced(down * across, _MOST_PATCHES), vectors.vector_epilogue(filters)
     points = _WHOLE_POINTS if filters.rescale else _FLOAT_POINTS
     product, products = dense.product(_evaluated(filters, points), patches, Sweep((0,), depth, channels, channels))
-    ends = _output_stage(filters, finish)
+    ends = _output_stage(filters, epilogue)
     store = vectors.store(filters.result, filters.low, filters.high)
-    integer_needs = [vectors.WIDEN_TO_HALVES, finish.function] if filters.rescale else []
+    integer_needs = [vectors.WIDEN_TO_HALVES, epilogue.function] if filters.rescale else []
     values_bytes = _WINDOW**2 * patches * depth * (2 if filters.rescale else 4)
     function = vectors.SOURCES.define(
         "winograd.c.j2",
         "winograd",
-        [product, store, *integer_needs, *([join.block.function] if join else [])],
+        [product, store, *integer_needs, *([join.micro.function] if join else [])],
         geometry=geometry,
         filters=filters,
         points=points,
@@ -86,7 +89,7 @@ def _winograd(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
         product=product,
         product_size=products.size // _WINDOW**2,
         values_bytes=values_bytes,
-        finish=finish.function,
+        epilogue=epilogue.function,
         end_size=ends.shape[1],
         store=store,
         join=join,
@@ -132,9 +135,11 @@ def _evaluated(filters: Filters, points: tuple[float, float]) -> Filters:
     return Filters(weights.astype(result), bias, element, result, -np.inf, np.inf, rescale=filters.rescale)
 
 
-def _output_stage(filters: Filters, finish: Finish) -> NDArray[Any]:
-    """A row for each record: its biases, and then the words of `finish`."""
-    columns = np.pad(np.column_stack([filters.bias, finish.words]), [(0, -filters.channels % RECORD_CHANNELS), (0, 0)])
+def _output_stage(filters: Filters, epilogue: Epilogue) -> NDArray[Any]:
+    """A row for each record: its biases, and then the words of `epilogue`."""
+    columns = np.pad(
+        np.column_stack([filters.bias, epilogue.words]), [(0, -filters.channels % RECORD_CHANNELS), (0, 0)]
+    )
     return (
         columns.reshape(-1, RECORD_CHANNELS, columns.shape[1])
         .swapaxes(1, 2)

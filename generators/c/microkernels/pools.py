@@ -1,4 +1,4 @@
-"""The inner block of pools and means. A target may list `Pooler`s in `Cpu.blocks`."""
+"""The microkernel of pools and means."""
 
 from typing import Literal
 
@@ -20,27 +20,27 @@ class Pooling:
     y: TensorType
     channels: int
     taps: int
-    finish: Definition
+    epilogue: Definition
     """`U f(accumulator, int32_t found)` gives the result, where `found` is how many elements the window had."""
     divisor: int
-    """Of an average or a mean, or 0 for the count of elements found. A quantized mean's is part of `rescale`."""
+    """What a sum is divided by, or 0 for the count of elements found. A quantized mean's is part of `rescale`."""
     rescale: Rescale | None
     low: float
     high: float
 
     @property
     def plain(self) -> bool:
-        """Whether `finish` neither rescales nor clips, so that a maximum is the result as it stands."""
+        """Whether `epilogue` neither rescales nor clips, so that a maximum is the result as it stands."""
         return self.rescale is None and (self.low, self.high) == (self.y.dtype.min, self.y.dtype.max)
 
 
 @frozen(eq=False)
-class PoolBlock:
+class PoolMicrokernel:
     """`int32_t f(const T *corner, int32_t rows, int32_t row_step, int32_t columns, int32_t column_step, U *results,
     int32_t channels)`
 
     Computes the first channels of one window, none of which is padding, and returns how many. The loop nest does the
-    rest in plain C, so the block's twin only has to return 0.
+    rest in plain C, so the twin only has to return 0.
     """
 
     function: Definition
@@ -48,8 +48,3 @@ class PoolBlock:
     """Estimated instructions for each element of a window."""
     lanes: int = 1
     """It may load up to the next multiple of this many channels."""
-
-
-class Pooler:
-    def block(self, pooling: Pooling) -> PoolBlock:
-        raise NotImplementedError

@@ -17,10 +17,11 @@ from attrs import evolve, field, frozen
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.types import Array
-from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.emit.unit import TEMPLATES
 from graphrewrite.generators.c.interface import Interface
+from graphrewrite.generators.c.running.platforms import Platform
+from graphrewrite.generators.templating import Templates
 
+_TEMPLATES = Templates(Path(__file__).parent / "templates")
 _LOCKABLE_WEIGHTS = '__attribute__((section("strict_weights"), aligned(4096)))'
 _MOST_PARSED_WEIGHTS = 2**20
 _SECTIONS = ("-ffunction-sections", "-fdata-sections")
@@ -33,7 +34,7 @@ class Compiled:
     files: Mapping[str, str]
     report: Mapping[str, Any]
     interface: Interface
-    cpu: Cpu
+    platform: Platform
     arrays: Mapping[str, Array] = field(factory=dict)
     """What the weights' file defines, by name."""
 
@@ -104,11 +105,17 @@ class Workshop:
 
     def build(self, samples: int, stream: bool) -> None:
         """Makes the executable `program`."""
-        cpu, interface = self.compiled.cpu, self.compiled.interface
+        platform, interface = self.compiled.platform, self.compiled.interface
         strict = interface.on_cluster and self.settings.strict_port
-        variables = {"interface": interface, "samples": samples, "stream": stream, "strict": strict, "board": cpu.board}
+        variables = {
+            "interface": interface,
+            "samples": samples,
+            "stream": stream,
+            "strict": strict,
+            "board": platform.board,
+        }
         self._render("harness-main.c", "main.c", variables)
-        self._render("harness-platform.h", "board.h" if cpu.board else "host.h", variables)
+        self._render("harness-platform.h", "board.h" if platform.board else "host.h", variables)
         defines = [f"-D{interface.name.upper()}_PROFILE"] * self.settings.per_layer
         defines += [f"-D{interface.name.upper()}_WEIGHTS_ATTRIBUTE={_LOCKABLE_WEIGHTS}"] * strict
         if not strict:
@@ -116,11 +123,11 @@ class Workshop:
         sources = [name for name in self.compiled.sources if not (name.endswith("_weights.c") and self._is_built(name))]
         self._tool([*self._model_compiler(), *defines, "-c", *sources])
         port = [f"ports/{'strict' if strict else 'pthreads'}.c", "-pthread"] if interface.on_cluster else []
-        self._link("program", *self._objects, "-O2" if cpu.board else "-O1", *defines, "harness-main.c", *port)
+        self._link("program", *self._objects, "-O2" if platform.board else "-O1", *defines, "harness-main.c", *port)
 
     def command(self) -> list[str]:
         """What runs `program`."""
-        board = self.compiled.cpu.board
+        board = self.compiled.platform.board
         if board is None:
             return [str(self.folder / "program")]
         quiet = ("-nic", "none", "-display", "none", "-monitor", "none", "-serial", "none")
@@ -132,7 +139,7 @@ class Workshop:
 
     def rerun(self, samples: Sequence[Sequence[Array]]) -> Outcome:
         """Runs the last build, on as many samples as it was made for."""
-        board, interface = self.compiled.cpu.board, self.compiled.interface
+        board, interface = self.compiled.platform.board, self.compiled.interface
         (self.folder / "inputs.bin").write_bytes(b"".join(array.tobytes() for sample in samples for array in sample))
         run_tool(self.command(), self.folder, board.package if board else "", self.settings.timeout)
         with (self.folder / "outputs.bin").open("rb") as stored:
@@ -145,59 +152,68 @@ class Workshop:
     def timing_layers(self) -> Workshop:
         return evolve(self, settings=evolve(self.settings, per_layer=True))
 
+    def layer_cycles(self) -> Mapping[int, int]:
+        """By layer number, from the last build, which must time its layers. It is empty without a cycle model."""
+        model, hooks = self.compiled.platform.cycles, f"{self.compiled.interface.name}_layer_"
+        return model.layer_cycles(self.command(), self.folder, hooks) if model else {}
+
     @property
     def _objects(self) -> list[str]:
         return [str(Path(source).with_suffix(".o")) for source in self.compiled.sources]
 
     @property
     def _sanitizing(self) -> list[str]:
-        wanted = self.settings.sanitizers and not self.compiled.cpu.board
+        wanted = self.settings.sanitizers and not self.compiled.platform.board
         return [f"-fsanitize={self.settings.sanitizers}", "-fno-sanitize-recover=all", "-g1"] if wanted else []
 
     def _assemble_large_weights(self) -> None:
         """Makes the weights' object from their bytes, where objects are ELF."""
-        cpu, arrays, stem = self.compiled.cpu, self.compiled.arrays, f"{self.compiled.interface.name}_weights"
+        platform, arrays, stem = self.compiled.platform, self.compiled.arrays, f"{self.compiled.interface.name}_weights"
         large = sum(array.size for array in arrays.values()) > _MOST_PARSED_WEIGHTS
-        if large and (cpu.board or sys.platform == "linux") and not self._is_built(stem):
+        if large and (platform.board or sys.platform == "linux") and not self._is_built(stem):
             for name, array in arrays.items():
                 array.tofile(self.folder / f"{name}.bin")
-            self._render(f"{stem}.S", "weights.S", {"arrays": arrays, "alignment": 16 if cpu.board else 64})
-            self._tool([cpu.toolchain.compiler, *cpu.flags, "-c", f"{stem}.S"])
+            self._render(f"{stem}.S", "weights.S", {"arrays": arrays, "alignment": 16 if platform.board else 64})
+            self._tool([platform.toolchain.compiler, *platform.flags, "-c", f"{stem}.S"])
 
     def _is_built(self, source: str) -> bool:
         return (self.folder / source).with_suffix(".o").exists()
 
     def _render(self, name: str, template: str, variables: Mapping[str, object]) -> None:
-        (self.folder / name).write_text(TEMPLATES.render(f"harness/{template}.j2", **variables))
+        (self.folder / name).write_text(_TEMPLATES.render(f"{template}.j2", **variables))
 
     def _tool(self, command: Sequence[str]) -> str:
         own = command[0] != self.settings.compiler
-        return run_tool(command, self.folder, self.compiled.cpu.toolchain.packages if own else command[0])
+        return run_tool(command, self.folder, self.compiled.platform.toolchain.packages if own else command[0])
 
     def _model_compiler(self) -> list[str]:
-        cpu, compiler = self.compiled.cpu, self.settings.compiler
-        flags = [*cpu.flags, *self.settings.flags, *self._sanitizing, *_SECTIONS]
-        if cpu.board is None or compiler is None or "clang" not in Path(compiler).name:
-            return [compiler or cpu.toolchain.compiler, *flags]
-        headers = self._tool([cpu.toolchain.compiler, *cpu.flags, "-M", f"{self.compiled.interface.name}.c"])
+        platform, compiler = self.compiled.platform, self.settings.compiler
+        flags = [*platform.flags, *self.settings.flags, *self._sanitizing, *_SECTIONS]
+        if platform.board is None or compiler is None or "clang" not in Path(compiler).name:
+            return [compiler or platform.toolchain.compiler, *flags]
+        headers = self._tool([platform.toolchain.compiler, *platform.flags, "-M", f"{self.compiled.interface.name}.c"])
         library = re.findall(r"(\S+)/string\.h", headers)[0]
-        triple = f"--target={cpu.toolchain.binutils.rstrip('-')}"
+        triple = f"--target={platform.toolchain.binutils.rstrip('-')}"
         return [compiler, triple, "-isystem", library, *(flag for flag in flags if not flag.startswith("--specs"))]
 
     def _link(self, output: str, *inputs: str) -> None:
-        cpu = self.compiled.cpu
-        driver = [self.settings.compiler or cpu.toolchain.compiler]
-        if cpu.board:
-            self._render("board.ld", "board.ld", {"board": cpu.board})
-            driver = [cpu.toolchain.compiler, "-nostartfiles", "-Tboard.ld", "-Wl,--gc-sections"]
-        self._tool([*driver, *cpu.flags, *self._sanitizing, *inputs, *cpu.toolchain.link_flags, "-lm", "-o", output])
+        platform = self.compiled.platform
+        driver = [self.settings.compiler or platform.toolchain.compiler]
+        if platform.board:
+            self._render("board.ld", "board.ld", {"board": platform.board})
+            driver = [platform.toolchain.compiler, "-nostartfiles", "-Tboard.ld", "-Wl,--gc-sections"]
+        self._tool(
+            [*driver, *platform.flags, *self._sanitizing, *inputs, *platform.toolchain.link_flags, "-lm", "-o", output]
+        )
 
     def _flash_bytes(self) -> int:
         name = self.compiled.interface.name
         kept = [f"-Wl,--undefined={name}_{function}" for function in ("init", "input", "output")]
         hooks = [f"-Wl,--defsym={name}_layer_{end}={name}_init" for end in ("begin", "end")] * self.settings.per_layer
         self._link("alone", *self._objects, f"-Wl,--entry={name}_run", *kept, *hooks)
-        text, data = self._tool([f"{self.compiled.cpu.toolchain.binutils}size", "alone"]).splitlines()[1].split()[:2]
+        text, data = (
+            self._tool([f"{self.compiled.platform.toolchain.binutils}size", "alone"]).splitlines()[1].split()[:2]
+        )
         return int(text) + int(data)
 
 

@@ -24,7 +24,7 @@ def _rows(numbers: ArrayLike) -> Array:
 
 
 @frozen(eq=False)
-class Step:
+class EpilogueOp:
     name: ClassVar[str]
 
     @property
@@ -57,7 +57,7 @@ class Step:
         return total(shares)
 
 
-Stage: TypeAlias = Sequence[Step]
+Epilogue: TypeAlias = Sequence[EpilogueOp]
 
 
 def _ends(x: Range) -> Array:
@@ -65,7 +65,7 @@ def _ends(x: Range) -> Array:
 
 
 @frozen(eq=False)
-class Affine(Step):
+class Affine(EpilogueOp):
     name = "affine"
     factor: Array = field(default=1, converter=_rows)
     term: Array = field(default=0, converter=_rows)
@@ -84,7 +84,7 @@ class Affine(Step):
 
 
 @frozen(eq=False)
-class Requantize(Step):
+class Requantize(EpilogueOp):
     """TensorFlow Lite Micro's multiplication by multiplier * 2**(shift - 31)."""
 
     name = "requantize"
@@ -105,7 +105,7 @@ class Requantize(Step):
 
 
 @frozen(eq=False)
-class Divide(Step):
+class Divide(EpilogueOp):
     """With ties away from zero."""
 
     name = "divide"
@@ -124,7 +124,7 @@ class Divide(Step):
 
 
 @frozen(eq=False)
-class Clamp(Step):
+class Clamp(EpilogueOp):
     name = "clamp"
     limits: Range
 
@@ -137,7 +137,7 @@ class Clamp(Step):
 
 
 @frozen(eq=False)
-class Thresholds(Step):
+class Thresholds(EpilogueOp):
     """How many of a sorted row x reaches, by a binary search. That is at most `count`."""
 
     name = "thresholds"
@@ -163,7 +163,7 @@ class Thresholds(Step):
 
 
 @frozen(eq=False)
-class Lookup(Step):
+class Lookup(EpilogueOp):
     """A row has an entry for each x from `first` on."""
 
     name = "table"
@@ -178,7 +178,7 @@ class Lookup(Step):
         return Range.of(self.table)
 
 
-def ranges_through(stage: Stage, x: Range) -> list[Range]:
+def ranges_through(stage: Epilogue, x: Range) -> list[Range]:
     """What enters each step, and what leaves the last."""
     ranges = [x]
     for step in stage:
@@ -186,12 +186,12 @@ def ranges_through(stage: Stage, x: Range) -> list[Range]:
     return ranges
 
 
-def stage_cost(stage: Stage, x: Range, lanes: int) -> Resources:
+def epilogue_cost(stage: Epilogue, x: Range, lanes: int) -> Resources:
     return _cost(tuple(stage), x, lanes)
 
 
 @lru_cache(maxsize=8)
-def _cost(stage: tuple[Step, ...], x: Range, lanes: int) -> Resources:
+def _cost(stage: tuple[EpilogueOp, ...], x: Range, lanes: int) -> Resources:
     """A layer's foldings with one number of lanes are priced in a row."""
     entering = ranges_through(stage, x)
     return total(

@@ -1,30 +1,25 @@
-"""Inner blocks in plain C. They serve `generic`, the layers that a target declines, and as the twins of its blocks."""
+"""Microkernels in plain C. They serve `generic`, the layers that a target declines, and as the twins of its own."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
-from attrs import frozen
-
-from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import portable_finish
-from graphrewrite.generators.c.kernels.blocks.interface import (
-    Dense,
-    DenseBlock,
-    Depthwise,
-    DepthwiseBlock,
+from graphrewrite.generators.c.definitions import Sources, stem_of
+from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import (
+    DenseMicrokernel,
+    DepthwiseMicrokernel,
     Line,
     Span,
     Sweep,
     balanced,
-    first_to_accept,
 )
-from graphrewrite.generators.c.kernels.blocks.records import BYTES, ENCODINGS, HALF_FLOATS, Encoding, Records
-from graphrewrite.generators.c.kernels.definitions import Sources, stem_of
+from graphrewrite.generators.c.microkernels.records import BYTES, ENCODINGS, HALF_FLOATS, Encoding, Records
 from graphrewrite.generators.c.source import Definition, c_type
 
 _SOURCES = Sources(__file__)
+_CHANNELS = 4
+_STEP = 4
 _MOST_PIXELS_FOR_HALF_FLOATS = 64
 """Layers with more have few of a model's weights and most of its time, so they keep theirs as float32."""
 
@@ -64,7 +59,7 @@ def dense_encoding(filters: Filters, pixels: int) -> Encoding:
 
 
 def dense_twin(records: Records, pixels: int, groups: int) -> Definition:
-    """The function of a `DenseBlock` that reads `records`."""
+    """The function of a `DenseMicrokernel` that reads `records`."""
     return _SOURCES.define(
         "dense.c.j2",
         f"dense_{pixels}x{records.channels}",
@@ -78,7 +73,7 @@ def dense_twin(records: Records, pixels: int, groups: int) -> Definition:
 
 
 def depthwise_twin(records: Records, line: Line, span: Span) -> Definition:
-    """The function of a `DepthwiseBlock` that reads `records`, whose step is a row of the window."""
+    """The function of a `DepthwiseMicrokernel` that reads `records`, whose step is a row of the window."""
     filters = records.filters
     return _SOURCES.define(
         "depthwise.c.j2",
@@ -94,20 +89,20 @@ def depthwise_twin(records: Records, line: Line, span: Span) -> Definition:
     )
 
 
-def sweeping_twin(block: Definition, records: Records, sweep: Sweep, pixels: int) -> Definition:
-    """What `DenseBlock.sweeping` makes, from the plain C of one `block`."""
+def sweeping_twin(micro: Definition, records: Records, sweep: Sweep, pixels: int) -> Definition:
+    """What `DenseMicrokernel.sweeping` makes, from the plain C of one `micro`."""
     values: dict[str, Any] = {"parameters": dense_parameters(records, sweeping=True), "sweep": sweep, "pixels": pixels}
     return _SOURCES.define(
-        "sweep.c.j2", f"{stem_of(block)}_sweep", block.needs, block=block, **values, **c_types(records)
+        "sweep.c.j2", f"{stem_of(micro)}_sweep", micro.needs, micro=micro, **values, **c_types(records)
     )
 
 
 def repeating_twin(records: Records, line: Line, span: Span) -> Definition:
-    """What `DepthwiseBlock.repeating` makes."""
-    block, parameters = depthwise_twin(records, line, span), depthwise_parameters(records, repeating=True)
+    """What `DepthwiseMicrokernel.repeating` makes."""
+    micro, parameters = depthwise_twin(records, line, span), depthwise_parameters(records, repeating=True)
     values: dict[str, Any] = {"parameters": parameters, "line": line, "span": span, "runs": records.filters.runs}
     return _SOURCES.define(
-        "repeat.c.j2", f"{stem_of(block)}_repeated", block.needs, block=block, **values, **c_types(records)
+        "repeat.c.j2", f"{stem_of(micro)}_repeated", micro.needs, micro=micro, **values, **c_types(records)
     )
 
 
@@ -120,45 +115,25 @@ def column_uses(line: Line, pixels: int, taps: range) -> dict[int, dict[int, int
     return dict(sorted(uses.items()))
 
 
-@frozen
-class PortableDense(Dense):
+def portable_dense(filters: Filters, pixels: int, groups: int, most_pixels: int = 2) -> DenseMicrokernel:
     """The default tile suits cores with 14 registers as well as larger ones."""
-
-    pixels: int = 2
-    channels: int = 4
-    step: int = 4
-
-    def block(self, filters: Filters, pixels: int, groups: int) -> DenseBlock:
-        encoding = dense_encoding(filters, pixels)
-        pixels = balanced(pixels, self.pixels)
-        channels = balanced(filters.channels // groups, self.channels * self.pixels // pixels)
-        records = Records(filters, portable_finish(filters), channels, self.step, encoding)
-        per_position = 2 * pixels * channels + pixels + channels + (pixels + 2) / self.step
-        cost = filters.runs * filters.length * per_position + pixels * channels * records.finish.cost
-        function = functools.partial(dense_twin, records, groups=groups)
-        packed = records.pack(groups)
-        return DenseBlock(function(pixels), pixels, channels, packed, cost, layout=records, shorter=function)
+    encoding = dense_encoding(filters, pixels)
+    pixels = balanced(pixels, most_pixels)
+    channels = balanced(filters.channels // groups, _CHANNELS * most_pixels // pixels)
+    records = Records(filters, portable_epilogue(filters), channels, _STEP, encoding)
+    per_position = 2 * pixels * channels + pixels + channels + (pixels + 2) / _STEP
+    cost = filters.runs * filters.length * per_position + pixels * channels * records.epilogue.cost
+    function = functools.partial(dense_twin, records, groups=groups)
+    packed = records.pack(groups)
+    return DenseMicrokernel(function(pixels), pixels, channels, packed, cost, layout=records, shorter=function)
 
 
-@frozen
-class PortableDepthwise(Depthwise):
-    pixels: int = 4
-
-    def block(self, filters: Filters, line: Line) -> DepthwiseBlock:
-        pixels = balanced(line.columns, self.pixels)
-        channels = 1 << (self.pixels // pixels).bit_length() - 1 if line.multiplier == 1 else 1
-        records = Records(filters, portable_finish(filters), channels, filters.length, ENCODINGS[filters.weight_bits])
-        loads = filters.length + len(column_uses(line, pixels, range(filters.length))) + 4 / channels
-        cost = filters.runs * (2 * filters.length + loads / pixels) + records.finish.cost
-        return DepthwiseBlock(functools.partial(depthwise_twin, records, line), pixels, channels, records.pack(), cost)
-
-
-def dense_block(cpu: Cpu, filters: Filters, pixels: int, groups: int = 1) -> DenseBlock:
-    """The CPU's own block, or else a portable one."""
-    makers: Sequence[Dense] = [*(cpu.blocks_of(Dense) if filters.usual else ()), PortableDense()]
-    return first_to_accept(makers, lambda maker: maker.block(filters, pixels, groups))
-
-
-def depthwise_block(cpu: Cpu, filters: Filters, line: Line) -> DepthwiseBlock:
-    makers: Sequence[Depthwise] = [*(cpu.blocks_of(Depthwise) if filters.usual else ()), PortableDepthwise()]
-    return first_to_accept(makers, lambda maker: maker.block(filters, line))
+def portable_depthwise(filters: Filters, line: Line, most_pixels: int = 4) -> DepthwiseMicrokernel:
+    pixels = balanced(line.columns, most_pixels)
+    channels = 1 << (most_pixels // pixels).bit_length() - 1 if line.multiplier == 1 else 1
+    records = Records(filters, portable_epilogue(filters), channels, filters.length, ENCODINGS[filters.weight_bits])
+    loads = filters.length + len(column_uses(line, pixels, range(filters.length))) + 4 / channels
+    cost = filters.runs * (2 * filters.length + loads / pixels) + records.epilogue.cost
+    return DepthwiseMicrokernel(
+        functools.partial(depthwise_twin, records, line), pixels, channels, records.pack(), cost
+    )

@@ -1,4 +1,4 @@
-"""Steps of a schedule, and the memory that each uses."""
+"""Tasks of a schedule, and the memory that each uses."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_PIXELS = 2**22
 
 
 @frozen(eq=False)
-class Step:
+class Task:
     """One layer on whole tensors, or several stripe by stripe."""
 
     calls: Sequence[Call]
@@ -31,7 +31,7 @@ class Step:
 
 @frozen(slots=False)
 class Memory:
-    """Turns what steps do with tensors into what they do with buffers."""
+    """Turns what tasks do with tensors into what they do with buffers."""
 
     homes: Homes
     alignment: int
@@ -41,30 +41,30 @@ class Memory:
         """The buffers that hold more than one tensor."""
         return {buffer for buffer, count in Counter(home.buffer for home in self.homes.values()).items() if count > 1}
 
-    def whole(self, call: Call) -> Step:
+    def whole(self, call: Call) -> Task:
         leads = [(port.tensor, _lead(call, port)) for port in call.ports if not port.written]
-        return self._step([call], call.reads, leads, call.kernel.scratch)
+        return self._task([call], call.reads, leads, call.kernel.scratch)
 
-    def striped(self, stripes: Stripes) -> Step:
+    def striped(self, stripes: Stripes) -> Task:
         calls = [stage.call for stage in stripes.stages]
         reads = [tensor for call in calls for tensor in call.reads if tensor not in stripes.lines]
-        return self._step(calls, reads, list(stripes.leads.items()), stripes.workspace_bytes, stripes)
+        return self._task(calls, reads, list(stripes.leads.items()), stripes.workspace_bytes, stripes)
 
     def buffers(self, tensors: Sequence[Tensor]) -> tuple[Buffer, ...]:
         return tuple(dict.fromkeys(self.homes[tensor].buffer for tensor in tensors))
 
-    def _step(
+    def _task(
         self,
         calls: Sequence[Call],
         reads: Sequence[Tensor],
         leads: Sequence[tuple[Tensor, Lead | None]],
         workspace_bytes: int,
         stripes: Stripes | None = None,
-    ) -> Step:
+    ) -> Task:
         outputs = calls[-1].outputs
         workspace = Buffer("scratch", round_up(workspace_bytes, self.alignment)) if workspace_bytes else None
         writes = self.buffers(outputs) + ((workspace,) if workspace else ())
-        return Step(
+        return Task(
             calls, Usage(self.buffers(reads), writes, self._buffer_leads(outputs[0], leads)), workspace, stripes
         )
 

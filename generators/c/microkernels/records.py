@@ -1,6 +1,6 @@
 """Packed weights. A record serves a few output channels with all that they need, in the order of use:
 
-    the bias of each channel | the weights, run by run and step by step | the output stage's words
+    the bias of each channel | the weights, run by run and step by step | the epilogue's words
 
 A target says in what `Order` a step's weights lie and how they are encoded. The same description packs them and
 tells the portable twin where to find each.
@@ -14,9 +14,9 @@ import numpy as np
 from attrs import Factory, frozen
 from numpy.typing import NDArray
 
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.finish import Finish
-from graphrewrite.generators.c.kernels.definitions import Sources
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.microkernels.epilogue import Epilogue
+from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.templating import literal
 
@@ -76,10 +76,10 @@ ENCODINGS = {encoding.bits: encoding for encoding in (NIBBLES, BYTES, HALVES, FL
 
 @frozen(eq=False, slots=False)
 class Records:
-    """A layer's weights as one kind of block wants them. Offsets and sizes count 32-bit words."""
+    """A layer's weights as one kind of microkernel wants them. Offsets and sizes count 32-bit words."""
 
     filters: Filters
-    finish: Finish
+    epilogue: Epilogue
     channels: int
     """How many a record serves. The last record is filled up with channels of zeros."""
     step: int
@@ -91,7 +91,7 @@ class Records:
 
     @property
     def word(self) -> np.dtype[Any]:
-        """Four bytes may spell a NaN, whose bits no float literal keeps, so such records are integers."""
+        """Records of bytes are stored as integers, since four bytes may form a NaN, which no float literal keeps."""
         return np.dtype("<f4" if self.filters.rescale is None and self.encoding is not BYTES else "<i4")
 
     @property
@@ -99,20 +99,20 @@ class Records:
         """What the C that reads them needs."""
         byte_order = Definition("byte_order", _SOURCES.render("byte_order.h.j2"))
         converting = [_FLOAT_OF_BITS] if self.word.kind != self.accumulator.kind else []
-        return [byte_order, self.finish.function, *self.encoding.helpers, *converting]
+        return [byte_order, self.epilogue.function, *self.encoding.helpers, *converting]
 
     @property
     def weights_at(self) -> int:
         return self.channels * self.accumulator.itemsize // 4
 
     @functools.cached_property
-    def finish_at(self) -> int:
-        """Word `i` of channel `c` is `i * channels + c` further on. A uniform `Finish` has none stored."""
+    def epilogue_at(self) -> int:
+        """Word `i` of channel `c` is `i * channels + c` further on. A uniform `Epilogue` has none stored."""
         return self.weights_at + -(-self.filters.runs * len(self.run_cells) * self.encoding.bits // 32)
 
     @property
     def size(self) -> int:
-        return self.finish_at + (0 if self.finish.uniform else self.channels * self.finish.words.shape[1])
+        return self.epilogue_at + (0 if self.epilogue.uniform else self.channels * self.epilogue.words.shape[1])
 
     def cells(self, positions: int) -> list[Cell | None]:
         """One step, filled up to whole bytes."""
@@ -136,12 +136,12 @@ class Records:
             return f"record[{channel}]"
         return f"record[{2 * channel + 1}] * INT64_C(4294967296) + (uint32_t)record[{2 * channel}]"
 
-    def finish_words(self, channel: int, finish_at: str = "") -> list[str]:
-        """C expressions for a channel's arguments to `Finish.function`, perhaps with `finish_at` from a variable."""
-        if self.finish.uniform:
-            return [literal(word) for word in self.finish.words[0].astype(np.int32)]
-        places = [i * self.channels + channel for i in range(self.finish.words.shape[1])]
-        return [f"record[{finish_at} + {i}]" if finish_at else f"record[{self.finish_at + i}]" for i in places]
+    def epilogue_words(self, channel: int, epilogue_at: str = "") -> list[str]:
+        """C for a channel's arguments to `Epilogue.function`. `epilogue_at` may name a variable."""
+        if self.epilogue.uniform:
+            return [literal(word) for word in self.epilogue.words[0].astype(np.int32)]
+        places = [i * self.channels + channel for i in range(self.epilogue.words.shape[1])]
+        return [f"record[{epilogue_at} + {i}]" if epilogue_at else f"record[{self.epilogue_at + i}]" for i in places]
 
     def pack(self, groups: int = 1) -> NDArray[Any]:
         """One row for each record. Each of the `groups` of a grouped convolution starts a new one."""
@@ -152,8 +152,8 @@ class Records:
         channel, position = self.run_cells.T
         stored = self.encoding.encode(weights[:, :, channel, position].reshape(len(weights), -1))
         parts = [bias, stored]
-        if not self.finish.uniform:
-            words = self._split(self.finish.words.astype("<i4"), groups, "edge")
+        if not self.epilogue.uniform:
+            words = self._split(self.epilogue.words.astype("<i4"), groups, "edge")
             parts.append(words.transpose(0, 2, 1).reshape(len(words), -1))
         rows = [np.ascontiguousarray(part).view(np.uint8) for part in parts]
         return np.hstack([np.pad(row, ((0, 0), (0, -row.shape[1] % 4))) for row in rows]).view(self.word)

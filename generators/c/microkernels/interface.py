@@ -1,9 +1,8 @@
-"""The inner blocks that a target may supply in `Cpu.blocks`, and what the loop nests promise them.
+"""The microkernels of dense and depthwise layers, and what the loop nests promise them.
 
-A target chooses everything inside a block: the register tile, the packing of weights, whether inputs are widened
-into scratch, and the form of the output stage. It declines a layer with `require`, and the next entry is asked; the
-portable blocks come last. In the signatures, `T` is `Filters.element`, `U` is `Filters.result`, and `W` is the type of
-the array of records.
+A block is the few pixels that one call computes. The target chooses its size, how weights are packed, what is widened
+into scratch, and the form of the epilogue. In the signatures, `T` is `Filters.element`, `U` is
+`Filters.result`, and `W` is the type of the array of records.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,8 +12,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import Declined
-from graphrewrite.generators.c.kernels.blocks.filters import Filters
-from graphrewrite.generators.c.kernels.blocks.records import Records
+from graphrewrite.generators.c.microkernels.records import Records
 from graphrewrite.generators.c.source import Definition
 
 
@@ -31,12 +29,12 @@ class Sweep(NamedTuple):
 
 
 @frozen(eq=False)
-class DenseBlock:
+class DenseMicrokernel:
     """`void f(const T *const *runs, U **results, const W *record, int32_t channels, void *scratch)`
 
     Computes `channels` output channels of `pixels` pixels. Run `r` of pixel `p` is at `runs[r * pixels + p]`, at any
-    alignment, and its outputs go to `results[p]`. The block may change `results`. Where too few pixels are left, the
-    last is given more than once. `channels` is a multiple of the block's, or ends at the last channel of a group.
+    alignment, and its outputs go to `results[p]`. It may change `results`. Where too few pixels are left, the
+    last is given more than once. `channels` is a multiple of a record's, or ends at the last channel of a group.
     """
 
     function: Definition
@@ -67,14 +65,6 @@ class DenseBlock:
     """Whether to spend scratch on padding between patches, which spares a load that straddles a fresh store."""
 
 
-class Dense:
-    """Makes blocks for convolutions and fully connected layers."""
-
-    def block(self, filters: Filters, pixels: int, groups: int) -> DenseBlock:
-        """The block for a layer with so many output pixels, whose channels are in `groups` of equal size."""
-        raise NotImplementedError
-
-
 class Span(NamedTuple):
     """Neighbouring output pixels of one row. Input columns count from the left edge of the first pixel's window."""
 
@@ -88,11 +78,11 @@ class Line:
     """How a depthwise layer's rows lie in memory. Its `Filters` has a run for each row of the window."""
 
     columns: int
-    """Of the output."""
+    """The columns of the output."""
     stride: int
     dilation: int
     channels: int
-    """Of the input."""
+    """The channels of the input."""
     multiplier: int
     """Output channels per input channel."""
     pitch: int
@@ -103,13 +93,13 @@ class Line:
 
 
 @frozen(eq=False)
-class DepthwiseBlock:
+class DepthwiseMicrokernel:
     """For each span, `void f(const T **rows, U *out, const W *record, int32_t channels)`
 
-    Computes the span's pixels for `channels` input channels: a multiple of the block's, or up to the layer's last.
-    `rows[r]` points at the first channel of column `inside.start` in row `r` of the window. The block may change
-    `rows`. Input channel `c` gives `out[c * multiplier]`; the loop nest calls once for each multiple, and the block
-    finds its next record `multiplier` records on. The output may lie over the input: a block must read all that it
+    Computes the span's pixels for `channels` input channels: a multiple of a record's, or up to the layer's last.
+    `rows[r]` points at the first channel of column `inside.start` in row `r` of the window. It may change
+    `rows`. Input channel `c` gives `out[c * multiplier]`; the loop nest calls once for each multiple, and each call
+    finds its next record `multiplier` records on. The output may lie over the input: it must read all that it
     needs of a channel before it writes to that channel.
     """
 
@@ -126,32 +116,24 @@ class DepthwiseBlock:
     """Makes a function whose last argument is a count of spans, at least one. It does all channels of each in turn."""
 
 
-class Depthwise:
-    """Makes blocks for depthwise convolutions."""
-
-    def block(self, filters: Filters, line: Line) -> DepthwiseBlock:
-        raise NotImplementedError
-
-
-Maker = TypeVar("Maker")
 Made = TypeVar("Made")
 
 
-def first_to_accept(makers: Iterable[Maker], make: Callable[[Maker], Made]) -> Made:
+def first_to_accept(makers: Iterable[Callable[..., Made]], *request: object) -> Made:
     """What the first of `makers` that doesn't decline makes."""
-    reason = Declined("the target has no inner block for it")
+    reason = Declined("the target has no microkernel for it")
     for maker in makers:
         try:
-            return make(maker)
+            return maker(*request)
         except Declined as declined:
             reason = declined
     raise reason
 
 
-def block_or_none(makers: Iterable[Maker], make: Callable[[Maker], Made]) -> Made | None:
-    """The same, for blocks that a loop nest can do without."""
+def first_or_none(makers: Iterable[Callable[..., Made]], *request: object) -> Made | None:
+    """The same, for microkernels that a loop nest can do without."""
     try:
-        return first_to_accept(makers, make)
+        return first_to_accept(makers, *request)
     except Declined:
         return None
 

@@ -6,13 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from attrs import define, field, frozen
-
-if TYPE_CHECKING:
-    from graphrewrite.generators.c.harness import Workshop
 
 _LISTED = re.compile(r"0x([0-9a-f]+):  ((?:[0-9a-f]{4} )+) *(\S+) *(.*)")
 _FIRST_ARGUMENT = re.compile(r"R00=([0-9a-f]+)")
@@ -30,16 +28,15 @@ class CycleModel:
     taken_branch: int
     """What it adds when the next instruction is not the one that follows."""
 
-    def layer_cycles(self, shop: Workshop) -> Counter[int]:
-        """Runs the program that `shop` last built, with its timing hooks, again. The keys are the layers' numbers.
+    def layer_cycles(self, command: Sequence[str], folder: Path, hooks: str) -> Counter[int]:
+        """Runs an emulator on a program whose timing hooks' names start with `hooks`. The keys are layers' numbers.
 
         It is empty if this QEMU was built without a disassembler.
         """
-        hooks = f"{shop.compiled.interface.name}_layer_"
-        with _log(shop, "-d", "in_asm,exec,nochain") as log:
+        with _log(folder, *command, "-d", "in_asm,exec,nochain") as log:
             calls, hook = self._between(_executed(log, self.block), f"{hooks}begin", f"{hooks}end")
         # The hook's argument tells the layers apart, and only a dump of the registers shows it.
-        with _log(shop, "-d", "cpu,nochain", "-dfilter", f"{hook:#x}+2") as log:
+        with _log(folder, *command, "-d", "cpu,nochain", "-dfilter", f"{hook:#x}+2") as log:
             numbers = [int(found[1], 16) for found in map(_FIRST_ARGUMENT.match, log) if found]
         cycles: Counter[int] = Counter()
         for number, spent in zip(numbers, calls, strict=False):
@@ -64,9 +61,8 @@ class CycleModel:
 
 
 @contextmanager
-def _log(shop: Workshop, *options: str) -> Iterator[Iterable[str]]:
-    command = [*shop.command(), *options]
-    with Popen(command, cwd=shop.folder, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE, text=True) as emulator:
+def _log(folder: Path, *command: str) -> Iterator[Iterable[str]]:
+    with Popen(command, cwd=folder, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE, text=True) as emulator:
         yield emulator.stderr or ()
 
 

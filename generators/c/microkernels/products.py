@@ -1,12 +1,12 @@
-"""The inner block of quantized multiplications. Targets that list no `Multiplier` use the elementwise loop."""
+"""The microkernel of quantized multiplications. Targets that have none use the elementwise loop."""
 
 from attrs import frozen
 
 from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.types import QRec
-from graphrewrite.generators.c.kernels.definitions import Sources
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP, REQUANTIZE
-from graphrewrite.generators.c.kernels.quantized.sums import SumBlock, stream_parameters
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE
+from graphrewrite.generators.c.microkernels.sums import stream_parameters
 from graphrewrite.generators.c.source import Definition, c_type
 
 _SOURCES = Sources(__file__)
@@ -27,12 +27,6 @@ class Product:
 
     @property
     def twin(self) -> Definition:
-        """A block's function in plain C."""
+        """The microkernel in plain C."""
         stem, result = "multiply" if len(self.qrec.inputs) > 1 else "rescale", c_type(self.qrec.output.dtype.numpy)
         return _SOURCES.define("product.c.j2", f"{stem}_streams", [CLAMP, REQUANTIZE], product=self, result=result)
-
-
-class Multiplier:
-    def block(self, wanted: Product) -> SumBlock:
-        """It is called as the block of a sum is."""
-        raise NotImplementedError

@@ -1,6 +1,6 @@
 """TensorFlow Lite Micro's fixed-point arithmetic as C functions, for any kernel to list in its `needs`."""
 
-from graphrewrite.generators.c.kernels.definitions import Sources
+from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.source import Definition
 
 _SOURCES = Sources(__file__)

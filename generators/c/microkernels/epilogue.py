@@ -1,4 +1,4 @@
-"""Output stages: how a sum becomes a stored result, and the constants per channel that this takes."""
+"""Epilogues: how a sum becomes a stored result, and the constants per channel that this takes."""
 
 import math
 from typing import Any
@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from graphrewrite.generators.c.kernels.blocks.filters import Filters, Integers, Scaling
-from graphrewrite.generators.c.kernels.definitions import Sources
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP, REQUANTIZE, REQUANTIZE_WIDE
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE, REQUANTIZE_WIDE
+from graphrewrite.generators.c.microkernels.filters import Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition, c_type
 
 _SOURCES = Sources(__file__)
 
 
 @frozen(eq=False)
-class Finish:
-    """One form of a layer's output stage. A target whose instructions suit another form makes its own."""
+class Epilogue:
+    """One form of a layer's epilogue. A target whose instructions suit another form makes its own."""
 
     function: Definition
     """`result f(accumulator sum, int32_t word...)` in portable C."""
@@ -30,31 +30,31 @@ class Finish:
         return bool((self.words == self.words[0]).all())
 
 
-def portable_finish(filters: Filters) -> Finish:
+def portable_epilogue(filters: Filters) -> Epilogue:
     """The fastest exact form in plain C."""
     rescale = filters.rescale
     if rescale is None:
         bounds = {"low": filters.low, "high": filters.high}
         finite = {name: np.float32(bound) for name, bound in bounds.items() if math.isfinite(bound)}
-        function = _SOURCES.define("finish_float.c.j2", "finish", bounds=finite)
-        return Finish(function, np.zeros((filters.channels, 0), np.int64), cost=3)
+        function = _SOURCES.define("epilogue_float.c.j2", "finish", bounds=finite)
+        return Epilogue(function, np.zeros((filters.channels, 0), np.int64), cost=3)
     if takes_high_word(filters):
         narrow = [rescale.multiplier, 1 - rescale.shift]
         words = np.stack([rescale.reduced_multiplier << 16, -1 - rescale.shift] if rescale.wide else narrow, axis=1)
         function = _SOURCES.define(
-            "finish_high_word.c.j2", "finish", [CLAMP], wide=rescale.wide, **output_stage(filters)
+            "epilogue_high_word.c.j2", "finish", [CLAMP], wide=rescale.wide, **output_stage(filters)
         )
-        return Finish(function, words)
-    return standard_finish(filters, rescale)
+        return Epilogue(function, words)
+    return standard_epilogue(filters, rescale)
 
 
-def standard_finish(filters: Filters, rescale: Scaling) -> Finish:
+def standard_epilogue(filters: Filters, rescale: Scaling) -> Epilogue:
     """The form that serves every integer layer. Its words are the multiplier and the shift."""
     helper = REQUANTIZE_WIDE if rescale.wide else REQUANTIZE
     function = _SOURCES.define(
-        "finish_standard.c.j2", "finish", [helper, CLAMP], requantize=helper.name, **output_stage(filters)
+        "epilogue_standard.c.j2", "finish", [helper, CLAMP], requantize=helper.name, **output_stage(filters)
     )
-    return Finish(function, np.stack([rescale.multiplier, rescale.shift], axis=1), cost=24)
+    return Epilogue(function, np.stack([rescale.multiplier, rescale.shift], axis=1), cost=24)
 
 
 def takes_high_word(filters: Filters) -> bool:
@@ -76,7 +76,7 @@ def nudge_rounds_away(steps: int, bits: int, fraction_bits: int) -> bool:
 
 
 def output_stage(filters: Filters) -> dict[str, Any]:
-    """What templates of integer output stages need to know."""
+    """What templates of integer epilogues need to know."""
     return {
         "result": c_type(filters.result),
         "accumulator": c_type(filters.accumulator),

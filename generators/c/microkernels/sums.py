@@ -1,27 +1,24 @@
-"""The inner block of quantized adds and subtractions, which also serves a residual in a convolution's output stage."""
+"""The microkernel of quantized adds and subtractions, which also serves a residual in a convolution's epilogue."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.types import QRec
-from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.kernels.blocks.interface import first_to_accept
-from graphrewrite.generators.c.kernels.definitions import Sources
-from graphrewrite.generators.c.kernels.fixedpoint import CLAMP, REQUANTIZE
-from graphrewrite.generators.c.kernels.quantized.linear_fit import LinearFit, linear_fit
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE
+from graphrewrite.generators.c.microkernels.linear_fit import LinearFit, linear_fit
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.ops.binary import Additive, SubParameters
 
 _SOURCES = Sources(__file__)
 _LEAST_FITTED = 16
-"""Elements. For fewer, a fit isn't worth its time."""
+"""The fewest elements for which a linear fit is worth the time that it takes to find."""
 
 
 def stream_parameters(qrec: QRec) -> list[str]:
-    """Those of a `SumBlock`, or of the like with one operand."""
+    """The parameters of a `StreamMicrokernel`, or of the like with one operand."""
     operands = [f"const {c_type(x.dtype.numpy)} *{name}" for x, name in zip(qrec.inputs, "ab", strict=False)]
     return [*operands, f"{c_type(qrec.output.dtype.numpy)} *y", "int32_t count"]
 
@@ -72,7 +69,7 @@ class Sum:
 
 
 @frozen(eq=False)
-class SumBlock:
+class StreamMicrokernel:
     """`void f(const A *a, const B *b, Y *y, int32_t count)`, at any alignment. `y` may be at or before `a` or `b`."""
 
     function: Definition
@@ -80,20 +77,7 @@ class SumBlock:
     """Estimated instructions for one element."""
 
 
-class Adder:
-    """Makes `SumBlock`s. A target may list some in `Cpu.blocks`."""
-
-    def block(self, wanted: Sum) -> SumBlock:
-        raise NotImplementedError
-
-
-class PortableAdder(Adder):
-    def block(self, wanted: Sum) -> SumBlock:
-        stem, unrolled = f"{wanted.op.kind.lower()}_streams", 4 if wanted.fit else 1
-        function = _SOURCES.define("add_streams.c.j2", stem, [wanted.of_elements], sum=wanted, unrolled=unrolled)
-        return SumBlock(function, wanted.cost)
-
-
-def sum_block(cpu: Cpu, wanted: Sum) -> SumBlock:
-    makers: Sequence[Adder] = [*cpu.blocks_of(Adder), PortableAdder()]
-    return first_to_accept(makers, lambda maker: maker.block(wanted))
+def portable_add(wanted: Sum) -> StreamMicrokernel:
+    stem, unrolled = f"{wanted.op.kind.lower()}_streams", 4 if wanted.fit else 1
+    function = _SOURCES.define("add_streams.c.j2", stem, [wanted.of_elements], sum=wanted, unrolled=unrolled)
+    return StreamMicrokernel(function, wanted.cost)
