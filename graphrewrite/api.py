@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from graphrewrite import files, interface
+from graphrewrite import files, interface, manifest
 from graphrewrite.core import engine, executor, limits
 from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.errors import GraphRewriteError, ModelError, RequestError, in_file
@@ -99,8 +99,10 @@ def run_samples(
 
 def compile(graph: NNGraph, target: AnyPath, folder: AnyPath, **options: Any) -> Mapping[str, Any]:
     """Generates code into a folder, and returns its report. The options are CompileOptions' fields."""
-    build = find_target(target).compile(graph, CompileOptions(**options))
-    files.write_folder(Path(folder), {**build.files, "report.json": json.dumps(build.report, indent=2) + "\n"})
+    settings = CompileOptions(**options)
+    build = find_target(target).compile(graph, settings)
+    contents = {**build.files, manifest.REPORT: json.dumps(build.report, indent=2) + "\n"}
+    files.write_folder(Path(folder), contents, settings.name)
     return build.report
 
 

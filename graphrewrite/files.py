@@ -1,50 +1,58 @@
-"""Writes output so that a failure, a full disk or a kill leaves what was there before.
+"""Writes output so that a failure, a kill or a second writer never leaves old and new files side by side.
 
 Everything is written to a hidden folder beside its place first, and then only renamed.
 """
 
-import hashlib
-import json
+import os
+import shutil
 import signal
+import sys
 import tempfile
 import threading
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
+from graphrewrite import manifest
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.types import Array
 
-MANIFEST = ".graphrewrite.json"
-"""In an output folder: the digest of each file that is ours, and so may be replaced or removed."""
+_POLITE_KILLS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
 
 
 @contextmanager
-def staged(path: Path, *, keep_foreign: bool = False) -> Iterator[Path]:
+def staged(path: Path, owner: str | None = None) -> Iterator[Path]:
     """A path to write a file or a folder to. It moves to `path`, with all written beside it, if nothing is raised.
 
-    With `keep_foreign`, a file in the folder that we didn't write is never replaced.
+    `owner` names the model in a folder of generated code, which it shares with the user and with other models.
     """
+    if path.exists() and not (path.is_file() or path.is_dir()):  # A device or a pipe must not be replaced.
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch, path.name)
+            path.write_bytes(Path(scratch, path.name).read_bytes())
+        return
     path = path.resolve()
-    # Inside an existing folder, which may be a mount point or have a parent that can't be written to.
+    # The scratch folder lies inside an existing folder, which may be a mount point or have a read-only parent.
     nearest = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    with tempfile.TemporaryDirectory(prefix=".graphrewrite-", dir=nearest) as scratch:
-        written = Path(scratch, path.name)
+    with _held_back(_POLITE_KILLS), tempfile.TemporaryDirectory(prefix=".graphrewrite-", dir=nearest) as scratch:
+        new, trash = Path(scratch, "new"), Path(scratch, "old")
+        new.mkdir()
+        trash.mkdir()
+        written = new / path.name
         yield written
         if path.exists() and path.is_dir() != written.is_dir():
             raise RequestError(f"{path} is a {'folder, not a file' if path.is_dir() else 'file, not a folder'}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if written.is_dir():
-            _publish_folder(written, path, keep_foreign)
-        elif path.exists() and not path.is_file():
-            path.write_bytes(written.read_bytes())  # A device or a pipe, which must not be replaced.
-        else:
-            with _uninterrupted():
-                for file in sorted(Path(scratch).iterdir(), key=lambda file: file == written):
-                    file.replace(path.parent / file.name)
+        folder = path if written.is_dir() else path.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder), _held_back([signal.SIGINT]):
+            if written.is_dir():
+                _swap(*manifest.update(folder, written, owner), trash)
+            else:
+                companions = {folder / file.name: file for file in new.iterdir() if file != written}
+                _swap(companions | {path: written}, [], trash)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -60,56 +68,58 @@ def write_arrays(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def write_folder(folder: Path, contents: Mapping[str, str | bytes]) -> None:
-    """Makes these the folder's generated files. The user's own stay, and ours from earlier runs go."""
-    with staged(folder, keep_foreign=True) as written:
+def write_folder(folder: Path, contents: Mapping[str, str | bytes], owner: str = "model") -> None:
+    """Makes these the files of one model in a folder. Its stale files go, and all others stay."""
+    with staged(folder, owner) as written:
         for name, content in contents.items():
             (written / name).parent.mkdir(parents=True, exist_ok=True)
             (written / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def _publish_folder(written: Path, folder: Path, keep_foreign: bool) -> None:
-    new = {file.relative_to(written).as_posix(): _digest(file) for file in sorted(written.rglob("*")) if file.is_file()}
-    (written / MANIFEST).write_text(json.dumps(new, indent=0) + "\n")
-    if not folder.exists():
-        written.rename(folder)
-        return
-    old = _read_manifest(folder)
-    for name, digest in new.items():
-        place = folder / name
-        if place.is_dir() or any(parent.is_file() for parent in place.parents):
-            raise RequestError(f"{place} can't be written: a file or a folder of yours is in the way")
-        if keep_foreign and name not in old and place.exists() and _digest(place) != digest:
-            raise RequestError(f"{place} wasn't written by graphrewrite: move it, or choose another folder")
-    stale = [folder / name for name in old if name not in new and (folder / name).resolve().is_relative_to(folder)]
-    unedited = [file for file in stale if file.is_file() and _digest(file) in old.values()]
-    for name in new:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    with _uninterrupted():
-        for name in [*new, MANIFEST]:
-            (written / name).replace(folder / name)
-        for file in unedited:
-            file.unlink()
-            with suppress(OSError):
-                file.parent.rmdir()
+def _swap(arriving: Mapping[Path, Path], stale: Sequence[Path], trash: Path) -> None:
+    """Moves files to their places, in order, and takes the stale ones away. A failure puts all back.
 
-
-def _read_manifest(folder: Path) -> dict[str, str]:
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((folder / MANIFEST).read_bytes()))
-    return {}
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    Several renames can't be made one, so all old files leave before a new one comes. A kill in between then leaves
+    a set that lacks files and won't build, and never one that builds and is wrong.
+    """
+    replaced = [place for place in arriving if place.exists()]
+    for place in replaced:
+        if not os.access(place, os.W_OK):
+            raise RequestError(f"{place} is read-only")
+        shutil.copymode(place, arriving[place])
+    leaving = [] if len(arriving) == 1 else [place for place in reversed(replaced) if place.name != manifest.NAME]
+    with ExitStack() as undo:
+        for number, place in enumerate([*leaving, *stale]):
+            undo.callback(place.rename(trash / str(number)).replace, place)
+        for place, file in arriving.items():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if place.name == manifest.NAME and place.exists():
+                undo.callback(Path(shutil.copy(place, trash)).replace, place)
+            undo.callback(file.replace(place).rename, file)
+        undo.pop_all()
+    for place in stale:
+        with suppress(OSError):
+            place.parent.rmdir()
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds back Ctrl-C and a polite kill until the renames are done."""
+def _locked(folder: Path) -> Iterator[None]:
+    """Makes other writers of this folder wait. Windows has no lock on folders."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _held_back(signals: Sequence[signal.Signals]) -> Iterator[None]:
+    """Delivers these signals only at the end. Only the main thread can do that."""
     held: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = signals if threading.current_thread() is threading.main_thread() else ()
     handlers = {number: signal.signal(number, lambda received, _: held.append(received)) for number in numbers}
     try:
         yield

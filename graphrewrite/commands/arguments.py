@@ -109,7 +109,8 @@ FREE_LAYOUT = flag("--free-layout", "let the layout of inputs and outputs change
 
 
 def data(name: str, help: str, required: bool = False) -> Argument:
-    return Argument(name, metavar="DATA", type=user_path, required=required, help=f"{help}: .npz, .npy or a folder")
+    kinds = ".npz, .npy, .csv, .wav, an image or a folder"
+    return Argument(name, metavar="DATA", type=user_path, required=required, help=f"{help}: {kinds}")
 
 
 def target(help: str, required: bool = False) -> Argument:
@@ -130,4 +131,6 @@ def load_model(path: Path, args: Namespace) -> NNGraph:
 
 
 def samples_for(graph: NNGraph, path: Path, args: Namespace) -> Samples:
-    return load_samples(path, graph, mean=args.mean, std=args.std, layout=args.data_layout and Layout(args.data_layout))
+    layout = args.data_layout and Layout(args.data_layout)
+    split = "train" if path is getattr(args, "calibration", None) else "test"
+    return load_samples(path, graph, mean=args.mean, std=args.std, layout=layout, split=split)

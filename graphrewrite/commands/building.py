@@ -166,15 +166,11 @@ def _agreement(graph: NNGraph, samples: Samples, results: Sequence[Sequence[Arra
 def validate(session: Session, args: Namespace) -> None:
     """Gives the top-1 accuracy, in percent, on labelled data.
 
-    Labels are the array `y` of an .npz, or the subfolders of a folder in the order of their names. The first output
-    holds a score for each class, or the classes that a TopK or an ArgMax has chosen.
+    Labels are an array or a column such as `y` or `label`, or a folder's subfolders. The first output holds a score
+    for each class, or the classes that a TopK or an ArgMax has chosen.
     """
     with session.out.to_stderr(args.json):
         graph, samples, results = _run(session, args)
-    if samples.labels is None:
-        raise RequestError(f"{args.input} has no labels: add an array `y`, or put each class in a subfolder")
-    labels = np.asarray(samples.labels).reshape(len(samples), -1)
-    truth = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
     chosen = [
         index
         for index, value in enumerate(graph.outputs)
@@ -185,6 +181,7 @@ def validate(session: Session, args: Namespace) -> None:
         predicted = scores[:, 0]
     else:
         predicted = scores.argmax(1) if scores.shape[1] > 1 else graph.outputs[0].type.real(scores[:, 0]) > 0.5
+    truth = samples.classes(None if chosen else max(scores.shape[1], 2))
     correct = int(np.count_nonzero(predicted == truth))
     figures = {"samples": len(samples), "correct": correct, "accuracy": round(100 * correct / len(samples), 2)}
     session.measured("validation", figures)

@@ -10,8 +10,10 @@ from typing import Any, NoReturn, TypeAlias
 from attrs import field, frozen
 
 from graphrewrite.commands.session import Session
-from graphrewrite.core.errors import GraphRewriteError, in_file
+from graphrewrite.core.errors import GraphRewriteError, RequestError, in_file
+from graphrewrite.core.formats import MODEL_SUFFIXES
 from graphrewrite.core.registry import Registry
+from graphrewrite.samples.folders import SAMPLE_SUFFIXES
 
 Action: TypeAlias = Callable[[Session, argparse.Namespace], None]
 Completer: TypeAlias = Callable[[Session], Iterable[str]]
@@ -108,10 +110,30 @@ class Command:
 
     def run(self, session: Session, args: argparse.Namespace) -> None:
         """Runs it so that a failure or Ctrl-C leaves the session's graph as it was."""
+        if self.scope is not Scope.CHANGES:
+            _protect_inputs(session, args)
         with session.transaction(), in_file(session.path or self.name):
             self.action(session, args)
             if self.scope is Scope.CHANGES and args.output:
                 session.save(args.output, args.opset)
+
+
+def _protect_inputs(session: Session, args: argparse.Namespace) -> None:
+    """Refuses a report or a result in the place of a model, or of anything that the command reads."""
+    written = getattr(args, "output", None)
+    if not isinstance(written, Path) or not written.is_file():
+        return
+    calibration = session.present.calibration if session.past else None
+    read = [session.path, getattr(calibration and calibration.samples, "path", None)]
+    read += [path for name, path in vars(args).items() if name != "output"]
+    for path in read:
+        if not isinstance(path, Path) or not path.exists():
+            continue
+        is_sample = written.suffix.lower() in SAMPLE_SUFFIXES and path.resolve() in written.resolve().parents
+        if is_sample or written.samefile(path):
+            raise RequestError(f"-o {written} would overwrite what is read from {path}: choose another file")
+    if written.suffix.lower() in MODEL_SUFFIXES:
+        raise RequestError(f"-o {written} would overwrite a model: choose another file")
 
 
 COMMANDS: Registry[Command] = Registry("command", "graphrewrite.commands.builtin")

@@ -17,10 +17,10 @@ def open_model(session: Session, args: Namespace) -> None:
     session.out.say(f"{args.model.name}: {headline(session.graph)}")
 
 
-@command(Scope.SESSION, "save out.onnx --opset 20", Argument("output", metavar="OUT", type=user_path), OPSET)
+@command(Scope.SESSION, "save out.onnx --opset 20", Argument("file", metavar="OUT", type=user_path), OPSET)
 def save(session: Session, args: Namespace) -> None:
     """Writes the graph as .onnx, .tflite, .nnir or .grw, which is lossless."""
-    session.save(args.output, args.opset)
+    session.save(args.file, args.opset)
 
 
 @command(Scope.CHANGES, "convert -o out.tflite")

@@ -14,7 +14,7 @@ from graphrewrite.core.executor import Executor
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import Array, Layout
 from graphrewrite.files import write_arrays
-from graphrewrite.samples.sources import read_npz
+from graphrewrite.samples.sources import is_numeric, read_npz
 
 ONE_SAMPLE = (
     arguments.data("--input", "the samples, in place of a random one"),
@@ -103,12 +103,16 @@ def compare(session: Session, args: Namespace) -> None:
         sides = [*(sides or [session.past[0].graph]), opened]
     graphs = [side for side in sides if isinstance(side, NNGraph)]
     first, second = (
-        _tensors(s, _sample_like(s, graphs[0], args)) if isinstance(s, NNGraph) else read_npz(s) for s in sides
+        _tensors(s, _sample_like(s, graphs[0], args)) if isinstance(s, NNGraph) else _dumped(s) for s in sides
     )
     rows = [{"tensor": name, **_distance(first[name], second[name])} for name in first if name in second]
     if not rows:
         raise RequestError("the two sides have no tensor name in common")
     session.out.table(rows)
+
+
+def _dumped(path: Path) -> dict[str, Array]:
+    return {name: array for name, array in read_npz(path).items() if is_numeric(array)}
 
 
 def _sample_like(graph: NNGraph, leader: NNGraph, args: Namespace) -> list[Array]:

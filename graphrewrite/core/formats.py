@@ -38,5 +38,6 @@ class Writer:
 Reader: TypeAlias = Callable[[Path, ReadOptions], NNGraph]
 
 _FORMATS = ("tflite", "grw", "nnir", "onnx")
+MODEL_SUFFIXES = tuple(f".{name}" for name in _FORMATS)
 READERS: Registry[Reader] = Registry("model format", *(f"graphrewrite.importers.{name}.reader" for name in _FORMATS))
 WRITERS: Registry[Writer] = Registry("model format", *(f"graphrewrite.generators.{name}.writer" for name in _FORMATS))

@@ -7,6 +7,8 @@ MAX_NESTING = 32
 """Of subgraphs, local functions and scripts that run scripts."""
 MAX_FILE_BYTES = 4 * 2**30
 """Of a model file, or of what an archive unpacks to."""
+MAX_TABLE_BYTES = 256 * 2**20
+"""Of a CSV file, which is held in memory."""
 MAX_FOLDED_BYTES = 256 * 2**20
 """Of a constant that is computed rather than read."""
 MAX_EVALUATED_BYTES = 2 * 2**30

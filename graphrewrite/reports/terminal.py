@@ -3,10 +3,12 @@
 import json
 import logging
 import math
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,10 +58,18 @@ def totals_of(report: Mapping[str, Any]) -> dict[str, Any]:
     return {key: entry for key, entry in report.items() if isinstance(entry, int | float | str)}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader such as `head` has left. The command goes on in silence, since it may have files to write."""
+        self.quiet = True
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
 class Terminal:
     def __init__(self) -> None:
-        self._errors = Console(stderr=True)
-        self._console = Console()
+        self._errors = _Console(stderr=True)
+        self._console = _Console()
 
     def say(self, line: str) -> None:
         _write(self._console, [(printable(line), "")])

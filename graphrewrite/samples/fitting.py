@@ -1,122 +1,25 @@
-"""Fits a user's data to a model's inputs: shape, layout, normalization and quantization."""
+"""Fits a user's data to one of a model's inputs: shape, layout, normalization and quantization."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from os import PathLike
+from collections.abc import Sequence
+from math import prod
 from pathlib import Path
-from typing import TypeAlias, overload
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
-from graphrewrite.core.errors import ModelError, check, in_file, located
+from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
 from graphrewrite.core.progress import note
 from graphrewrite.core.types import Array, Layout, Shape
 from graphrewrite.samples import sources
 
-RANGE_CHECK_SAMPLES = 32
-Fetch: TypeAlias = Callable[[int], list[Array]]
+MOST_OUTLIERS = 0.02
+"""The largest share of values that may saturate an input without a note, or miss its range by a whole range."""
 
 
 @frozen
-class Samples(Sequence[list[Array]]):
-    """For each sample, an array for each of the model's inputs, in that input's shape and type."""
-
-    path: Path
-    indices: range
-    fetch: Fetch
-    labels: Array | None = None
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    @overload
-    def __getitem__(self, index: int) -> list[Array]: ...
-    @overload
-    def __getitem__(self, index: slice) -> "Samples": ...
-    def __getitem__(self, index: int | slice) -> "list[Array] | Samples":
-        if isinstance(index, slice):
-            return evolve(self, indices=self.indices[index], labels=None if self.labels is None else self.labels[index])
-        with in_file(self.path), located(f"sample {self.indices[index]}"):
-            return self.fetch(self.indices[index])
-
-
-def load_samples(
-    path: str | PathLike[str],
-    graph: NNGraph,
-    *,
-    mean: Sequence[float] = (),
-    std: Sequence[float] = (),
-    layout: Layout | None = None,
-) -> Samples:
-    """Opens an .npz, an .npy, or a folder of .npy or image files, whose subfolders may be classes.
-
-    An array of an input's own integer type is raw. Any other stands for the real values (x - mean) / std.
-    `layout` is the data's, where it differs from the model's.
-    """
-    path = Path(path)
-    with in_file(path):
-        check(0 not in std, "--std can't be 0")
-        fitters = [
-            _Fitter(value, _input_layout(graph, value), tuple(mean), tuple(std), layout) for value in graph.inputs
-        ]
-        count, fetch, labels = _open_folder(path, fitters) if path.is_dir() else _open_file(path, fitters)
-        check(count, "it holds no samples")
-        check(labels is None or labels.shape[:1] == (count,), f"its labels, y, are not one for each of {count} samples")
-        spread = [fetch(index) for index in range(0, count, -(-count // RANGE_CHECK_SAMPLES))]
-        for fitter, arrays in zip(fitters, zip(*spread, strict=True), strict=True):
-            fitter.check_range(arrays)
-    return Samples(path, range(count), lambda i: [f.typed(a) for f, a in zip(fitters, fetch(i), strict=True)], labels)
-
-
-def _open_file(path: Path, fitters: Sequence["_Fitter"]) -> tuple[int, Fetch, Array | None]:
-    names = [fitter.value.name for fitter in fitters]
-    if path.suffix.lower() in sources.IMAGE_SUFFIXES:
-        return _open_files([path], fitters)
-    arrays = sources.read_npz(path) if path.suffix.lower() == ".npz" else {"x": sources.read_npy(path)}
-    labels = arrays.pop("y", None) if "y" not in names and len(arrays) > len(names) else None
-    unnamed = [name for name in arrays if name not in names]
-    missing = [name for name in names if name not in arrays]
-    if missing and len(unnamed) != len(missing):
-        raise ModelError(f"it has the arrays {list(arrays)}, but the model's inputs are {names}")
-    arrays |= {name: arrays[other] for name, other in zip(missing, unnamed, strict=False)}
-    stacks = [fitter.stacked(arrays[name]) for name, fitter in zip(names, fitters, strict=True)]
-    counts = sorted({len(stack) for stack in stacks}) or [1]
-    check(len(counts) == 1, f"its arrays have different numbers of samples: {counts}")
-    return counts[0], lambda i: [f.arranged(stack[i]) for f, stack in zip(fitters, stacks, strict=True)], labels
-
-
-def _open_folder(folder: Path, fitters: Sequence["_Fitter"]) -> tuple[int, Fetch, Array | None]:
-    files = sources.files_in(folder)
-    count, fetch, _ = _open_files(files, fitters)
-    classes = [file.relative_to(folder).parts[0] for file in files if file.parent != folder]
-    if len(classes) != count or not classes:
-        return count, fetch, None
-    numbered = all(name.isdecimal() for name in classes)
-    return count, fetch, np.array(list(map(int, classes))) if numbered else np.unique(classes, return_inverse=True)[1]
-
-
-def _open_files(files: Sequence[Path], fitters: Sequence["_Fitter"]) -> tuple[int, Fetch, None]:
-    check(len(fitters) == 1, f"the model has {len(fitters)} inputs, so its data must be an .npz")
-    (fitter,) = fitters
-    readers: list[Callable[[], Array]] = []
-
-    def from_array(file: Path, index: int) -> Array:
-        return fitter.arranged(fitter.stacked(sources.read_npy(file))[index])
-
-    for file in files:
-        if file.suffix.lower() == ".npy":
-            with in_file(file):
-                readers += [partial(from_array, file, i) for i in range(len(fitter.stacked(sources.read_npy(file))))]
-        else:
-            readers.append(partial(fitter.image, file))
-    return len(readers), lambda index: [readers[index]()], None
-
-
-@frozen
-class _Fitter:
+class Fitter:
     """Turns stored arrays into one input's."""
 
     value: Value
@@ -135,13 +38,21 @@ class _Fitter:
             return tuple(range(rank))
         return (self.model_layout or self.data_layout.other).perm_to(self.data_layout, rank)
 
+    def holds_one(self, shape: Shape) -> bool:
+        """Whether an array of this shape is one sample, as it is or flattened."""
+        return _squeezed(shape) in (_squeezed(self.stored_shape), (prod(self.stored_shape),))
+
+    def fits(self, array: Array) -> bool:
+        return self.holds_one(array.shape[1:]) or self.holds_one(array.shape)
+
     def stacked(self, array: Array) -> Array:
         """The array with one sample for each index of its first axis."""
-        wanted = _squeezed(self.stored_shape)
-        if array.ndim and _squeezed(array.shape[1:]) == wanted:
+        check(sources.is_numeric(array), f"the data for input {self.value.name!r} is {array.dtype}, not numbers")
+        if array.ndim and self.holds_one(array.shape[1:]):
             return array
-        if _squeezed(array.shape) == wanted:
+        if self.holds_one(array.shape):
             return array[None]
+        wanted = _squeezed(self.stored_shape)
         turned = self.data_layout is None and sorted(_squeezed(array.shape[1:])) == sorted(wanted)
         hint = "; give the data's layout with --data-layout" if turned else ""
         raise ModelError(
@@ -159,6 +70,22 @@ class _Fitter:
         _, height, width, channels = (shape[axis] for axis in layout.perm_to(Layout.NHWC, 4))
         pixels = sources.read_image(file, height, width, channels)[None]
         return pixels.transpose(Layout.NHWC.perm_to(layout, 4)).reshape(self.value.shape)
+
+    def windows(self, sound: Array) -> Array:
+        """A recording, as frames by channels from -1 to 1, cut into samples. Silence fills the last."""
+        shape, dtype = _squeezed(self.value.shape), self.value.dtype
+        if len(shape) > 1:
+            fits = len(shape) == 2 and min(shape) == sound.shape[1]
+            check(fits, f"sound in {sound.shape[1]} channels can't fill {self.value}, which may take features")
+        else:
+            sound = sound.mean(1, keepdims=True)
+        length = max(shape, default=1)
+        windows = np.pad(sound, ((0, -len(sound) % length), (0, 0))).reshape(-1, length, sound.shape[1])
+        if dtype.is_integer and not self.value.qtype:  # Such an input takes PCM at its own width.
+            half = (dtype.max - dtype.min + 1) / 2
+            windows = windows.astype(np.float64) * half + (dtype.min + half)
+        channels_first = len(shape) == 2 and shape[0] < shape[1]
+        return (windows.swapaxes(1, 2) if channels_first else windows).reshape(-1, *self.value.shape)
 
     def _channels_layout(self, shape: Shape) -> Layout:
         if self.model_layout and self.value.rank == len(shape):
@@ -198,29 +125,34 @@ class _Fitter:
         return np.array(real, dtype.numpy, order="C")
 
     def check_range(self, samples: Sequence[Array]) -> None:
-        dtype, qtype = self.value.dtype, self.value.qtype
-        if not dtype.is_integer:
+        """Refuses data on another scale than an integer input's, which would saturate it."""
+        name, dtype, qtype = self.value.name, self.value.dtype, self.value.qtype
+        if not dtype.is_integer or not self.value.size:
             return
-        if any(map(self.is_raw, samples)):
-            if self.mean or self.std:
-                note(f"the data for {self.value.name!r} is {dtype} like the input, so it is raw: no --mean or --std")
-            return
+        raw = any(map(self.is_raw, samples))
+        if raw and (self.mean or self.std):
+            note(f"the data for {name!r} is {dtype} like the input, so it is raw: no --mean or --std")
         low, high = dtype.min - 0.5, dtype.max + 0.5
-        if qtype:
-            low, high = ((bound - qtype.zero_point) * qtype.scale for bound in (low, high))
-        real = np.stack([self.real(sample) for sample in samples])
-        if real.size and np.mean((real < low) | (real > high)) > 0.5:
+        if qtype and not raw:
+            low, high = sorted((bound - qtype.zero_point) * qtype.scale for bound in (low, high))
+        real = np.stack(samples if raw else [self.real(sample) for sample in samples]).astype(np.float64)
+        excess = np.maximum(low - real, real - high)
+        outside = np.count_nonzero(excess > 0)
+        # Zeros fit every scale, so a dark background must not outvote the rest.
+        if 2 * outside > max(np.count_nonzero(real), 1) or np.mean(excess > high - low) > MOST_OUTLIERS:
             raise ModelError(
-                f"most values (from {real.min():.4g} to {real.max():.4g}) are outside the range of input "
-                f"{self.value.name!r} ({low:.4g} to {high:.4g}); check --mean, --std and --data-layout"
+                f"the values (from {real.min():.4g} to {real.max():.4g}) are far outside the range of input "
+                f"{name!r} ({low:.4g} to {high:.4g}); check --mean, --std and --data-layout"
             )
+        if outside > MOST_OUTLIERS * real.size:
+            note(f"{outside / real.size:.0%} of the values saturate input {name!r} ({low:.4g} to {high:.4g})")
 
 
 def _squeezed(shape: Shape) -> Shape:
     return tuple(length for length in shape if length != 1)
 
 
-def _input_layout(graph: NNGraph, start: Value) -> Layout | None:
+def input_layout(graph: NNGraph, start: Value) -> Layout | None:
     """Where an input has its channels, as the first window operator that it reaches shows."""
     from graphrewrite.ops.window import Window
 

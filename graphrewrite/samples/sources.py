@@ -1,6 +1,5 @@
-"""Finds the arrays and images in a data file or folder, without holding them in memory."""
+"""Reads arrays, images and sound. Large arrays are mapped, and not held in memory."""
 
-import re
 import shutil
 import tempfile
 import zipfile
@@ -17,7 +16,11 @@ from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check, in_file
 from graphrewrite.core.types import Array
 
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".pjpeg", ".pjp", ".jp2", ".png", ".apng", ".webp", ".avif", ".gif"),
+    *(".bmp", ".dib", ".tga", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm"),
+}
+SOUND_SUFFIXES = {".wav", ".wave", ".flac", ".ogg"}
 _DAMAGE = (
     ValueError,
     EOFError,
@@ -33,7 +36,7 @@ _DAMAGE = (
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turns what numpy, zipfile and Pillow raise about a damaged file into an error that names it."""
+    """Turns what the libraries raise about a damaged file into an error that names it."""
     with in_file(path):
         try:
             yield
@@ -41,6 +44,10 @@ def reading(path: Path) -> Iterator[None]:
             raise
         except (*_DAMAGE, OSError) as error:
             raise ModelError(f"it can't be read as data: {error}") from error
+
+
+def is_numeric(array: Array) -> bool:
+    return array.dtype.kind in "biuf"
 
 
 def read_npy(path: Path) -> Array:
@@ -58,10 +65,10 @@ def read_npz(path: Path) -> dict[str, Array]:
             with archive.open(member) as packed, tempfile.TemporaryFile() as unpacked:
                 shutil.copyfileobj(packed, unpacked)
                 unpacked.seek(0)
-                small = member.file_size < 2**20  # Each mapping holds a file open, and a dump has thousands of arrays.
-                arrays[member.filename.removesuffix(".npy")] = (
-                    np.array(_mapped(unpacked)) if small else _mapped(unpacked)
-                )
+                array = _mapped(unpacked)
+                # Each mapping holds a file open, and a dump has thousands of arrays.
+                small = isinstance(array, np.memmap) and member.file_size < 2**20
+                arrays[member.filename.removesuffix(".npy")] = np.array(array) if small else array
         return arrays
 
 
@@ -69,7 +76,8 @@ def _mapped(stream: IO[bytes]) -> Array:
     major, _ = np.lib.format.read_magic(stream)
     read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
     shape, fortran_order, dtype = read_header(stream)
-    check(dtype.kind in "biuf", f"it holds {dtype}, not numbers")
+    if dtype.hasobject:  # Only pickle could read the elements, so the array has just their shape and type.
+        return np.broadcast_to(np.array(None), shape)
     if 0 in shape:
         return np.empty(shape, dtype)
     return np.memmap(stream, dtype, "r", stream.tell(), shape, "F" if fortran_order else "C")
@@ -87,19 +95,20 @@ def read_image(path: Path, height: int, width: int, channels: int) -> Array:
         except Image.DecompressionBombError as error:
             raise ModelError(str(error)) from error
         check(not image.mode.startswith(("I", "F")), "it has more than 8 bits for a channel: save it as .npy")
-        image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]).resize(
-            (width, height), Image.Resampling.BILINEAR
-        )
-        return np.asarray(image).reshape(height, width, channels)
+        if channels < 4 and image.has_transparency_data:
+            rgba = image.convert("RGBA")
+            image = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
+            vanished = np.asarray(image).min() == 255 and np.ptp(np.asarray(rgba)[..., 3])
+            check(not vanished, "it is white on a transparent ground, which counts as white: give it a background")
+        image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, channels)
 
 
-def files_in(folder: Path) -> list[Path]:
-    """The arrays and images at any depth, in the order of their names, without hidden files."""
-    found = (file for file in folder.rglob("*") if file.suffix.lower() in {".npy", *IMAGE_SUFFIXES} and file.is_file())
-    visible = (file for file in found if not any(part.startswith(".") for part in file.relative_to(folder).parts))
-    return sorted(visible, key=lambda file: [_natural(part) for part in file.relative_to(folder).parts])
+def read_sound(path: Path) -> tuple[Array, int]:
+    """Frames by channels, from -1 to 1, and the frames in a second."""
+    import soundfile
 
-
-def _natural(name: str) -> list[str]:
-    """So that frame2 comes before frame10."""
-    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+    with reading(path), path.open("rb") as stream, soundfile.SoundFile(stream) as sound:
+        size = 4 * sound.frames * sound.channels
+        check(size <= limits.MAX_FILE_BYTES, f"it unpacks to {size} bytes, past the limit of {limits.MAX_FILE_BYTES}")
+        return sound.read(dtype="float32", always_2d=True), sound.samplerate

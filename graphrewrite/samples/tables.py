@@ -1,0 +1,139 @@
+"""Reads CSV files as spreadsheets, loggers and pandas save them."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphrewrite.core import limits
+from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.progress import note
+from graphrewrite.core.types import Array
+from graphrewrite.samples.fitting import Fitter
+from graphrewrite.samples.labels import LABEL_NAMES
+from graphrewrite.samples.sources import reading
+
+TABLE_SUFFIXES = {".csv", ".tsv"}
+_ROW_NAMES = re.compile(r"|unnamed: 0|id|index|time|timestamp|date|file|filename")
+"""Headings of columns that tell rows apart, and hold no features."""
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+class _Column(NamedTuple):
+    heading: str
+    place: int
+    """From 1."""
+    cells: Sequence[str]
+    lines: Sequence[int]
+
+    @property
+    def is_text(self) -> bool:
+        return not any(map(_NUMBER.fullmatch, self.cells))
+
+    def __str__(self) -> str:
+        return f"column {self.place}" + (f" ({self.heading})" if self.heading else "")
+
+
+def read_table(path: Path, fitters: Sequence[Fitter]) -> dict[str, Array]:
+    """The table as named arrays. A row is a sample, or the whole table is one, such as a window of a recording."""
+    with reading(path):
+        columns = _columns(path)
+        by_heading = {column.heading.casefold(): column for column in columns}
+        names = [fitter.value.name for fitter in fitters]
+        if all(name.casefold() in by_heading for name in names) and (len(names) > 1 or fitters[0].value.size == 1):
+            features = [by_heading[name.casefold()] for name in names]
+            arrays = dict(zip(names, _numbers(features).T, strict=True))
+        else:
+            check(len(names) == 1, f"the model has the inputs {names}, so the table needs a column for each")
+            features = _features(columns, fitters[0])
+            arrays = {names[0]: _numbers(features)}
+        rest = [column for column in columns if column not in features and not _names_rows(column)]
+        for column in [column for column in rest if column.heading.lower() in LABEL_NAMES] or rest:
+            name = "label" if len(rest) == 1 else column.heading
+            if name not in arrays:
+                numeric = all(map(_NUMBER.fullmatch, column.cells))
+                arrays[name] = _numbers([column])[:, 0] if numeric else np.array(column.cells)
+        return arrays
+
+
+def _features(columns: Sequence[_Column], fitter: Fitter) -> list[_Column]:
+    """The columns that fill the input. A column of numbers is left out only for its heading."""
+    rows = len(columns[0].cells)
+    numeric = [column for column in columns if not column.is_text]
+    # Beside x, a column y is an axis of a sensor.
+    labels = LABEL_NAMES - ({"y"} if any(column.heading.lower() == "x" for column in columns) else set())
+    unlabelled = [column for column in numeric if column.heading.lower() not in labels]
+    features = [column for column in unlabelled if not _names_rows(column)]
+    for choice in (features, unlabelled, [column for column in features if column.heading.lower() != "y"]):
+        if choice and (fitter.holds_one((len(choice),)) or fitter.holds_one((rows, len(choice)))):
+            return choice
+    hint = "; head the labels `label`, and row numbers `id`" if len(features) > 1 else ""
+    raise ModelError(f"it has {rows} rows of {len(features)} features, which don't fill input {fitter.value}{hint}")
+
+
+def _names_rows(column: _Column) -> bool:
+    return bool(column.heading and _ROW_NAMES.fullmatch(column.heading.lower()))
+
+
+def _columns(path: Path) -> list[_Column]:
+    check(path.stat().st_size <= limits.MAX_TABLE_BYTES, f"it is past the limit of {limits.MAX_TABLE_BYTES} bytes")
+    try:
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        filled = [line for line in lines if re.search(r"\d", line)]
+        check(filled, "it holds no samples")
+        typical = filled[len(filled) // 2].strip()
+        separator = next((mark for mark in "\t;|, " if mark in typical), ",")
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035 (it counts)
+    except UnicodeError as error:
+        raise ModelError("it isn't UTF-8 text: save it as CSV in UTF-8") from error
+    except csv.Error as error:
+        raise ModelError(f"line {reader.line_num}: {error}") from error
+    rows = {line: row for line, row in rows.items() if any(row) and not row[0].startswith("#")}
+    headings = _take_headings(rows)
+    width = max(len(row) for row in rows.values())
+    check(width * len(rows) <= limits.MAX_TABLE_BYTES, "its rows have very different lengths")
+    headings += [""] * width
+    cells = zip(*[row + [""] * (width - len(row)) for row in rows.values()], strict=True)
+    numbers = list(rows)
+    columns = [_Column(headings[at], at + 1, column, numbers) for at, column in enumerate(cells) if any(column)]
+    if any(headings) and not columns[0].heading:  # pandas and R leave the heading of the row names empty.
+        columns[0] = columns[0]._replace(heading="index")
+    return columns
+
+
+def _take_headings(rows: dict[int, list[str]]) -> list[str]:
+    """Removes the titles and the headings above the first sample, and returns the headings."""
+    width = max((sum(map(bool, row)) for row in rows.values()), default=0)
+    headings: list[str] = []
+    for line, row in list(rows.items()):
+        filled = [cell for cell in row if cell]
+        numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
+        counts = len(numbers) > 2 and numbers == list(map(str, range(len(numbers)))) and not headings and len(rows) > 1
+        is_title = len(numbers) < len(filled) and 2 * len(filled) <= width
+        if numbers and not (is_title or counts or LABEL_NAMES & {cell.lower() for cell in filled if len(cell) > 1}):
+            return headings
+        if counts:
+            note(f"line {line} counts from 0, so it is taken as the headings, as pandas writes them")
+        if not is_title and not headings:
+            headings = row
+        del rows[line]
+    raise ModelError("it holds no samples")
+
+
+def _numbers(columns: Sequence[_Column]) -> Array:
+    """Rows by columns. The decimal mark is a point or a comma, but the same throughout."""
+    commas = [cell for column in columns for cell in column.cells if "," in cell]
+    has_points = any("." in cell for column in columns for cell in column.cells)
+    unclear = has_points or all(map(_THOUSANDS.fullmatch, commas))
+    for column in columns:
+        for line, cell in zip(column.lines, column.cells, strict=True):
+            if not _NUMBER.fullmatch(cell):
+                raise ModelError(f"line {line}, {column}: {f'{cell!r} is not a number' if cell else 'it is empty'}")
+            if unclear and "," in cell:
+                raise ModelError(f"line {line}, {column}: {cell!r} may have a thousands separator: save it without")
+    return np.array([[float(cell.replace(",", ".")) for cell in column.cells] for column in columns]).T
