@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Value, qrec_of
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.kernel import SCRATCH, SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.nests.dense_nest import DenseNest, Join, rows_are_whole
+from graphrewrite.generators.c.kernel import SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, tensors
+from graphrewrite.generators.c.kernels.nests.dense_schedule import choose_schedule
 from graphrewrite.generators.c.kernels.nests.folding import bounds_of, filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
 from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
@@ -23,17 +24,13 @@ from graphrewrite.generators.c.microkernels.portable import c_types
 from graphrewrite.generators.c.microkernels.records import ENCODINGS, Records
 from graphrewrite.generators.c.microkernels.sums import Sum
 from graphrewrite.generators.c.source import c_type
-from graphrewrite.generators.c.tiling import Axis, Overlap
+from graphrewrite.generators.c.tiling import Axis
 from graphrewrite.ops.binary import Additive
 from graphrewrite.ops.convolution import ConvParameters
 from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.ops.residual import ResidualParameters, unfused
 
 _SOURCES = Sources(__file__)
-_SHORTEST_RUN = 8
-"""With fewer channels than this, a run is a whole row of the window, even if it has to be copied together."""
-_MOST_RUNS = 49
-"""With more taps than this, a run is a whole row too, since a pointer to each tap would take too much stack."""
 _PARTIAL_CHANNELS = 4
 _PARTIAL_STEP = 4
 
@@ -74,42 +71,9 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
     """The kernel that slides `filters`, which have a run for each tap, over the layer's first operand."""
     if layer.partial and groups == 1:
         return _in_parts(layer, geometry, filters, join)
-    geometry = geometry.lying_down()
-    by_rows = _goes_by_rows(layer, geometry, filters, groups)
-    if by_rows:
-        filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, -1))
-    micro = layer.cpu.microkernels.dense_for(filters, geometry.pixels, groups)
-
-    nest = DenseNest(geometry, filters, micro, groups, by_rows, join, layer.striped)
-    tiling = geometry.tiling(
-        channel_granule=micro.channels if groups == 1 else filters.channels // groups,
-        pixel_granule=1 if nest.takes_any_count else micro.pixels,
-        beside=_beside(layer, join),
-    )
-    return Kernel(
-        nest.function(layer),
-        [TILE, *_tensors(layer, join), WEIGHTS, SCRATCH],
-        scratch=nest.scratch["end"],
-        weights=lambda channels: nest.records,
-        tiling=tiling,
-        overlap=Overlap(0 if micro.copies_windows and not join else micro.pixels) if groups == 1 else None,
-        overread=micro.overread,
-        cost=nest.cost,
-        call_cost=nest.call_cost,
-    )
-
-
-def _goes_by_rows(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int) -> bool:
-    """Whether a run is to be a row of the window, rather than a tap."""
-    if geometry.columns.taps == 1:
-        return False
-    if filters.runs > _MOST_RUNS or rows_are_whole(geometry, groups):
-        return True
-    if filters.length >= _SHORTEST_RUN:
-        return False
-    # Rows that are never in one piece would be copied twice.
-    consecutive = geometry.columns.dilation == groups == 1
-    return consecutive or not layer.cpu.microkernels.dense_for(filters, geometry.pixels, groups).copies_windows
+    join_cost = join.micro.cost if join else 0
+    schedule = choose_schedule(layer.cpu.microkernels, geometry, filters, groups, join_cost, layer.striped)
+    return dense_nest(layer, schedule, join)
 
 
 def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None) -> Kernel:
@@ -137,19 +101,11 @@ def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
     )
     tiling = geometry.tiling(
         channel_granule=layout.channels,
-        beside=_beside(layer, join),
+        beside=beside(layer, join),
         reduces=Axis.CHANNELS,
         depth_granule=_PARTIAL_STEP,
         sum_bytes=layout.accumulator.itemsize,
     )
     cost = geometry.pixels * filters.weights.size * (micro.cost if micro else 3.3)
-    arguments: list[Argument] = [TILE, *_tensors(layer, join), WEIGHTS, SUMS]
+    arguments: list[Argument] = [TILE, *tensors(layer, join), WEIGHTS, SUMS]
     return Kernel(function, arguments, weights=weights, tiling=tiling, cost=cost, call_cost=40 + 10 * filters.channels)
-
-
-def _beside(layer: Layer[Any], join: Join | None) -> tuple[int, ...]:
-    return (len(layer.inputs) - 1,) if join else ()
-
-
-def _tensors(layer: Layer[Any], join: Join | None) -> list[Value]:
-    return [*(layer.inputs[index] for index in (0, *_beside(layer, join))), layer.outputs[0]]

@@ -70,6 +70,12 @@ class Geometry:
     def pixels(self) -> int:
         return self.rows.outputs * self.columns.outputs
 
+    @property
+    def flat(self) -> bool:
+        """Whether the first window of each row takes up where the last of the row before left off."""
+        continues = self.columns.outputs * self.columns.stride == self.rows.stride * self.columns.inputs
+        return self.turned or (continues and not (self.padded or self.tiled))
+
     def lying_down(self) -> "Geometry":
         """An image of one column as one of one row, in which each window is consecutive. Any other as it is."""
         if (

@@ -1,0 +1,149 @@
+"""Chooses how a convolution or a fully connected layer goes through its pixels. `dense_nest` writes the loops."""
+
+import itertools
+from typing import Literal
+
+from attrs import evolve, frozen
+
+from graphrewrite.generators.c.kernels.nests.geometry import Geometry
+from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, Sweep
+from graphrewrite.generators.c.microkernels.table import Microkernels
+
+Gather = Literal["taps", "rows", "patches", "shifted", "margined"]
+"""What a run is, and how the microkernel gets one that is partly padding or not consecutive:
+
+- taps: a tap's channels, which are read in place.
+- rows: a row of the window, which is always consecutive and so read in place.
+- patches: a row, which is copied to scratch tap by tap.
+- shifted: a row, which is a nearby row of the input shifted in one piece, through a buffer on the stack.
+- margined: the same, but its copy lies between two runs of padding, so that a pointer does the shifting.
+"""
+
+Walk = Literal["pixels", "blocks", "sweeps", "only_sweeps"]
+"""How the windows are found:
+
+- pixels: one by one.
+- blocks: a whole block at once where it lies in one row and has no padding, and one by one elsewhere.
+- sweeps: such blocks go to the microkernel many in a call, with no pointers.
+- only_sweeps: all of them do, since no window has padding.
+"""
+
+_SHORTEST_RUN = 8
+"""With fewer channels than this, a run is a whole row of the window, even if it has to be copied together."""
+_MOST_RUNS = 49
+"""With more taps than this, a run is a whole row too, since a pointer to each tap would take too much stack."""
+_LONGEST_SHIFTED = 32
+"""The most elements that are shifted, since the buffer on the stack holds three times as many."""
+_POINTER_SHARE = 300
+"""Where a block takes more instructions than this for each pointer, the time to set pointers is negligible."""
+_TOLERATED_WASTE = 0.05
+"""The share of a call that may go on repeated pixels."""
+
+
+@frozen(eq=False)
+class DenseSchedule:
+    geometry: Geometry
+    filters: Filters
+    """With a run for each tap or for each row, as `gather` says."""
+    groups: int
+    micro: DenseMicrokernel
+    gather: Gather
+    join_cost: float
+    """Estimated instructions to add a residual to one result."""
+    walk: Walk = "pixels"
+    tails: tuple[int, ...] = ()
+    """The counts of pixels at the end of a call that get a block of their own, not a whole one with repeats."""
+
+    @property
+    def copies(self) -> bool:
+        """Whether some runs are copied to scratch."""
+        return self.gather not in ("taps", "rows")
+
+    @property
+    def sweep(self) -> Sweep | None:
+        if self.walk not in ("sweeps", "only_sweeps"):
+            return None
+        geometry, rows, columns = self.geometry, self.geometry.rows, self.geometry.columns
+        row, pixel = geometry.in_channels * (1 if geometry.turned else columns.inputs), geometry.in_channels
+        taps = itertools.product(range(rows.taps), range(columns.taps if self.gather == "taps" else 1))
+        runs = tuple(r * rows.dilation * row + t * columns.dilation * pixel for r, t in taps)
+        return Sweep(runs, columns.stride * pixel, geometry.channels, geometry.channels // self.groups)
+
+    @property
+    def takes_any_count(self) -> bool:
+        """Whether leftover pixels cost less than a whole block."""
+        return bool(self.tails) or self.walk == "only_sweeps"
+
+    @property
+    def block_cost(self) -> float:
+        micro = self.micro
+        pointing = micro.call_cost + micro.pixels * (8 + 2 * self.filters.runs)
+        joining = micro.pixels * self.filters.channels * self.join_cost
+        return len(micro.records) * micro.cost + self.groups * pointing + joining
+
+
+def choose_schedule(
+    table: Microkernels, geometry: Geometry, filters: Filters, groups: int, join_cost: float, striped: bool
+) -> DenseSchedule:
+    """`filters` have a run for each tap. A `striped` layer may be called for as little as a row."""
+    geometry = geometry.lying_down()
+    by_rows = _goes_by_rows(table, geometry, filters, groups)
+    if by_rows:
+        filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, -1))
+    micro = table.dense_for(filters, geometry.pixels, groups)
+    gather = _row_gather(geometry, filters, groups, micro) if by_rows else "taps"
+    plain = DenseSchedule(geometry, filters, groups, micro, gather, join_cost)
+    walk = _walk(plain)
+    return evolve(plain, walk=walk, tails=() if walk == "only_sweeps" else _tails(geometry, micro, striped))
+
+
+def _goes_by_rows(table: Microkernels, geometry: Geometry, filters: Filters, groups: int) -> bool:
+    if geometry.columns.taps == 1:
+        return False
+    if filters.runs > _MOST_RUNS or _rows_are_whole(geometry, groups):
+        return True
+    if filters.length >= _SHORTEST_RUN:
+        return False
+    # Rows that are never in one piece would be copied twice.
+    consecutive = geometry.columns.dilation == groups == 1
+    return consecutive or not table.dense_for(filters, geometry.pixels, groups).copies_windows
+
+
+def _rows_are_whole(geometry: Geometry, groups: int) -> bool:
+    """Whether every row of every window is consecutive in the input."""
+    return geometry.columns.dilation == groups == 1 and not (geometry.columns.padded or geometry.tiled)
+
+
+def _row_gather(geometry: Geometry, filters: Filters, groups: int, micro: DenseMicrokernel) -> Gather:
+    if _rows_are_whole(geometry, groups):
+        return "rows"
+    columns = geometry.columns
+    past_end = (columns.outputs - 1) * columns.stride - columns.padding + columns.taps - columns.inputs
+    consecutive = columns.dilation == groups == 1 and not (geometry.tiled or geometry.turned)
+    near_a_whole_row = max(columns.padding, past_end) <= columns.taps <= columns.inputs
+    if consecutive and near_a_whole_row and filters.length <= _LONGEST_SHIFTED:
+        return "margined" if micro.margins else "shifted"
+    return "patches"
+
+
+def _walk(plain: DenseSchedule) -> Walk:
+    geometry, micro = plain.geometry, plain.micro
+    wide = geometry.flat or geometry.columns.outputs > 2 * micro.pixels
+    in_place = plain.gather == "taps" or geometry.columns.dilation == plain.groups == 1
+    small = plain.block_cost < _POINTER_SHARE * (plain.filters.runs * micro.pixels + 8)
+    blocks_pay = wide and in_place and small and micro.pixels > 1
+    if micro.sweeping and not geometry.tiled and (blocks_pay or (geometry.flat and not plain.copies)):
+        return "sweeps" if geometry.padded or plain.groups > 1 else "only_sweeps"
+    return "blocks" if blocks_pay else "pixels"
+
+
+def _tails(geometry: Geometry, micro: DenseMicrokernel, striped: bool) -> tuple[int, ...]:
+    pixels, columns = micro.pixels, geometry.tiling().output.columns
+    if micro.shorter is None or geometry.tiled:
+        return ()
+    if striped:
+        counts, least = {rows * columns % pixels for rows in range(pixels)}, columns
+    else:
+        counts, least = {geometry.pixels % pixels}, geometry.pixels
+    return tuple(sorted(count for count in counts if count and pixels - count > _TOLERATED_WASTE * least))
