@@ -1,21 +1,22 @@
 """Names the tensors, and builds the model's protobuf. The weights stay in their arrays."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, ModelProto, NodeProto, TypeProto, helper
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import DType, Shape, TensorType
 from graphrewrite.generators.names import Names
+from graphrewrite.generators.onnx import descriptions
 from graphrewrite.generators.onnx.emitter import Emitted, Emitter, Tensor
+from graphrewrite.generators.onnx.sharing import with_weights_shared
 from graphrewrite.generators.onnx.table import Call, Dialect, call
 from graphrewrite.importers.onnx import payloads
-from graphrewrite.importers.onnx.tensors import type_proto
+from graphrewrite.importers.onnx.tensors import fingerprint, type_proto
 
 
 class Document:
@@ -25,7 +26,9 @@ class Document:
         self.dialect, self._emitter = dialect, Emitter(graph, dialect)
         self.initializers: dict[str, Tensor] = {}
         kept = graph.metadata.get("onnx", {})
-        self.model = _header(kept, graph.name)
+        self.model = descriptions.header(kept, graph.name)
+        self._weights: Mapping[str, str] = kept.get("weights", {})
+        self._weights_names = {contents: name for name, contents in reversed(list(self._weights.items()))}
         self._opsets = {"": dialect.opset}
         self._stated: dict[Tensor, TypeProto] = {}
 
@@ -38,8 +41,9 @@ class Document:
         self._names = {tensor: name for name, tensor in inputs.items()}
         for name, text in kept.get("input_types", {}).items():
             if name in inputs:
-                self._stated[inputs[name]] = TypeProto.FromString(base64.b64decode(text))
+                self._stated[inputs[name]] = descriptions.parsed(TypeProto, text)
         self._fill(inputs, outputs)
+        descriptions.describe(self.model.graph, kept, set(self._names.values()))
 
     def name_of(self, value: Value) -> str | None:
         """Of the tensor that holds one of the graph's values, if the file has one."""
@@ -47,7 +51,7 @@ class Document:
 
     def _fill(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Value]) -> None:
         wanted = {name: self._emitter.tensor(value) for name, value in outputs.items()}
-        nodes = self._emitter.nodes_for(wanted.values())
+        nodes = with_weights_shared(self._emitter.nodes_for(wanted.values()))
         for name, tensor in wanted.items():
             if name in inputs and inputs[name] is not tensor:
                 raise RequestError(f"ONNX can't have an input and a different output that are both named {name!r}")
@@ -67,7 +71,7 @@ class Document:
             if tensor.data is None and tensor.type.static and tensor not in interface:
                 graph.value_info.add(name=name, type=self._type(tensor))
         self.model.opset_import.extend(helper.make_opsetid(*entry) for entry in self._opsets.items())
-        self.model.ir_version = helper.find_min_ir_version_for(self.model.opset_import[:1])
+        self.model.ir_version = helper.find_min_ir_version_for(self.model.opset_import, ignore_unknown=True)
 
     def _type(self, tensor: Tensor) -> TypeProto:
         if tensor.type.static:
@@ -78,7 +82,10 @@ class Document:
         if tensor is None:
             return ""
         if (name := self._names.get(tensor)) is None:
-            name = self._names[tensor] = self._tensor_names.fresh(tensor.stem)
+            stem = tensor.stem
+            if tensor.data is not None and self._weights and stem not in self._weights:
+                stem = self._weights_names.get(fingerprint(tensor.data), stem)
+            name = self._names[tensor] = self._tensor_names.fresh(stem)
             if tensor.data is not None:
                 self.initializers[name] = tensor
         return name
@@ -129,13 +136,6 @@ class Document:
             for graph in payloads.subgraphs(node):
                 for entry in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
                     entry.name = renamed(entry.name)
-
-
-def _header(kept: Mapping[str, Any], name: str) -> ModelProto:
-    graph = GraphProto(name=kept.get("graph_name") or name, doc_string=kept.get("graph_doc_string") or None)
-    model = ModelProto(graph=graph, **kept.get("fields", {"producer_name": "graphrewrite"}))
-    helper.set_model_props(model, kept.get("properties", {}))
-    return model
 
 
 @lru_cache(maxsize=1024)

@@ -19,8 +19,8 @@ from graphrewrite.ops.axes import permute
 from graphrewrite.ops.conversion import DequantizeParameters, ReinterpretParameters, dequantize
 from graphrewrite.ops.movement import Movement, TransposeParameters, transpose
 
-SHARED_UP_TO = 1024
-"""Equal constants of at most so many elements are stored once."""
+SMALL = 256
+"""The most elements of a constant that is compared with the others as soon as it is made."""
 
 
 @define(eq=False)
@@ -73,7 +73,7 @@ class Emitter:
         return kept[::-1]
 
     def _constant(self, data: Array, tensor: TensorType, stem: str) -> Tensor:
-        if data.size > SHARED_UP_TO:
+        if data.size > SMALL:
             return Tensor(tensor, stem, data)
         return self._small.setdefault((tensor.dtype, data.shape, data.tobytes()), Tensor(tensor, stem, data))
 

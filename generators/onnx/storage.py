@@ -8,6 +8,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto
 
 from graphrewrite.core.types import Array, DType
+from graphrewrite.generators.onnx.descriptions import parsed
 from graphrewrite.importers.onnx.tensors import CODES
 
 MAX_PROTOBUF_BYTES = 2**31 - 1
@@ -20,13 +21,17 @@ class Initializer(NamedTuple):
     name: str
     dtype: DType
     data: Array
+    description: str = ""
 
     @property
     def nbytes(self) -> int:
         return -(-self.data.size * self.dtype.bits // 8)
 
     def header(self) -> TensorProto:
-        return TensorProto(name=self.name, dims=self.data.shape, data_type=CODES[self.dtype])
+        tensor = TensorProto(name=self.name, dims=self.data.shape, data_type=CODES[self.dtype])
+        if self.description:
+            tensor.MergeFrom(parsed(TensorProto, self.description))
+        return tensor
 
     def raw(self) -> bytes:
         if (bits := self.dtype.bits) >= 8:

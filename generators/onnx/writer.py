@@ -37,8 +37,9 @@ def _built(graph: NNGraph, opset: int | None) -> tuple[ModelProto, list[storage.
     containers = Containers(graph)
     document = Document(containers.graph, dialect_for(graph, opset))
     containers.annotate(document.model.graph, document.name_of)
+    comments = graph.metadata.get("onnx", {}).get("initializers", {})
     return document.model, [
-        storage.Initializer(name, document.dialect.stored(tensor.type.dtype), tensor.data)
+        storage.Initializer(name, document.dialect.stored(tensor.type.dtype), tensor.data, comments.get(name, ""))
         for name, tensor in document.initializers.items()
         if tensor.data is not None
     ]

@@ -18,7 +18,7 @@ from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.qonnx import scaled
 
 DATATYPE = "finn_datatype"
-_KEYS = (DATATYPE, "tensor_layout", "tensor_sparsity")
+QONNX_KEYS = (DATATYPE, "tensor_layout", "tensor_sparsity")
 _OTHER_NAMES = {"BINARY": "UINT1", "TERNARY": "INT2"}
 _MAX_BITS = 32
 
@@ -44,7 +44,7 @@ def annotated(graph: NNGraph, proto: GraphProto) -> NNGraph:
     notes: dict[str, dict[str, str]] = {}
     for annotation in proto.quantization_annotation:
         for entry in annotation.quant_parameter_tensor_names:
-            if entry.key in _KEYS and entry.value != "FLOAT32":
+            if entry.key in QONNX_KEYS and entry.value != "FLOAT32":
                 notes.setdefault(str(annotation.tensor_name), {})[entry.key] = str(entry.value)
     if notes or any(node.domain in OWN_DOMAINS for node in proto.node):
         graph.metadata["qonnx"] = notes

@@ -1,28 +1,26 @@
 """Reads an .onnx file."""
 
-import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, ValueInfoProto
+from onnx import ModelProto
 
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.formats import READERS, ReadOptions
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import QType
+from graphrewrite.core.types import INT64, QType
 from graphrewrite.importers.onnx import interface
 from graphrewrite.importers.onnx.annotations import annotated
+from graphrewrite.importers.onnx.descriptions import descriptions_in
 from graphrewrite.importers.onnx.functions import opsets_of
 from graphrewrite.importers.onnx.node import Source
 from graphrewrite.importers.onnx.opaque import OpaqueNodes
 from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET
-from graphrewrite.importers.onnx.tensors import tensor_type
+from graphrewrite.importers.onnx.tensors import fingerprint
 from graphrewrite.importers.onnx.translator import Scope, Translator
-
-KEPT_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
 
 def read(path: Path, options: ReadOptions) -> NNGraph:
@@ -57,7 +55,7 @@ def from_model(
         translator = Translator(source, opaque)
         outputs = translator.graph(proto, Scope(translator, values, opsets))
         named = {output.name: value for output, value in zip(proto.output, outputs, strict=True)}
-        return NNGraph(list(inputs.values()), named, name=name, metadata={"onnx": _kept(source, opset, entries)})
+        return NNGraph(list(inputs.values()), named, name=name, metadata={"onnx": _kept(source, opset, values)})
 
     graph = translated({})
     if qtypes := interface.implied_quantizations(graph):
@@ -65,20 +63,12 @@ def from_model(
     return annotated(graph, proto)
 
 
-def _kept(source: Source, opset: int, inputs: Sequence[ValueInfoProto]) -> dict[str, Any]:
-    """What the writer puts back."""
-    model = source.model
-    foreign = [entry for entry in inputs if not tensor_type(entry.type).static]
-    fields = {name: getattr(model, name) for name in KEPT_FIELDS}
-    return {
-        "opset": opset,
-        "quantization": "QOperator" if source.is_qoperator else "QDQ",
-        "fields": {name: field for name, field in fields.items() if field and not isinstance(field, bytes)},
-        "graph_name": str(model.graph.name),
-        "graph_doc_string": str(model.graph.doc_string),
-        "properties": {str(entry.key): str(entry.value) for entry in model.metadata_props},
-        "input_types": {entry.name: base64.b64encode(entry.type.SerializeToString()).decode() for entry in foreign},
-    }
+def _kept(source: Source, opset: int, values: Mapping[str, Value | None]) -> dict[str, Any]:
+    """What the writer puts back. Rules make new constants, so unchanged weights are known by their contents."""
+    stored = [value for tensor in source.model.graph.initializer if (value := values.get(tensor.name))]
+    weights = {v.name: fingerprint(v.data) for v in stored if v.data is not None and v.dtype is not INT64}
+    style = "QOperator" if source.is_qoperator else "QDQ"
+    return {"opset": opset, "quantization": style, "weights": weights, **descriptions_in(source.model)}
 
 
 READERS.add(".onnx", read)

@@ -36,7 +36,7 @@ def _at_opset(context: Context, payload: bytes, operands: tuple[Value, ...]) -> 
         if (converted := _converted(_described(model, context, operands).SerializeToString(), context.opset)) is None:
             return None
         model = converted
-    schemas = [schema_of(node.domain, node.op_type, context.opset) for node in model.graph.node]
+    schemas = [schema_of("", node.op_type, context.opset) for node in model.graph.node if not node.domain]
     return None if any(schema and schema.deprecated for schema in schemas) else Verbatim(model)
 
 
