@@ -13,6 +13,7 @@ from attrs import field, frozen
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.registry import Registry
 from graphrewrite.core.types import Array, Axes, DType, QRec, QType, Shape, TensorType
 from graphrewrite.core.walk import post_order
@@ -81,6 +82,10 @@ class Parameters:
     """False keeps it even on constant operands, as a quantizer of weights must be kept."""
     evaluable: ClassVar[bool] = True
     """Whether its results follow from its operands by `evaluate`."""
+    index_ports: ClassVar[tuple[int, ...]] = ()
+    """The operands that say which elements it `selects`."""
+    saturates: ClassVar[bool] = False
+    """Whether its `bounds` are the same for any operands, so that an analysis need not look further back."""
 
     def infer(self, *operands: Any, **_: Any) -> TensorType | tuple[TensorType, ...]:
         """The results' types, given a TensorType for each operand. Raises a ModelError if these don't fit."""
@@ -97,6 +102,34 @@ class Parameters:
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted | None:
         """How it looks once its data operands are transposed by `perm`, if it can work on them so."""
         return None
+
+    def axis_after(self, axis: int, qrec: QRec) -> int | None:
+        """Where an axis of its operands is in its result, if it takes any number of slices along it, each by itself."""
+        return None
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
+        """Bounds on all of its results, if it knows any, given those on operands that are floats or plain integers."""
+        return hull(*(x for port, x in enumerate(operands) if port not in self.index_ports)) if self.selects else None
+
+    @property
+    def selects(self) -> bool:
+        """Whether it only picks elements, by place or by size, so that rounding before it equals rounding after it."""
+        return False
+
+    @property
+    def keeps_scale(self) -> bool:
+        """Whether its plain integer form has one quantization for its operands and results."""
+        return self.selects
+
+    @property
+    def monotone(self) -> bool:
+        """Whether it is known that no result falls as an operand rises."""
+        return False
+
+    @property
+    def homogeneous(self) -> bool:
+        """Whether it is known that f(a * x) = a * f(x) for every a >= 0."""
+        return False
 
     @property
     def kind(self) -> str:

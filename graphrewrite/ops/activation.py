@@ -25,14 +25,11 @@ class ClipParameters(Unary):
     high: float = math.inf
 
     other_kinds = ("Relu", "Relu6")
+    selects = monotone = True
 
     @property
     def kind(self) -> str:
         return {(0.0, math.inf): "Relu", (0.0, 6.0): "Relu6"}.get((self.low, self.high), "Clip")
-
-    @property
-    def monotone(self) -> bool:
-        return True
 
     @property
     def homogeneous(self) -> bool:
@@ -62,13 +59,11 @@ class LeakyReluParameters(Unary):
 
     alpha: float
 
+    homogeneous = True
+
     @property
     def monotone(self) -> bool:
         return self.alpha >= 0
-
-    @property
-    def homogeneous(self) -> bool:
-        return True
 
     def compute(self, x: Array) -> Array:
         return np.where(x < 0, x * self.alpha, x)
@@ -108,7 +103,7 @@ class Squashing(UnaryFunction):
     fixed_outputs: ClassVar[dict[DType, QType]]
     """For each type of operand."""
     exact_powers: ClassVar[range]
-    rising = True
+    monotone = True
 
     def has_integer_form(self, qrec: QRec) -> bool:
         x = qrec.inputs[0]

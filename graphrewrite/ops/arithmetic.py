@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from attrs import field
 
+from graphrewrite.core.intervals import Interval, corners
 from graphrewrite.core.node import Parameters, Permuted, operator
 from graphrewrite.core.types import Array, Axes, DType, QRec, QType, Shape, TensorType
 from graphrewrite.ops.axes import broadcast
@@ -69,23 +70,23 @@ class Elementwise(Arithmetic):
         scalars = [tensor.size == 1 and tensor.shape != qrec.output.shape for tensor in qrec.inputs]
         return Permuted(self, tuple(None if scalar else perm for scalar in scalars), (perm,))
 
+    def axis_after(self, axis: int, qrec: QRec) -> int:
+        return axis
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
+        return corners(self.compute, *operands) if self.monotone else None
+
 
 @operator
 class Unary(Elementwise):
     """Trait: a function of one number."""
 
-    @property
-    def monotone(self) -> bool:
-        """It never falls as its operand rises."""
-        return False
-
-    @property
-    def homogeneous(self) -> bool:
-        """f(a * x) = a * f(x) for every a >= 0."""
-        return False
-
     def result_shape(self, x: Shape) -> Shape:
         return x
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
+        """numpy has no curves for Python integers."""
+        return super().bounds(qrec, *operands) if self.selects or qrec.inputs[0].dtype.is_float else None
 
     def table(self, qrec: QRec) -> Array:
         """Its result for each integer of its operand's type, from the least to the greatest."""

@@ -1,5 +1,6 @@
 """Arithmetic on shapes, axes and permutations."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import TypeVar
@@ -49,6 +50,12 @@ def moved(axes: Iterable[int], perm: Axes) -> Axes:
 def without(perm: Axes, dropped: Sequence[int]) -> Axes:
     """The permutation among the axes that are left."""
     return inverse(inverse(tuple(axis for axis in perm if axis not in dropped)))
+
+
+def reshaped_axis(before: Shape, after: Shape, axis: int) -> int | None:
+    """Where an axis is after a reshape, unless that splits it or merges it with another."""
+    place = math.prod(before[:axis]), before[axis]
+    return next((at for at, length in enumerate(after) if (math.prod(after[:at]), length) == place), None)
 
 
 def with_length(shape: Shape, axis: int, length: int) -> Shape:

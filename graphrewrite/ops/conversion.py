@@ -2,6 +2,7 @@
 
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import Rescale, converted
+from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.node import Parameters, Permuted, Value, operator
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, Array, Axes, DType, QRec, QType, TensorType
@@ -16,6 +17,9 @@ class Conversion(Parameters):
         node = self.but(qtype=qtype.along(perm.index(qtype.axis))) if qtype and qtype.axis is not None else self
         return Permuted(node, (perm,), (perm,))
 
+    def axis_after(self, axis: int, qrec: QRec) -> int:
+        return axis
+
 
 @operator
 class QuantizeParameters(Conversion):
@@ -24,6 +28,8 @@ class QuantizeParameters(Conversion):
     qtype: QType
     ties_to_even: bool = False
     """As in ONNX. TFLite rounds them away from zero."""
+
+    monotone = True
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType.quantized(x.shape, self.qtype)
@@ -78,6 +84,9 @@ class CastParameters(Conversion):
 
     def evaluate(self, qrec: QRec, x: Array) -> Array:
         return x.astype(self.dtype.numpy)
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return hull(*operands)
 
 
 def quantize(x: Value, qtype: QType, ties_to_even: bool = False) -> Value:

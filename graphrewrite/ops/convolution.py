@@ -34,6 +34,10 @@ class Convolution(Window, Weighted):
 class ConvParameters(Convolution):
     """A convolution. It is depthwise when each group has one input channel."""
 
+    @property
+    def skips_weights(self) -> bool:
+        return self.padded
+
     def is_depthwise(self, weights: Shape) -> bool:
         return self.groups > 1 and self.channels(weights) == 1
 
@@ -57,6 +61,8 @@ class ConvParameters(Convolution):
 @operator
 class ConvTransposeParameters(Convolution):
     """A transposed convolution. Its pads are cut from the full result; a negative one extends it."""
+
+    skips_weights = True
 
     def result_shape(self, x: Shape, weights: Shape, bias: Shape | None = None) -> Shape:
         self.check_channels(x, weights, bias)

@@ -39,7 +39,7 @@ class AtanParameters(UnaryFunction):
     """The inverse tangent."""
 
     function = np.arctan
-    rising = True
+    monotone = True
 
 
 @operator
@@ -47,7 +47,7 @@ class SinhParameters(UnaryFunction):
     """The hyperbolic sine."""
 
     function = np.sinh
-    rising = True
+    monotone = True
 
 
 @operator
@@ -62,7 +62,7 @@ class AsinhParameters(UnaryFunction):
     """The inverse hyperbolic sine."""
 
     function = np.arcsinh
-    rising = True
+    monotone = True
 
 
 @operator
@@ -84,7 +84,7 @@ class Expm1Parameters(UnaryFunction):
     """exp(x) - 1, precise near zero."""
 
     function = np.expm1
-    rising = True
+    monotone = True
 
 
 @operator
@@ -99,7 +99,7 @@ class SoftplusParameters(UnaryFunction):
     """log(1 + exp(x))."""
 
     function = softplus
-    rising = True
+    monotone = True
 
 
 @operator

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.intervals import Interval
 from graphrewrite.core.node import Parameters, Permuted, operator
 from graphrewrite.core.types import INT64, Array, Axes, DType, QRec, Shape, TensorType
 from graphrewrite.ops.axes import check_axes, with_length, without
@@ -49,6 +50,9 @@ class GatherParameters(Parameters):
     """The slices of x along an axis that the indices pick. A negative index counts from the end."""
 
     axis: int
+
+    selects = True
+    index_ports = (1,)
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         check_axes([self.axis], x.rank)
@@ -149,6 +153,7 @@ class ArgMaxParameters(Parameters):
     dtype: DType = INT64
 
     other_kinds = ("ArgMin",)
+    selects = True
 
     @property
     def kind(self) -> str:
@@ -168,6 +173,9 @@ class ArgMaxParameters(Parameters):
         result = perm if self.keep_dims else without(perm, [self.axis])
         return Permuted(self.but(axis=perm.index(self.axis)), (perm,), (result,))
 
+    def bounds(self, qrec: QRec, *operands: Interval) -> None:
+        """Its indices are not among its operand's elements."""
+
 
 @operator
 class TopKParameters(Parameters):
@@ -177,6 +185,8 @@ class TopKParameters(Parameters):
     k: int
     largest: bool = True
     dtype: DType = INT64
+
+    selects = True
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         check_axes([self.axis], x.rank)
@@ -191,3 +201,6 @@ class TopKParameters(Parameters):
 
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted:
         return Permuted(self.but(axis=perm.index(self.axis)), (perm,), (perm, perm))
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> None:
+        """Its indices are not among its operand's elements."""

@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.node import Parameters, Permuted, Value, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape, TensorType
-from graphrewrite.ops.axes import broadcast, check_axes, normalized, permute, with_length
+from graphrewrite.ops.axes import broadcast, check_axes, normalized, permute, reshaped_axis, with_length
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 """Before and after, for each axis."""
@@ -19,6 +20,8 @@ PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 @operator
 class Movement(Parameters):
     """Trait: every element of a result is an element of an operand, so any unary function can cross it."""
+
+    selects = monotone = homogeneous = True
 
 
 def moved_type(x: TensorType, shape: Shape) -> TensorType:
@@ -50,15 +53,16 @@ class ReshapeParameters(Movement):
     def infer(self, x: TensorType) -> TensorType:
         if math.prod(self.shape) != x.size:
             raise ModelError(f"{x} can't be reshaped to {list(self.shape)}")
-        if x.qtype and x.qtype.axis is not None:
-            outer, length = math.prod(x.shape[: x.qtype.axis]), x.shape[x.qtype.axis]
-            for axis in range(len(self.shape)):
-                if (math.prod(self.shape[:axis]), self.shape[axis]) == (outer, length):
-                    return TensorType.quantized(self.shape, x.qtype.along(axis))
+        axis = reshaped_axis(x.shape, self.shape, x.qtype.axis) if x.qtype and x.qtype.axis is not None else None
+        if x.qtype and axis is not None:
+            return TensorType.quantized(self.shape, x.qtype.along(axis))
         return moved_type(x, self.shape)
 
     def evaluate(self, qrec: QRec, x: Array) -> Array:
         return x.reshape(self.shape)
+
+    def axis_after(self, axis: int, qrec: QRec) -> int | None:
+        return reshaped_axis(qrec.inputs[0].shape, self.shape, axis)
 
 
 @operator
@@ -75,6 +79,9 @@ class TransposeParameters(Movement):
 
     def evaluate(self, qrec: QRec, x: Array) -> Array:
         return x.transpose(self.perm)
+
+    def axis_after(self, axis: int, qrec: QRec) -> int:
+        return self.perm.index(axis)
 
 
 @operator
@@ -201,6 +208,12 @@ class PadParameters(Parameters):
     mode: PadMode = "constant"
     value: float = 0.0
 
+    selects = monotone = True
+
+    @property
+    def homogeneous(self) -> bool:
+        return self.value == 0
+
     def infer(self, x: TensorType) -> TensorType:
         check(len(self.pads) == x.rank and min(map(min, self.pads), default=0) >= 0, f"the pads don't fit {x}")
         check(self.mode == "constant" or x.size, "an empty tensor has nothing to pad with")
@@ -213,6 +226,12 @@ class PadParameters(Parameters):
 
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted:
         return Permuted(self.but(pads=permute(self.pads, perm)), (perm,), (perm,))
+
+    def axis_after(self, axis: int, qrec: QRec) -> int | None:
+        return None if any(self.pads[axis]) else axis
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return hull(*operands).including(self.value) if self.mode == "constant" else hull(*operands)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:

@@ -13,6 +13,7 @@ from attrs import field
 from numpy.typing import ArrayLike
 
 from graphrewrite.core.errors import check
+from graphrewrite.core.intervals import Interval
 from graphrewrite.core.node import Parameters, Permuted, Value, operator
 from graphrewrite.core.types import BIPOLAR, FLOAT32, Array, Axes, DType, QRec, Shape, TensorType
 from graphrewrite.ops.axes import broadcast, check_axes
@@ -224,6 +225,8 @@ class ThresholdParameters(Parameters):
     bias: float = 0.0
     dtype: DType = FLOAT32
 
+    saturates = True
+
     def least_type(self, count: int) -> DType:
         """That holds its results, given this many thresholds in a row."""
         if (self.scale, self.bias, count) == (2, -1, 1):
@@ -252,6 +255,11 @@ class ThresholdParameters(Parameters):
 
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted:
         return Permuted(self.but(axis=perm.index(self.axis) if self.axis in perm else 0), (perm, None), (perm,))
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return Interval(np.array(self.bias), np.array(self.bias)).including(
+            self.bias + self.scale * qrec.inputs[1].shape[1]
+        )
 
 
 @operator
