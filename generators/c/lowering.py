@@ -106,10 +106,10 @@ class Selection:
             self._tensors[results[0]] = self._tensor(operands[0])
         elif not isinstance(node, FusedParameters):
             self._calls.append(self._call(node, Layer(node, operands, results, self._cpu, tiled=self._tiled)))
-        elif fused := self._try(node, Layer(node.body, operands, results, self._cpu, node.activation, self._tiled)):
+        elif fused := self._try(node, Layer(node.layer, operands, results, self._cpu, node.activation, self._tiled)):
             self._calls.append(fused)
         else:
-            inner = node.body.but(name=node.name)(*operands)
+            inner = node.layer.but(name=node.name)(*operands)
             self._add(inner.node, operands, [inner])
             self._add(node.activation, [inner], results)
 

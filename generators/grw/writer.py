@@ -3,50 +3,78 @@
 import json
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.nesting import Body
+from graphrewrite.core.node import Origin, Value
 from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.grw import codec
 
 
 def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
-    nodes = [node for node in graph.order() if graph.results(node)]
-    values = {value: index for index, value in enumerate(value for node in nodes for value in graph.results(node))}
-    history = post_order([node.origin for node in nodes], lambda origin: origin.parents)
-    origins = {origin: index for index, origin in enumerate(history)}
-    arrays: list[tuple[str, tuple[int, ...]]] = []
-
     with zipfile.ZipFile(path, "w") as archive:
+        document = _Contents(graph, archive).document()
+        archive.writestr(zipfile.ZipInfo(codec.GRAPH_MEMBER), json.dumps(document, separators=(",", ":")))
 
-        def store(array: Array) -> int:
-            data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-            archive.writestr(zipfile.ZipInfo(codec.array_member(len(arrays))), data)
-            arrays.append((array.dtype.name, array.shape))
-            return len(arrays) - 1
 
-        document = {
+class _Contents:
+    """A graph and all bodies within it share one table of origins and one of arrays."""
+
+    def __init__(self, graph: NNGraph, archive: zipfile.ZipFile) -> None:
+        self._graph, self._archive = graph, archive
+        self._origins: dict[Origin, int] = {}
+        self._arrays: list[Array] = []
+        self._stored: dict[int, int] = {}
+        """The index of each array by its id, since several bodies may hold the same weights."""
+
+    def document(self) -> dict[str, Any]:
+        graph = self._graph
+        nodes, values = self._nodes(graph)
+        return {
             "version": codec.VERSION,
             "name": graph.name,
             "metadata": graph.metadata,
-            "origins": [(each.source, each.matcher, [origins[parent] for parent in each.parents]) for each in history],
-            "nodes": [
-                {
-                    "name": node.name,
-                    "origin": origins[node.origin],
-                    "node": codec.encode(node, store),
-                    "operands": [values[value] for value in graph.operands(node)],
-                    "labels": [value.label for value in graph.results(node)],
-                }
-                for node in nodes
-            ],
+            "origins": [(o.source, o.matcher, [self._origins[parent] for parent in o.parents]) for o in self._origins],
+            "nodes": nodes,
             "inputs": [values[value] for value in graph.inputs],
             "outputs": [(name, values[value]) for name, value in zip(graph.output_names, graph.outputs, strict=True)],
-            "states": [(values[state.read], values[state.write], store(state.initial)) for state in graph.states],
-            "arrays": arrays,
+            "states": [(values[state.read], values[state.write], self._store(state.initial)) for state in graph.states],
+            "arrays": [(array.dtype.name, array.shape) for array in self._arrays],
         }
-        archive.writestr(zipfile.ZipInfo(codec.GRAPH_MEMBER), json.dumps(document, separators=(",", ":")))
+
+    def _nodes(self, graph: NNGraph) -> tuple[list[dict[str, Any]], dict[Value, int]]:
+        """An entry for each node, and the number of each value."""
+        nodes = [node for node in graph.order() if graph.results(node)]
+        values = {value: index for index, value in enumerate(value for node in nodes for value in graph.results(node))}
+        origins = self._origins
+        for origin in post_order([node.origin for node in nodes], lambda each: () if each in origins else each.parents):
+            origins.setdefault(origin, len(origins))
+        entries = [
+            {
+                "name": node.name,
+                "origin": origins[node.origin],
+                "node": codec.encode(node, self._store),
+                "operands": [values[value] for value in graph.operands(node)],
+                "labels": [value.label for value in graph.results(node)],
+            }
+            for node in nodes
+        ]
+        return entries, values
+
+    def _store(self, held: Array | Body) -> Any:
+        if isinstance(held, Body):
+            nodes, values = self._nodes(held)
+            inputs, outputs = ([values[value] for value in side] for side in (held.inputs, held.outputs))
+            return {"nodes": nodes, "inputs": inputs, "outputs": outputs}
+        if id(held) not in self._stored:
+            data = held.astype(held.dtype.newbyteorder("<"), copy=False).tobytes()
+            self._archive.writestr(zipfile.ZipInfo(codec.array_member(len(self._arrays))), data)
+            self._stored[id(held)] = len(self._arrays)
+            self._arrays.append(held)
+        return self._stored[id(held)]
 
 
 WRITERS.add(".grw", Writer(write))

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, RequestError, located
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.nesting import Body, nodes_within
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.progress import track
 from graphrewrite.core.terminals import OpaqueParameters
@@ -51,13 +53,19 @@ class Executor:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs, in the model's order."""
+        return list(map(np.array, self._run(conform(self._inputs, inputs))))
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array]:
         wanted = set(self._outputs)
-        found = {value: array for value, array in self.trace(inputs) if value in wanted}
-        return [np.array(found[value]) for value in self._outputs]
+        found = {value: array for value, array in self._trace(inputs) if value in wanted}
+        return [found[value] for value in self._outputs]
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[Value, Array]]:
         """One run that yields every value as it is computed, and holds only those that it still needs."""
-        live = dict(zip(self._inputs, conform(self._inputs, inputs), strict=True)) | self._state
+        return self._trace(conform(self._inputs, inputs))
+
+    def _trace(self, inputs: Sequence[Array]) -> Iterator[tuple[Value, Array]]:
+        live = dict(zip(self._inputs, inputs, strict=True)) | self._state
         yield from list(live.items())
         reads_left = self._reads + Counter(state.write for state in self._states)
         for node, operands, results, qrec in self._steps:
@@ -75,6 +83,16 @@ class Executor:
 def run(graph: NNGraph, inputs: Sequence[Array]) -> list[Array]:
     """The outputs of one run from the initial state."""
     return Executor(graph).run(inputs)
+
+
+_OF_BODIES: WeakKeyDictionary[Body, Executor] = WeakKeyDictionary()
+
+
+def run_body(body: Body, inputs: Sequence[Array]) -> list[Array]:
+    """The outputs of a node's body, for arrays that already have its inputs' types."""
+    if body not in _OF_BODIES:
+        _OF_BODIES[body] = Executor(body)
+    return _OF_BODIES[body]._run(inputs)
 
 
 def run_each(graph: NNGraph, samples: Sequence[Sequence[Array]], stream: bool = False) -> Iterator[list[Array]]:
@@ -106,16 +124,17 @@ def conform(inputs: Sequence[Value], arrays: Sequence[Array]) -> list[Array]:
 
 def refuse_opaque(graph: NNGraph) -> None:
     """Raises one error that lists every unknown operator with its layers, and the outputs that would cut them off."""
-    if not any(isinstance(node, OpaqueParameters) for node in graph):
+    if not any(isinstance(node, OpaqueParameters) for node in nodes_within(graph)):
         return
     layers: dict[str, list[str]] = {}
     behind: set[Parameters] = set()
     cut: dict[str, None] = {}
     for node in graph.order():
         operands = graph.operands(node)
-        if isinstance(node, OpaqueParameters):
-            layers.setdefault(node.kind + (f" ({node.reason})" if node.reason else ""), []).append(repr(node.name))
-        elif not any(value.node in behind for value in operands) and graph.results(node):
+        unknown = [inner for inner in nodes_within([node]) if isinstance(inner, OpaqueParameters)]
+        for inner in unknown:
+            layers.setdefault(inner.kind + (f" ({inner.reason})" if inner.reason else ""), []).append(repr(node.name))
+        if not unknown and not any(value.node in behind for value in operands) and graph.results(node):
             continue
         behind.add(node)
         cut.update((v.name, None) for v in operands if v.node not in behind and graph.operands(v.node))

@@ -143,7 +143,7 @@ class Parameters:
 
     def signature(self) -> Hashable:
         """Equal for nodes that compute the same from the same operands."""
-        return _hashable([type(self), *self.attributes.values()])
+        return type(self), *map(_hashable, self.attributes.values())
 
     def but(self, **changes: Any) -> Self:
         """A copy with other attributes."""
@@ -178,7 +178,7 @@ def _hashable(attribute: Any) -> Hashable:
         return attribute.dtype, attribute.shape, attribute.tobytes()
     if isinstance(attribute, list | tuple):
         return tuple(map(_hashable, attribute))
-    return attribute.signature() if isinstance(attribute, Parameters) else attribute
+    return attribute.signature() if hasattr(attribute, "signature") else attribute
 
 
 def _checked(tensor: TensorType) -> TensorType:

@@ -23,7 +23,8 @@ class Wiring:
     def __init__(self) -> None:
         self.nx: nx.MultiDiGraph[Parameters] = nx.MultiDiGraph()
         """For networkx's algorithms. Read only."""
-        # The dictionaries behind networkx's views, which are several times slower to go through.
+        # The dictionaries behind networkx's views, which are several times slower to go through. They are private,
+        # so pyproject.toml bounds its version, and tests/core/test_wiring.py holds what we assume of them.
         inside: Any = self.nx
         self._data: dict[Parameters, dict[str, Any]] = inside._node
         self._into: dict[Parameters, dict[Parameters, dict[int, dict[str, Value]]]] = inside._pred

@@ -1,15 +1,18 @@
 """Activation functions."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
+from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import Rescale, centred, round_half_away, rounding_shift, stored
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value, operator
 from graphrewrite.core.types import INT8, INT16, Array, DType, QRec, QType, TensorType
 from graphrewrite.ops import sigmoids
 from graphrewrite.ops.arithmetic import Unary
+from graphrewrite.ops.composite import Subgraph
 from graphrewrite.ops.unary import UnaryFunction, erf
 
 
@@ -209,25 +212,30 @@ class GeluParameters(Unary):
 
 
 @operator
-class FusedParameters(Parameters):
+class FusedParameters(Subgraph):
     """An operator with a clip in its output stage. Only `lower` makes these, and the clip keeps the type."""
 
-    body: Parameters
-    activation: ClipParameters
+    @property
+    def layer(self) -> Parameters:
+        return self.body.computing[0]
+
+    @property
+    def activation(self) -> ClipParameters:
+        return cast(ClipParameters, self.body.computing[-1])
 
     @property
     def kind(self) -> str:
-        return f"{self.body.kind}+{self.activation.kind}"
+        return f"{self.layer.kind}+{self.activation.kind}"
 
-    def infer(self, *operands: TensorType) -> TensorType | tuple[TensorType, ...]:
-        return self.body.infer(*operands)
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        check(len(self.body.computing) == 2 and isinstance(self.activation, ClipParameters), "it is no layer and clip")
+        return super().infer(*operands)
 
-    def evaluate(self, qrec: QRec, *arrays: Array) -> Array:
-        result = np.asarray(self.body.evaluate(qrec, *arrays)).astype(qrec.output.dtype.numpy, copy=False)
-        return self.activation.evaluate(QRec(qrec.outputs, qrec.outputs), result)
 
-    def macs(self, qrec: QRec) -> int:
-        return self.body.macs(qrec)
+def fused(layer: Parameters, activation: ClipParameters, *operands: Value) -> Value:
+    """Both as one node, which has the layer's name and origin."""
+    body = Body.of([x.type for x in operands], lambda *inputs: activation(layer(*inputs)))
+    return FusedParameters(body, name=layer.name, origin=layer.origin)(*operands)
 
 
 def clip(x: Value, low: float = -math.inf, high: float = math.inf) -> Value:

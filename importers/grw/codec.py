@@ -1,7 +1,7 @@
-"""How a .grw file spells things. It is a zip archive of graph.json and a file of elements for each array.
+"""How a .grw file stores attributes. It is a zip archive of graph.json and a file of elements for each array.
 
 An attribute is read as its field's annotation says, so a file can name nothing but operators, and can't put text
-where generated code expects a number.
+where generated code expects a number. A field that a file lacks has its default.
 """
 
 import math
@@ -16,10 +16,11 @@ import numpy as np
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import OPERATORS, Parameters
 from graphrewrite.core.types import Array, DType, QType
 
-VERSION = 1
+VERSION = 2
 GRAPH_MEMBER = "graph.json"
 
 
@@ -27,8 +28,8 @@ def array_member(index: int) -> str:
     return f"arrays/{index}"
 
 
-def encode(setting: Any, store: Callable[[Array], int]) -> Any:
-    """An attribute as JSON holds it. `store` keeps an array, and gives its index."""
+def encode(setting: Any, store: Callable[[Array | Body], Any]) -> Any:
+    """An attribute as JSON holds it. `store` keeps an array or a body, and gives what stands for it."""
     if isinstance(setting, np.generic):
         setting = setting.item()
     if isinstance(setting, Enum | DType):
@@ -39,7 +40,7 @@ def encode(setting: Any, store: Callable[[Array], int]) -> Any:
         return setting
     if isinstance(setting, tuple | list):
         return [encode(item, store) for item in setting]
-    if isinstance(setting, bytes | np.ndarray):
+    if isinstance(setting, bytes | np.ndarray | Body):
         return store(np.frombuffer(setting, np.uint8) if isinstance(setting, bytes) else setting)
     if isinstance(setting, Parameters):
         fields = {key: encode(field, store) for key, field in setting.attributes.items()}
@@ -52,23 +53,26 @@ def encode(setting: Any, store: Callable[[Array], int]) -> Any:
 class Decoder:
     fetch: Callable[[int], Array]
     """Gives an array by its index."""
+    read_body: Callable[[Any], Body]
 
-    def decode(self, spelt: Any, annotation: Any, depth: int = 0) -> Any:
+    def decode(self, stored: Any, annotation: Any, depth: int = 0) -> Any:
         check(depth <= limits.MAX_NESTING, f"attributes are nested past the limit of {limits.MAX_NESTING}")
         origin, inner = get_origin(annotation), get_args(annotation)
         if origin in (UnionType, Union):
-            return None if spelt is None and NoneType in inner else self.decode(spelt, inner[0], depth)
+            return None if stored is None and NoneType in inner else self.decode(stored, inner[0], depth)
         if origin is Literal:
-            check(spelt in inner, f"{spelt!r} is none of {list(inner)}")
-            return spelt
+            check(stored in inner, f"{stored!r} is none of {list(inner)}")
+            return stored
         if origin is tuple:
-            return self._items(spelt, inner[:1] * len(spelt) if inner[-1] is ... else inner, depth)
-        return self._instance(spelt, origin or annotation, depth)
+            return self._items(stored, inner[:1] * len(stored) if inner[-1] is ... else inner, depth)
+        return self._instance(stored, origin or annotation, depth)
 
-    def _instance(self, spelt: Any, kind: Any, depth: int) -> Any:
-        match spelt:
+    def _instance(self, stored: Any, kind: Any, depth: int) -> Any:
+        match stored:
+            case _ if kind is Body:
+                return stored if isinstance(stored, Body) else self.read_body(stored)  # A migration may have built it.
             case int() | float() | "inf" | "-inf" | "nan" if kind is float:
-                return float(spelt)
+                return float(stored)
             case int(number) if kind in (int, bool):
                 check(-(2**63) <= number < 2**64, "an integer has more than 64 bits")
                 return kind(number)
@@ -83,14 +87,14 @@ class Decoder:
                 )
                 return self._record(fields, OPERATORS[name], depth)
             case list() if issubclass(kind, tuple):
-                return kind(*self._items(spelt, tuple(_annotations(kind).values()), depth))
+                return kind(*self._items(stored, tuple(_annotations(kind).values()), depth))
             case dict() if attrs.has(kind) and kind is not DType and not issubclass(kind, Parameters):
-                return self._record(spelt, kind, depth)
-        raise ModelError(f"{str(spelt)[:40]!r} is no {kind.__name__}")
+                return self._record(stored, kind, depth)
+        raise ModelError(f"{str(stored)[:40]!r} is no {kind.__name__}")
 
-    def _items(self, spelt: Any, annotations: tuple[Any, ...], depth: int) -> tuple[Any, ...]:
+    def _items(self, stored: Any, annotations: tuple[Any, ...], depth: int) -> tuple[Any, ...]:
         return tuple(
-            [self.decode(item, annotation, depth + 1) for item, annotation in zip(spelt, annotations, strict=True)]
+            [self.decode(item, annotation, depth + 1) for item, annotation in zip(stored, annotations, strict=True)]
         )
 
     def _record(self, fields: dict[str, Any], kind: Any, depth: int) -> Any:

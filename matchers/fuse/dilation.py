@@ -41,7 +41,9 @@ class _Moves(Chain):
 
     def entry(self, result: Value, operands: tuple[Value, ...]) -> int | None:
         node = result.node
-        steps = node.steps if isinstance(node, CompositeParameters) else [(node, operands)]
+        steps = [(node, operands)]
+        if isinstance(node, CompositeParameters):
+            steps = [(step, node.body.operands(step)) for step in node.body.computing]
         moves = all(isinstance(step, Movement | PadParameters) and len(inputs) == 1 for step, inputs in steps)
         return 0 if moves and steps and all(value.data is not None for value in operands[1:]) else None
 

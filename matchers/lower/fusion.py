@@ -6,7 +6,7 @@ from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import Op
 from graphrewrite.core.types import Layout
-from graphrewrite.ops.activation import ClipParameters, FusedParameters, clip, relu
+from graphrewrite.ops.activation import ClipParameters, clip, fused, relu
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters
 from graphrewrite.ops.convolution import Convolution, conv
 from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected
@@ -21,13 +21,13 @@ class FuseActivation(Matcher):
 
     group = "lower"
     pattern = Op(
-        ClipParameters, Op((*_CLAMPING, *_CLAMPING_WHEN_QUANTIZED), name="body", result="x"), name="clamp", result="y"
+        ClipParameters, Op((*_CLAMPING, *_CLAMPING_WHEN_QUANTIZED), name="layer", result="x"), name="clamp", result="y"
     )
 
-    def replace(self, graph: NNGraph, body: Parameters, clamp: ClipParameters, x: Value, y: Value) -> Value:
+    def replace(self, graph: NNGraph, layer: Parameters, clamp: ClipParameters, x: Value, y: Value) -> Value:
         require(x.type == y.type, "the clip changes the quantization")
-        require(x.qtype or isinstance(body, _CLAMPING), "unquantized elementwise operators share a loop instead")
-        return FusedParameters(body, clamp, name=body.name, origin=body.origin)(*graph.operands(body))
+        require(x.qtype or isinstance(layer, _CLAMPING), "unquantized elementwise operators share a loop instead")
+        return fused(layer, clamp, *graph.operands(layer))
 
     def examples(self, build: Builder) -> Examples:
         yield relu(conv(build.input(1, 5, 5, 3), build.weights(4, 3, 3, 3), layout=Layout.NHWC))

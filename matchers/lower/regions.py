@@ -6,6 +6,7 @@ from typing import ClassVar
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, GraphMatcher, Replacements
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.types import INT8, QType
 from graphrewrite.ops.activation import FusedParameters, SigmoidParameters, TanhParameters, relu
@@ -13,7 +14,8 @@ from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters, add, mul
 from graphrewrite.ops.conversion import Conversion, ReinterpretParameters, dequantize, quantize
 from graphrewrite.ops.movement import ConcatParameters, Movement, ReshapeParameters, concat, reshape, sliced, transpose
-from graphrewrite.ops.region import RegionParameters, ShuffleParameters, Step, Steps
+from graphrewrite.ops.region import RegionParameters, ShuffleParameters, Steps
+from graphrewrite.ops.residual import unfused
 
 _MOST_STEPS = 32
 """A longer loop body would only spill registers."""
@@ -36,7 +38,7 @@ class _Fusion(GraphMatcher):
         raise NotImplementedError
 
     def inlines(self, operand: Value) -> bool:
-        """Whether an operand becomes a step."""
+        """Whether an operand goes into the body."""
         return False
 
     @classmethod
@@ -46,8 +48,8 @@ class _Fusion(GraphMatcher):
     def rewrites(self, graph: NNGraph) -> Iterator[Replacements]:
         for members in self._regions(graph):
             if sum(not isinstance(node, _FREE) for node in members) > 1:
-                steps, operands = self._steps(graph, members)
-                result = self.fused(steps)(*operands)
+                body, operands = self._body(graph, members)
+                result = self.fused(body)(*operands)
                 if self.needs.takes(result.node, qrec_of(operands, [result])):
                     yield {graph.results(members[-1])[0]: result}
 
@@ -62,19 +64,20 @@ class _Fusion(GraphMatcher):
                 regions.setdefault(roots[node], []).append(node)
         return [members[::-1] for members in regions.values()]
 
-    def _steps(self, graph: NNGraph, members: Sequence[Parameters]) -> tuple[tuple[Step, ...], list[Value]]:
+    def _body(self, graph: NNGraph, members: Sequence[Parameters]) -> tuple[Body, list[Value]]:
         inside = set(members)
         read = dict.fromkeys(x for node in members for x in graph.operands(node) if x.node not in inside)
         operands = [x for x in read if not self.inlines(x)]
-        slots = {x: slot for slot, x in enumerate(operands)}
-        steps: list[Step] = []
-        for node in [x.node for x in read if x not in slots] + list(members):
-            sources = tuple(slots[x] for x in graph.operands(node))
-            for op in (node.body, node.activation) if isinstance(node, FusedParameters) else (node,):
-                steps.append(Step(op, sources))
-                sources = (len(operands) + len(steps) - 1,)
-            slots[graph.results(node)[0]] = sources[0]
-        return tuple(steps), operands
+
+        def build(*inputs: Value) -> Value:
+            copies = dict(zip(operands, inputs, strict=True))
+            for node in [x.node for x in read if x not in copies] + list(members):
+                op, clamp = unfused(node)
+                y = op(*[copies[x] for x in graph.operands(node)])
+                copies[graph.results(node)[0]] = y = clamp(y) if clamp else y
+            return y
+
+        return Body.of([x.type for x in operands], build), operands
 
 
 class FuseMovement(_Fusion):
@@ -112,11 +115,11 @@ class FuseElementwise(_Fusion):
         return _is_single_constant(operand)
 
     def fusable(self, graph: NNGraph, node: Parameters) -> bool:
-        body = node.body if isinstance(node, FusedParameters) else node
-        if not isinstance(body, Elementwise | Conversion) or not self.needs.takes(body, graph.qrec(node)):
+        op, _ = unfused(node)
+        if not isinstance(op, Elementwise | Conversion) or not self.needs.takes(op, graph.qrec(node)):
             return False
         (y,), operands = graph.results(node), graph.operands(node)
-        if not (isinstance(body, _TUNED) and y.qtype and y.size >= _LEAST_TUNED_SIZE):
+        if not (isinstance(op, _TUNED) and y.qtype and y.size >= _LEAST_TUNED_SIZE):
             return True
         # A target's own code for two streams of integers beats a shared loop, but nothing beats a table.
         return (

@@ -3,25 +3,26 @@
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Matcher, require
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import AnyOf, Op
 from graphrewrite.core.types import INT8, Layout, QType
-from graphrewrite.ops.activation import ClipParameters, FusedParameters
+from graphrewrite.ops.activation import ClipParameters, FusedParameters, fused
 from graphrewrite.ops.binary import AddParameters
 from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.residual import ResidualParameters, unfused
 
 
 def _is_plain_conv(node: Parameters) -> bool:
-    body, _ = unfused(node)
-    return isinstance(body, ConvParameters) and body.groups == 1 and body.layout is Layout.NHWC and len(body.pads) == 2
+    op, _ = unfused(node)
+    return isinstance(op, ConvParameters) and op.groups == 1 and op.layout is Layout.NHWC and len(op.pads) == 2
 
 
 def _is_add(node: Parameters) -> bool:
     return isinstance(unfused(node)[0], AddParameters)
 
 
-_BODY = Op((ConvParameters, FusedParameters), name="body", result="inner", where=_is_plain_conv)
+_LAYER = Op((ConvParameters, FusedParameters), name="layer", result="inner", where=_is_plain_conv)
 
 
 class FuseResidual(Matcher):
@@ -31,14 +32,14 @@ class FuseResidual(Matcher):
     pattern = AnyOf(
         *(
             Op((AddParameters, FusedParameters), *operands, name="join", result="y", where=_is_add)
-            for operands in ((_BODY, "shortcut"), ("shortcut", _BODY))
+            for operands in ((_LAYER, "shortcut"), ("shortcut", _LAYER))
         )
     )
 
     def replace(
-        self, graph: NNGraph, body: Parameters, join: Parameters, inner: Value, shortcut: Value, y: Value
+        self, graph: NNGraph, layer: Parameters, join: Parameters, inner: Value, shortcut: Value, y: Value
     ) -> Value:
-        x, *constants = graph.operands(body)
+        x, *constants = graph.operands(layer)
         require(shortcut is not inner and shortcut.data is None, "the other operand is no shortcut")
         require(shortcut.shape == inner.shape, "the add broadcasts")
         tensors = (x, inner, shortcut, y)
@@ -50,8 +51,13 @@ class FuseResidual(Matcher):
         add, clamp = unfused(join)
         # With its result's quantization spelled out, the order of the add's operands no longer matters.
         ordered = add.but(qtype=y.qtype)
-        join = FusedParameters(ordered, clamp) if clamp else ordered
-        return ResidualParameters(body, join, inner.type, name=body.name)(x, *constants, shortcut)
+
+        def joined(*inputs: Value) -> Value:
+            terms = layer(*inputs[:-1]), inputs[-1]
+            return fused(ordered, clamp, *terms) if clamp else ordered(*terms)
+
+        operands = (x, *constants, shortcut)
+        return ResidualParameters(Body.of([v.type for v in operands], joined), name=layer.name)(*operands)
 
     def examples(self, build: Builder) -> Examples:
         x = build.input(1, 5, 4, 3, qtype=QType.of(INT8, 0.05, 3))

@@ -10,10 +10,13 @@ from graphrewrite import Executor, ModelError, NNGraph, placeholder
 from graphrewrite.core.graph import State
 from graphrewrite.core.matcher import GROUPS, MATCHERS
 from graphrewrite.core.node import OPERATORS
+from graphrewrite.importers.grw.codec import VERSION
+from graphrewrite.ops.composite import Subgraph
 from graphrewrite.testing import Builder
+from tests.support.c import assert_matches_executor
 from tests.support.cli import FLOAT_MODEL
 from tests.support.models import model_path, models_in
-from tests.support.onnx import FIXED_SHAPES
+from tests.support.onnx import FIXED_SHAPES, op_types, run_written, written
 
 HERE = Path(__file__).parent
 
@@ -57,27 +60,64 @@ def test_a_version_1_file_opens_whole():
     assert graph.states and "affine-into-producer" in graph.node("hidden").origin.matchers
 
 
-def test_no_operator_or_field_of_version_1_is_gone():
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("lowered", ["Conv+Relu", "Conv+Relu+Add+Relu", "Dequantize+Silu+Mul", "Slice+Transpose"]),
+        ("composite", ["Loop"]),
+    ],
+)
+def test_the_nested_nodes_of_version_1_get_bodies(name, kinds, tmp_path):
+    graph, stored = graphrewrite.load(HERE / f"version_1_{name}.grw"), np.load(HERE / "version_1_nested.npz")
+    assert [node.kind for node in graph.layers()] == kinds
+    inputs = [stored[f"{name}_input"]]
+    for port, ours in enumerate(graphrewrite.run(graph, inputs)):
+        np.testing.assert_allclose(ours, stored[f"{name}_{port}"], rtol=1e-6)
+    assert_survives(graph, tmp_path)
+    if name == "composite":
+        assert op_types(written(graph)) == kinds
+    else:
+        assert_matches_executor(graph)
+
+
+def test_the_opaque_control_flow_of_version_1_is_written_back():
+    graph, x = graphrewrite.load(HERE / "version_1_opaque.grw"), np.array([1, -2], np.float32)
+    assert op_types(written(graph)) == ["If", "Loop"]
+    np.testing.assert_array_equal(run_written(graph, [x, np.array(False), np.array(3)]), [abs(x) + 3 * x])
+
+
+def test_no_operator_or_field_of_version_1_is_gone_without_a_migration():
+    migrated = {"activation", "inner", "join", "results", "steps"}
     for name, fields in json.loads((HERE / "version_1_operators.json").read_text()).items():
-        assert set(fields) <= {field.name for field in OPERATORS[name].__attrs_attrs__}
+        gone = set(fields) - {field.name for field in OPERATORS[name].__attrs_attrs__}
+        assert gone <= (migrated if issubclass(OPERATORS[name], Subgraph) else set())
+
+
+def edited(old, new, folder):
+    graphrewrite.save(graphrewrite.load(FLOAT_MODEL), folder / "good.grw")
+    with zipfile.ZipFile(folder / "good.grw") as good, zipfile.ZipFile(folder / "bad.grw", "w") as bad:
+        assert old.encode() in good.read("graph.json")
+        for name in good.namelist():
+            bad.writestr(name, good.read(name).replace(old.encode(), new.encode()))
+    return graphrewrite.load(folder / "bad.grw")
+
+
+def test_a_missing_field_has_its_default(tmp_path):
+    assert edited(',"beta":1.0', "", tmp_path).node("softmax").beta == 1
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "format version 2"),
+        (f'"version":{VERSION}', '"version":99', "format version 99"),
         ('"Softmax"', '"os.system"', "no operator 'os.system'"),
         ('"beta":1.0', '"beta":"1); abort("', "layer 'softmax': .* is no float"),
         ('"operands":[0]', '"operands":[99]', "damaged"),
     ],
 )
 def test_a_file_can_say_only_what_the_format_allows(old, new, message, tmp_path):
-    graphrewrite.save(graphrewrite.load(FLOAT_MODEL), tmp_path / "good.grw")
-    with zipfile.ZipFile(tmp_path / "good.grw") as good, zipfile.ZipFile(tmp_path / "bad.grw", "w") as bad:
-        for name in good.namelist():
-            bad.writestr(name, good.read(name).replace(old.encode(), new.encode()))
     with pytest.raises(ModelError, match=f"bad.grw: .*{message}"):
-        graphrewrite.load(tmp_path / "bad.grw")
+        edited(old, new, tmp_path)
 
 
 def test_an_archive_bomb_is_refused(tmp_path):

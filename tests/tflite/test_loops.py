@@ -99,7 +99,7 @@ def looped(step, states=1, end=STEPS):
 def test_a_loop_is_a_recurrent_layer_only_if_it_computes_one(step, states, kind):
     data = looped(step, states)
     graph = graphrewrite.optimize(from_bytes(data))
-    assert kind in [node.kind for node, _ in graph.layers()[0].steps]
+    assert kind in [node.kind for node in graph.layers()[0].body.layers()]
     assert_executor_matches(graph, data, run_litert)
     assert_executor_matches(graph, graph, run_litert)
     samples = [random_inputs(graph, seed) for seed in range(8)]

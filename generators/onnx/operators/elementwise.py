@@ -44,7 +44,7 @@ def silu(context: Context, node: Parameters, x: Value) -> Written:
 
 @writes(activation.FusedParameters, quantized=True)
 def fused(context: Context, node: activation.FusedParameters, *operands: Value) -> Written:
-    return node.activation(node.body(*operands))
+    return node.activation(node.layer(*operands))
 
 
 @writes(unary.RsqrtParameters)

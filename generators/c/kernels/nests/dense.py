@@ -10,7 +10,6 @@ from attrs import evolve
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import Declined
-from graphrewrite.core.node import Value, qrec_of
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, tensors
@@ -57,12 +56,14 @@ def residual(layer: Layer[ResidualParameters]) -> Kernel:
 
 def residual_parts(layer: Layer[ResidualParameters]) -> tuple[Geometry, Filters, Join]:
     operands = layer.inputs[:-1]
-    (body, inner_clip), (add, clip) = unfused(layer.op.body), unfused(layer.op.join)
-    if not isinstance(body, ConvParameters) or not isinstance(add, Additive):
+    body = layer.op.body
+    first, join = body.layers()
+    (conv, inner_clip), (add, clip) = unfused(first), unfused(join)
+    if not isinstance(conv, ConvParameters) or not isinstance(add, Additive):
         raise Declined("it is not a convolution and an add")
-    _, around_add = layer.op.parts(qrec_of(layer.inputs, layer.outputs))
+    around_add = body.qrec(join)
     wanted = Sum(add, around_add, *map(int, bounds_of(around_add.output, clip)))
-    inner = Layer(body, operands, [Value(body, 0, layer.op.inner)], layer.cpu, inner_clip, layer.tiled)
+    inner = Layer(conv, operands, body.results(first), layer.cpu, inner_clip, layer.tiled)
     geometry = Geometry.of_window(inner, operands[1].shape[1:-1])
     return geometry, filters_of(inner), Join(wanted, layer.cpu.microkernels.add_for(wanted))
 

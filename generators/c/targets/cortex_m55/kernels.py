@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
+from graphrewrite.core.executor import run_body
 from graphrewrite.core.fixedpoint import fixed
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value, qrec_of
@@ -12,6 +13,7 @@ from graphrewrite.core.terminals import ConstantParameters
 from graphrewrite.core.types import FLOAT32, Array, QRec
 from graphrewrite.generators.c.fixedpoint import CLAMP, CLAMP_FLOAT
 from graphrewrite.generators.c.kernel import COUNT, Kernel, KernelTable, Layer
+from graphrewrite.generators.c.kernels.general.elementwise import body_of
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
 from graphrewrite.generators.c.kernels.quantized.arithmetic import over_streams, require_streams
 from graphrewrite.generators.c.kernels.quantized.softmax import softmax as portable_softmax
@@ -25,7 +27,7 @@ from graphrewrite.ops.activation import ClipParameters
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
-from graphrewrite.ops.region import RegionParameters, Step
+from graphrewrite.ops.region import RegionParameters
 from graphrewrite.ops.softmax import SUM_BITS, SoftmaxParameters
 
 _INTEGERS = ("int8", "uint8", "int16")
@@ -123,11 +125,11 @@ def look_up(layer: Layer[Parameters]) -> Kernel:
 
 def _table(layer: Layer[Parameters], x: Value) -> Array:
     """By the operand's byte. Declines a layer whose result also depends on where an element is."""
-    op, qrec = layer.op, qrec_of(layer.inputs, layer.outputs)
-    region = op if isinstance(op, RegionParameters) else RegionParameters((Step(op, (0,)),))
-    for step, types in region.typed_steps(qrec.inputs):
+    body = body_of(layer.op, layer.inputs)
+    for step in body.computing:
+        types = body.qrec(step)
         require(
-            types.output.size == 1 or not isinstance(step.op, ConstantParameters), "a constant in it varies by element"
+            types.output.size == 1 or not isinstance(step, ConstantParameters), "a constant in it varies by element"
         )
         require(
             all(each.qtype is None or each.qtype.axis is None for each in (*types.inputs, types.output)),
@@ -135,4 +137,4 @@ def _table(layer: Layer[Parameters], x: Value) -> Array:
         )
     every_byte = np.resize(np.arange(_ENTRIES).astype(x.dtype.numpy), x.shape)
     arrays = [every_byte if operand is x else operand.array for operand in layer.inputs]
-    return np.array(region.evaluate(qrec, *arrays).ravel()[:_ENTRIES], layer.outputs[0].dtype.numpy)
+    return np.array(run_body(body, arrays)[0].ravel()[:_ENTRIES], layer.outputs[0].dtype.numpy)
