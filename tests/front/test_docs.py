@@ -1,34 +1,20 @@
-"""Follows the manual literally: each page's sh, grs and python blocks run in order, in a copy of examples/."""
+"""Holds the manual to the product."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.cli import EXAMPLES, ROOT
+from tests.support.cli import ROOT
+from tests.support.manual import blocks, follow
 
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
-RUNNERS = {"sh": ["bash", "-e"], "grs": ["graphrewrite", "script"], "python": [sys.executable]}
 
 
-def blocks(page):
-    return re.findall(rf"^```({'|'.join(RUNNERS)})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path):
-    shutil.copytree(EXAMPLES, tmp_path / "examples")
-    settings = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, text in blocks(page):
-        saved_as = re.match(r"# (\w+\.py)\n", text)
-        file = tmp_path / (saved_as[1] if saved_as else f"block.{language}")
-        file.write_text(text)
-        ended = subprocess.run([*RUNNERS[language], file], cwd=tmp_path, env=settings, capture_output=True, text=True)
-        assert ended.returncode == 0, f"{text}\n{ended.stderr}"
+    follow(page.read_text(), tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
