@@ -134,7 +134,7 @@ class Fitter:
             note(f"the data for {name!r} is {dtype} like the input, so it is raw: no --mean or --std")
         low, high = dtype.min - 0.5, dtype.max + 0.5
         if qtype and not raw:
-            low, high = sorted((bound - qtype.zero_point) * qtype.scale for bound in (low, high))
+            low, high = np.sort((np.array([low, high]) - qtype.zero_point) * qtype.scale)
         real = np.stack(samples if raw else [self.real(sample) for sample in samples]).astype(np.float64)
         excess = np.maximum(low - real, real - high)
         outside = np.count_nonzero(excess > 0)

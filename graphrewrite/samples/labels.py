@@ -1,6 +1,7 @@
 """Turns labels, as users store them, into the numbers of classes."""
 
 from collections.abc import Sequence
+from unicodedata import normalize
 
 import numpy as np
 from attrs import frozen
@@ -53,6 +54,7 @@ def named(labels: Sequence[str], classes: Sequence[str] = (), *, ordered: bool =
 
     Unless they are `ordered`, the classes are sorted as Keras, torchvision and scikit-learn sort them.
     """
+    labels, classes = ([normalize("NFC", name) for name in texts] for texts in (labels, classes))
     names = tuple(classes) if ordered else tuple(sorted({*classes, *labels}))
     if not ordered and all(name.isdecimal() and len(name) < 10 for name in names):
         return Labels(np.array(list(map(int, labels))))
