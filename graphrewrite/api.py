@@ -73,6 +73,7 @@ def optimize(
     named = select([entry for entry in listed if isinstance(entry, str)], skip)
     with collector_paused():
         optimized = graph.copy()
+    needs = needs or Needs(keeps_defaults=True)
     engine.optimize(optimized, named + [entry for entry in listed if not isinstance(entry, str)], needs, verify=verify)
     return optimized
 

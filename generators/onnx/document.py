@@ -35,6 +35,9 @@ class Document:
         inputs = {
             value.node.name: self._emitter.tensor(value) for value in (*graph.inputs, *(s.read for s in graph.states))
         }
+        if optional := self._emitter.optional_inputs:
+            self.initializers.update(optional)
+            inputs = _in_source_order(inputs, optional, kept.get("inputs", []))
         outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
         self._tensor_names, self._node_names = Names([*inputs, *outputs]), Names()
         outputs |= {self._tensor_names.fresh(f"{state.read.name}_next"): state.write for state in graph.states}
@@ -136,6 +139,13 @@ class Document:
             for graph in payloads.subgraphs(node):
                 for entry in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
                     entry.name = renamed(entry.name)
+
+
+def _in_source_order(required: dict[str, Tensor], optional: dict[str, Tensor], order: list[str]) -> dict[str, Tensor]:
+    """The required inputs keep their own order, which callers that go by position rely on."""
+    both = required | optional
+    listed = {name: both[name] for name in order if name in both} | both
+    return listed if [name for name in listed if name in required] == list(required) else both
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ from graphrewrite.core.errors import GraphRewriteError, ModelError
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Draft, Parameters, Value
-from graphrewrite.core.terminals import constant_like
+from graphrewrite.core.terminals import DefaultInputParameters, constant_like
 from graphrewrite.core.types import Array, DType, TensorType
 from graphrewrite.core.walk import post_order
 from graphrewrite.generators.onnx.table import Call, Context, Dialect, Input, Verbatim
@@ -29,6 +29,8 @@ class Tensor:
     stem: str
     """What it is named after."""
     data: Array | None = None
+    overridable: bool = False
+    """It is an input, and its data is the default."""
 
 
 class Emitted(NamedTuple):
@@ -47,6 +49,7 @@ class Emitter:
         self._small: dict[Hashable, Tensor] = {}
         self._made: dict[Hashable, Sequence[Value]] = {}
         self._layer = ""
+        self.optional_inputs: dict[str, Tensor] = {}
         for node in graph.order():
             if is_layer(node):
                 self._layer = node.name
@@ -81,6 +84,10 @@ class Emitter:
         operands = [self._stand_ins.get(value, value) for value in operands]
         if isinstance(node, ReinterpretParameters):
             self._tensors[results[0]] = self.tensor(operands[0])
+            return
+        if isinstance(node, DefaultInputParameters) and (default := operands[0].data) is not None:
+            tensor = Tensor(results[0].type, node.input_name, default, overridable=True)
+            self._tensors[results[0]] = self.optional_inputs.setdefault(node.input_name, tensor)
             return
         written = translate(Context(self._dialect, results), node, operands)
         if not isinstance(written, Call | Verbatim):

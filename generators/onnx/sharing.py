@@ -37,7 +37,7 @@ def _repeats(nodes: Sequence[Emitted]) -> Iterator[tuple[Tensor, Tensor, Axes]]:
     """Each constant that a permutation turns into an earlier one. Only those that share a fingerprint are hashed."""
     groups: dict[Hashable, list[tuple[Tensor, Array]]] = defaultdict(list)
     for tensor in dict.fromkeys(tensor for node in nodes for tensor in node.inputs):
-        if tensor and tensor.data is not None and tensor.data.size > SMALL:
+        if tensor and tensor.data is not None and tensor.data.size > SMALL and not tensor.overridable:
             groups[tensor.type.dtype, fingerprint(tensor.data)].append((tensor, tensor.data))
     for group in groups.values():
         firsts: dict[Hashable, Tensor] = {}

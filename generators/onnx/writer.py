@@ -51,13 +51,19 @@ def to_model(graph: NNGraph, opset: int | None = None) -> ModelProto:
 
 
 def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
-    storage.store(*_built(graph, options.opset), path)
+    model, initializers = _built(graph, options.opset)
+    written = {entry.name for entry in model.graph.input}
+    frozen = [name for name in graph.metadata.get("onnx", {}).get("optional_inputs", ()) if name not in written]
+    storage.store(model, initializers, path)
+    if frozen:
+        more = f" and {len(frozen) - 1} more" * (len(frozen) > 1)
+        progress.note(f"inputs that had a default value are now constants: {frozen[0]!r}{more}")
     if graph.states:
         progress.note("ONNX has no state, so each state NAME is an input, and its next value the output NAME_next")
 
 
 def needs(graph: NNGraph, options: WriteOptions) -> Needs:
-    return Needs(Layout.NCHW, takes=partial(is_one_node, dialect_for(graph, options.opset)))
+    return Needs(Layout.NCHW, takes=partial(is_one_node, dialect_for(graph, options.opset)), keeps_defaults=True)
 
 
 WRITERS.add(".onnx", Writer(write, needs))

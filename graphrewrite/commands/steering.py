@@ -27,7 +27,7 @@ def needs_of(graph: NNGraph, args: Namespace) -> Needs:
         return api.find_target(args.target).needs
     if getattr(args, "output", None):
         return WRITERS.find(api.format_of(args.output)).needs(graph, WriteOptions(opset=args.opset))
-    return Needs()
+    return Needs(keeps_defaults=True)
 
 
 def with_free_layout(graph: NNGraph, needs: Needs) -> NNGraph:

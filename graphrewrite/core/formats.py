@@ -31,7 +31,7 @@ class WriteOptions:
 class Writer:
     write: Callable[[NNGraph, Path, WriteOptions], None]
     """Writes a file or a folder, and any companions beside it, in an empty folder. It doesn't change the graph."""
-    needs: Callable[[NNGraph, WriteOptions], Needs] = field(default=lambda graph, options: Needs())
+    needs: Callable[[NNGraph, WriteOptions], Needs] = field(default=lambda graph, options: Needs(keeps_defaults=True))
     """What to optimize for. `write` must take a graph that doesn't meet it, too."""
 
 

@@ -22,6 +22,8 @@ class Needs:
     """The number of spatial axes that window operators must be raised to."""
     takes: Callable[[Parameters, QRec], bool] = field(default=lambda node, qrec: True)
     """Whether it has this operator, for these types."""
+    keeps_defaults: bool = False
+    """Whether inputs with default values must stay inputs. Otherwise they fold like any constant."""
 
 
 @frozen(kw_only=True)

@@ -44,6 +44,25 @@ class ConstantParameters(Parameters):
 
 
 @operator
+class DefaultInputParameters(Parameters):
+    """An input that a caller may leave out. Its operand is its default, a constant that no rule can see through it.
+
+    It is no input of the graph: only an ONNX file can offer the choice, and all else computes with the default.
+    """
+
+    input_name: str
+
+    def infer(self, default: TensorType) -> TensorType:
+        return default
+
+    def evaluate(self, qrec: QRec, default: Array) -> Array:
+        return default
+
+    def spelled_out(self, default: Value) -> Value:
+        return default
+
+
+@operator
 class OpaqueParameters(Parameters):
     """An operator that we don't know. It survives rewriting, and its format's writer writes it back."""
 

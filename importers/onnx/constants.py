@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from graphrewrite.core import limits
 from graphrewrite.core.errors import check
 from graphrewrite.core.executor import evaluate
-from graphrewrite.core.node import Draft, Value, qrec_of
+from graphrewrite.core.node import Draft, Parameters, Value, qrec_of
+from graphrewrite.core.terminals import DefaultInputParameters
 from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 
@@ -16,18 +17,25 @@ class Constants:
     def __init__(self) -> None:
         self._known: dict[Value, bool] = {}
         self._arrays: dict[Value, Array] = {}
+        self._from_defaults: set[Value] = set()
         self._spent = 0
+        self.frozen: set[Parameters] = set()
+        """The inputs whose default values have been relied on, so that a caller can no longer set them."""
 
-    def array(self, value: Value) -> Array | None:
-        """None for a value that depends on an input or on an unknown operator."""
+    def array(self, value: Value, freezing: bool = False) -> Array | None:
+        """None for a value that depends on an input or on an unknown operator. `freezing` takes inputs' defaults."""
         if (data := value.data) is not None:
             return data
         for draft in _drafts_missing_from(self._known, value):
             known = draft.node.evaluable and all(self._known[operand] for operand in draft.operands)
             self._known.update(dict.fromkeys(draft.results, known))
-        if not self._known[value]:
+            if isinstance(draft.node, DefaultInputParameters) or not self._from_defaults.isdisjoint(draft.operands):
+                self._from_defaults.update(draft.results)
+        if not self._known[value] or (value in self._from_defaults and not freezing):
             return None
         for draft in _drafts_missing_from(self._arrays, value):
+            if isinstance(draft.node, DefaultInputParameters):
+                self.frozen.add(draft.node)
             qrec = qrec_of(draft.operands, draft.results)
             if draft.operands:
                 self.spend(sum(result.nbytes for result in qrec.outputs) + draft.node.macs(qrec) // 8)

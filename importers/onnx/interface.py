@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from attrs import evolve
 from numpy.typing import ArrayLike
-from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorShapeProto, TypeProto, ValueInfoProto
 
 from graphrewrite.core import limits, progress
 from graphrewrite.core.errors import RequestError, check, unknown
@@ -23,15 +23,27 @@ from graphrewrite.ops.pooling import MaxPoolParameters
 from graphrewrite.ops.resize import ResizeParameters
 
 _SELECTING = (PadParameters, GatherParameters, MaxPoolParameters, ResizeParameters)
+_FEW_INITIALIZERS = 8
 
 
 def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """Older files list their initializers as inputs too."""
+    """Those that a caller must give."""
     initializers = {tensor.name for tensor in graph.initializer}
     inputs = [entry for entry in graph.input if entry.name not in initializers]
     check(all(entry.name and isinstance(entry.name, str) for entry in inputs), "an input's name is empty or not text")
     check(len({entry.name for entry in inputs}) == len(inputs), "two inputs have the same name")
     return inputs
+
+
+def optional_inputs(model: ModelProto) -> list[str]:
+    """The inputs that have an initializer as their default. Before IR version 4, every initializer had to be listed."""
+    initializers = {tensor.name for tensor in model.graph.initializer}
+    return [entry.name for entry in model.graph.input if entry.name in initializers and model.ir_version >= 4]
+
+
+def lists_its_weights(model: ModelProto) -> bool:
+    """Whether its optional inputs are just all of its many weights, as some exporters still write them."""
+    return len(optional_inputs(model)) == len(model.graph.initializer) > _FEW_INITIALIZERS
 
 
 def fix_dimensions(graph: GraphProto, shapes: Mapping[str, Shape]) -> None:

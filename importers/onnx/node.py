@@ -1,6 +1,6 @@
 """What a handler is given: one ONNX node, with its attributes and a way to learn its constant operands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -41,6 +41,8 @@ class Source:
     constants: Constants = Factory(Constants)
     sequences: dict[Value, Sequence[Value]] = Factory(dict)
     """The tensors in each sequence whose contents are known."""
+    defaults: Collection[str] = ()
+    """The initializers that a caller may override."""
     unrolled: int = 0
     """The nodes that loops have been unrolled to."""
 
@@ -153,7 +155,7 @@ class Node:
 
     def array(self, value: Value) -> Array:
         """The array of a value that must be known, or the node stays opaque."""
-        if (array := self.known(value)) is None:
+        if (array := self.source.constants.array(value, freezing=True)) is None:
             raise Declined(f"{value.name!r} is not a constant")
         return array
 

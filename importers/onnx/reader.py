@@ -44,6 +44,7 @@ def from_model(
     opset = opsets.setdefault("", OLDEST_READ_OPSET)
     interface.fix_dimensions(proto, options.input_shapes)
     entries = interface.true_inputs(proto)
+    defaults = set() if interface.lists_its_weights(model) else set(interface.optional_inputs(model))
 
     def translated(qtypes: Mapping[str, QType]) -> NNGraph:
         inputs = {entry.name: interface.input_value(entry, qtypes.get(entry.name)) for entry in entries}
@@ -51,11 +52,14 @@ def from_model(
         opaque.types.update((inputs[entry.name], entry.type) for entry in entries)
         values: dict[str, Value | None] = dict(inputs)
         values.update((key, interface.bound(inputs[key], data)) for key, data in options.bind.items() if key in inputs)
-        source = Source(model, folder)
+        source = Source(model, folder, defaults=defaults)
         translator = Translator(source, opaque)
         outputs = translator.graph(proto, Scope(translator, values, opsets))
         named = {output.name: value for output, value in zip(proto.output, outputs, strict=True)}
-        return NNGraph(list(inputs.values()), named, name=name, metadata={"onnx": _kept(source, opset, values)})
+        graph = NNGraph(list(inputs.values()), named, name=name, metadata={"onnx": _kept(source, opset, values)})
+        if frozen := source.constants.frozen:
+            return graph.rebuilt(graph.redraft(lambda node, operands: operands[0] if node in frozen else None))
+        return graph
 
     graph = translated({})
     if qtypes := interface.implied_quantizations(graph):
@@ -68,7 +72,13 @@ def _kept(source: Source, opset: int, values: Mapping[str, Value | None]) -> dic
     stored = [value for tensor in source.model.graph.initializer if (value := values.get(tensor.name))]
     weights = {v.name: fingerprint(v.data) for v in stored if v.data is not None and v.dtype is not INT64}
     style = "QOperator" if source.is_qoperator else "QDQ"
-    return {"opset": opset, "quantization": style, "weights": weights, **descriptions_in(source.model)}
+    return descriptions_in(source.model) | {
+        "opset": opset,
+        "quantization": style,
+        "weights": weights,
+        "inputs": [entry.name for entry in source.model.graph.input],
+        "optional_inputs": interface.optional_inputs(source.model),
+    }
 
 
 READERS.add(".onnx", read)

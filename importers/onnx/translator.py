@@ -10,7 +10,7 @@ from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.terminals import constant
+from graphrewrite.core.terminals import DefaultInputParameters, constant
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.naming import credit
 from graphrewrite.importers.onnx import functions
@@ -70,7 +70,10 @@ class Translator:
 
     def _initializer(self, tensor: TensorProto, name: str, scope: Scope) -> Value | None:
         if dtype := DTYPES.get(tensor.data_type):
-            return constant(decode(tensor, self._source.folder), dtype if dtype.bits < 8 else None, name=name)
+            value = constant(decode(tensor, self._source.folder), dtype if dtype.bits < 8 else None, name=name)
+            if not scope.depth and name in self._source.defaults:
+                return DefaultInputParameters(name, name=f"{name}_input")(value)
+            return value
         node = Node(helper.make_node("Constant", [], [name], value=tensor), scope, self._source)
         return self._opaque.keep(node, "numpy has no such element type")[0]
 

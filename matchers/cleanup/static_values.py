@@ -7,7 +7,7 @@ from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.patterns import Const, Op, Rest
-from graphrewrite.core.terminals import constant_like
+from graphrewrite.core.terminals import DefaultInputParameters, constant_like
 from graphrewrite.core.types import FLOAT16, INT8, QType
 from graphrewrite.matchers.building import folded
 from graphrewrite.ops.binary import add, mul
@@ -43,6 +43,7 @@ class ConstantFolding(Matcher):
             raise Declined(str(error)) from error
 
     def check_worthwhile(self, node: Parameters, operands: tuple[Value, ...], size: int) -> None:
+        require(not (self.needs.keeps_defaults and isinstance(node, DefaultInputParameters)), "a caller may set it")
         require(not _unpacks(node, operands[0]), "the weights would lose their compact type")
         before = sum(operand.type.nbytes for operand in operands)
         require(size <= 2 * before + GROWTH_ALLOWANCE, "the constant would make the model much larger")

@@ -10,7 +10,7 @@ from graphrewrite.core.graph import NNGraph, distinct
 from graphrewrite.core.matcher import select
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
-from graphrewrite.core.terminals import InputParameters
+from graphrewrite.core.terminals import DefaultInputParameters, InputParameters
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Axes, Layout
 from graphrewrite.matchers.analysis.affine import Affine
@@ -38,7 +38,7 @@ def free_layout(graph: NNGraph, layout: str = "") -> NNGraph:
     """Lets inputs and outputs take the layout that spares transposes, for windows in this `layout` (NHWC or NCHW)."""
     if layout and layout.upper() not in Layout.__members__:
         raise unknown("layout", layout, Layout.__members__)
-    graph, needs = graph.copy(), Needs(layout=Layout[layout.upper()] if layout else None)
+    graph, needs = graph.copy(), Needs(layout=Layout[layout.upper()] if layout else None, keeps_defaults=True)
     engine.optimize(graph, select(["cleanup", "layout"]), needs)
     engine.optimize(graph, [*select(["cleanup"]), _TransposesToTheEdge], needs)
 
@@ -144,7 +144,7 @@ def fold_normalization(
     raw = x.node().named(x.label)
     drafts = graph.redraft(lambda node, _: normalize(raw).named(f"{x.name}_normalized") if node is x.node else None)
     folded = graph.rebuilt(drafts, inputs=[raw if value is x else drafts[value] for value in graph.inputs])
-    engine.optimize(folded, select(["cleanup", "fold", "layout"]))
+    engine.optimize(folded, select(["cleanup", "fold", "layout"]), Needs(keeps_defaults=True))
     return folded
 
 
@@ -171,3 +171,11 @@ def _chosen(role: str, name: str, names: Sequence[str]) -> str:
     if not names or (name and name not in names):
         raise unknown(role, name, names)
     return name or names[0]
+
+
+@transform
+def freeze_defaults(graph: NNGraph) -> NNGraph:
+    """Makes each ONNX input that has a default value a constant, which `optimize` can then fold."""
+    return graph.rebuilt(
+        graph.redraft(lambda node, operands: operands[0] if isinstance(node, DefaultInputParameters) else None)
+    )
