@@ -52,9 +52,9 @@ def in_file(path: object, kind: type[GraphRewriteError] = ModelError) -> Iterato
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> RequestError:
     """The error for a misspelt name, with the nearest ones."""
-    spellings = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), spellings) or [s for s in spellings if name.lower() in s][:3]
+    names = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), names) or [s for s in names if name.lower() in s][:3]
     if nearest:
-        return RequestError(f"no {kind} {name!r}; did you mean {' or '.join(spellings[s] for s in nearest)}?")
-    choices = f"; choose from {', '.join(spellings.values())}" if 0 < len(spellings) <= 12 else ""
+        return RequestError(f"no {kind} {name!r}; did you mean {' or '.join(names[s] for s in nearest)}?")
+    choices = f"; choose from {', '.join(names.values())}" if 0 < len(names) <= 12 else ""
     return RequestError(f"no {kind} {name!r}{choices}")

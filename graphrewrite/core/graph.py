@@ -173,7 +173,7 @@ class NNGraph(Wiring):
         """Gives the users of each value its replacement, takes in the drafts, and drops the nodes that fall dead."""
         for old, new in replacements.items():
             if old.type != new.type:
-                raise RequestError(f"{old.name!r} is {_spelt_out(old)}, but its replacement is {_spelt_out(new)}")
+                raise RequestError(f"{old.name!r} is {_full_type(old)}, but its replacement is {_full_type(new)}")
         moves = [(old, new, self.uses(old)) for old, new in replacements.items() if old is not new]
         drafts = drafts_behind([new for _, new, uses in moves if uses])
         for old, new, _ in moves:
@@ -272,5 +272,5 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def _spelt_out(value: Value) -> str:
+def _full_type(value: Value) -> str:
     return f"{value.type} {value.qtype}" if value.qtype else str(value.type)

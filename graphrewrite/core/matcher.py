@@ -224,11 +224,11 @@ def select(names: Iterable[str] = DEFAULT_GROUPS, skip: Iterable[str] = ()) -> l
     rules = sorted(MATCHERS.values(), key=lambda rule: GROUPS.index(rule.group))
 
     def expand(wanted: Iterable[str]) -> set[type[Rule]]:
-        spelt = [name.lower() for name in wanted]
-        for name in spelt:
+        lowered = [name.lower() for name in wanted]
+        for name in lowered:
             if name not in GROUPS and name not in MATCHERS:
                 raise unknown("matcher", name, [*MATCHERS, *GROUPS])
-        return {rule for rule in rules if rule.name in spelt or rule.group in spelt}
+        return {rule for rule in rules if rule.name in lowered or rule.group in lowered}
 
     chosen = expand(names) - expand(skip)
     return [rule for rule in rules if rule in chosen]

@@ -230,12 +230,12 @@ class Rest(Pattern):
         return self.each.admits(kind)
 
 
-def as_pattern(spelling: Pattern | str) -> Pattern:
-    if isinstance(spelling, Pattern):
-        return spelling
-    if isinstance(spelling, str):
-        return Capture(spelling)
-    raise MatcherError(f"an operand is a pattern or a name, not {spelling!r}")
+def as_pattern(operand: Pattern | str) -> Pattern:
+    if isinstance(operand, Pattern):
+        return operand
+    if isinstance(operand, str):
+        return Capture(operand)
+    raise MatcherError(f"an operand is a pattern or a name, not {operand!r}")
 
 
 def roots_of(pattern: Pattern) -> list[Op]:

@@ -25,9 +25,9 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
 
     def find(self, name: str) -> Entry:
         """The entry, or an error that offers the nearest names."""
-        for spelling in (name, name.lower()):
-            if spelling in self:
-                return self[spelling]
+        for key in (name, name.lower()):
+            if key in self:
+                return self[key]
         raise unknown(self.kind, name, self)
 
     def __getitem__(self, name: str) -> Entry:

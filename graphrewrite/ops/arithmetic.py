@@ -20,14 +20,14 @@ class Arithmetic(Parameters):
 
     qtype: QType | None = field(default=None, kw_only=True)
     dtype: DType | None = field(default=None, kw_only=True)
-    """Of a result that isn't quantized, such as a sum of products of plain integers."""
+    """The type of a result that isn't quantized, such as a sum of products of plain integers."""
 
     def result_shape(self, *shapes: Any, **_: Any) -> Shape:
-        """From a shape for each operand. Raises a ModelError if they don't fit."""
+        """The result's shape, given each operand's. Raises a ModelError if they don't fit."""
         raise NotImplementedError
 
     def compute(self, *arrays: Any, **_: Any) -> Array:
-        """On real numbers, or on plain integers."""
+        """The result for real numbers, or for plain integers."""
         raise NotImplementedError
 
     def has_integer_form(self, qrec: QRec) -> bool:
@@ -35,7 +35,7 @@ class Arithmetic(Parameters):
         return all(tensor.qtype and tensor.qtype.axis is None for tensor in (*qrec.inputs, qrec.output))
 
     def compute_quantized(self, qrec: QRec, *arrays: Any) -> Array:
-        """On quantized operands. With no integer form of its own, an operator rounds its real result."""
+        """The result for quantized operands. An operator with no integer form of its own rounds its real result."""
         return self.compute_rounded(qrec, *arrays)
 
     def compute_rounded(self, qrec: QRec, *arrays: Array) -> Array:
@@ -85,7 +85,7 @@ class Unary(Elementwise):
         return x
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
-        """numpy has no curves for Python integers."""
+        """Of plain integers it bounds only those that it selects, since numpy has no curves for Python integers."""
         return super().bounds(qrec, *operands) if self.selects or qrec.inputs[0].dtype.is_float else None
 
     def table(self, qrec: QRec) -> Array:

@@ -27,7 +27,7 @@ class QuantizeParameters(Conversion):
 
     qtype: QType
     ties_to_even: bool = False
-    """As in ONNX. TFLite rounds them away from zero."""
+    """ONNX rounds ties to even, and TFLite away from zero."""
 
     monotone = True
 

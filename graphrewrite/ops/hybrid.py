@@ -40,7 +40,7 @@ class DynamicRoundParameters(Arithmetic):
         return np.asarray((steps - zero_point) * scale)
 
     def spelled_out(self, x: Value) -> Value:
-        """The same but for ties, which go to even."""
+        """The decomposition differs only at ties, which it rounds to even."""
         axes, rounded, tiny = tuple(range(self.axis, x.rank)), RoundParameters(), 1e-30
         if not self.asymmetric:
             scale = clip(div(ReduceMaxParameters(axes)(AbsParameters()(x)), 127), tiny)

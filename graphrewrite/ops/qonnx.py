@@ -77,7 +77,7 @@ class ScaledParameters(Grid):
         return np.asarray(x.astype(np.float32) * self.scale + self.offset)
 
     def spelled_out(self, x: Value) -> Value:
-        """It takes the floats that hold such integers, too."""
+        """The operand may also be floats that hold such integers, as in QONNX."""
         x = x if x.dtype is FLOAT32 else cast(x, FLOAT32)
         x = x if (self.scale == 1).all() else mul(x, self.scale)
         return add(x, self.offset) if self.offset.any() else x
@@ -90,7 +90,7 @@ class Quantizer(Grid):
     scale: Array = field(converter=_floats)
 
     def codes(self, x: Array) -> Array:
-        """As whole floats."""
+        """The code that it picks for each element, as a whole float."""
         raise NotImplementedError
 
     @property
@@ -228,7 +228,7 @@ class ThresholdParameters(Parameters):
     saturates = True
 
     def least_type(self, count: int) -> DType:
-        """That holds its results, given this many thresholds in a row."""
+        """The least type that holds its results, given this many thresholds in a row."""
         if (self.scale, self.bias, count) == (2, -1, 1):
             return BIPOLAR
         if self.scale % 1 or self.bias % 1 or abs(self.bias) + abs(self.scale) * count >= 2**24:

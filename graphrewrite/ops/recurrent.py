@@ -43,7 +43,7 @@ class Recurrent(Parameters):
         return self.activations[index].compute(np.clip(sums, -self.clip, self.clip))
 
     def operand_shapes(self, x: Shape, units: int) -> list[Shape]:
-        """Of all that may follow x."""
+        """The shapes of all the operands that may follow x."""
         directions, rows = len(self.backwards), self.gates * units
         weights = [(directions, rows, x[2]), (directions, rows, units), (directions, 2 * rows)]
         return [*weights, *[(directions, x[1], units)] * self.states]

@@ -1,4 +1,4 @@
-"""Operators in terms of simpler ones, for targets and formats that lack them.
+"""Decompositions: operators in terms of simpler ones, for targets and formats that lack them.
 
 An operator says how with a method `spelled_out`, or any module says it for float operands with `@spells`.
 """
@@ -19,29 +19,29 @@ from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParamet
 from graphrewrite.ops.reduction import ReduceSumParameters, mean
 from graphrewrite.ops.resize import ResizeParameters
 
-Spelling: TypeAlias = Callable[..., Value | Sequence[Value] | None]
-AnySpelling = TypeVar("AnySpelling", bound=Spelling)
+Decomposition: TypeAlias = Callable[..., Value | Sequence[Value] | None]
+AnyDecomposition = TypeVar("AnyDecomposition", bound=Decomposition)
 
-_SPELLINGS: dict[type[Parameters], Spelling] = {}
+_DECOMPOSITIONS: dict[type[Parameters], Decomposition] = {}
 
 
-def spells(kind: type[Parameters]) -> Callable[[AnySpelling], AnySpelling]:
+def spells(kind: type[Parameters]) -> Callable[[AnyDecomposition], AnyDecomposition]:
     """Registers a function of a node and its operands, none of them quantized, that gives drafts of its results."""
 
-    def register(spelling: AnySpelling) -> AnySpelling:
-        _SPELLINGS[kind] = spelling
-        return spelling
+    def register(decompose: AnyDecomposition) -> AnyDecomposition:
+        _DECOMPOSITIONS[kind] = decompose
+        return decompose
 
     return register
 
 
 def spell_out(node: Parameters, operands: Sequence[Value]) -> Sequence[Value] | None:
-    """Drafts of the node's results from simpler operators, if it has a spelling for these operands."""
+    """Drafts of the node's results from simpler operators, if it has a decomposition for these operands."""
     importlib.import_module("graphrewrite.ops.builtin")
-    spelling: Any = getattr(type(node), "spelled_out", None)
-    if not (spelling or any(value.qtype for value in operands) or getattr(node, "qtype", None)):
-        spelling = _SPELLINGS.get(type(node))
-    results: Value | Sequence[Value] | None = spelling(node, *operands) if spelling else None
+    decompose: Any = getattr(type(node), "spelled_out", None)
+    if not (decompose or any(value.qtype for value in operands) or getattr(node, "qtype", None)):
+        decompose = _DECOMPOSITIONS.get(type(node))
+    results: Value | Sequence[Value] | None = decompose(node, *operands) if decompose else None
     return [results] if isinstance(results, Value) else results
 
 

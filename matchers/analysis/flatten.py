@@ -15,6 +15,7 @@ from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters
 
 MOST_BETWEEN = 4
+"""The most elementwise nodes that are looked through between a flatten and its weights."""
 
 
 class Flatten(NamedTuple):
@@ -24,9 +25,9 @@ class Flatten(NamedTuple):
     between: list[Parameters]
     layer: Parameters
     weights: Value
-    """As they are stored, before any conversion."""
+    """The weights as they are stored, before any conversion."""
     axis: int
-    """The one of the weights that meets the input."""
+    """The axis of the weights that is multiplied with the input."""
 
 
 def stored_constant(graph: NNGraph, value: Value) -> Value | None:

@@ -16,7 +16,7 @@ UNIT = -1
 
 RESHAPE_COST = 1
 TRANSPOSE_COST = 64
-"""Besides the bytes that it moves."""
+"""The fixed cost of a transpose, in bytes, on top of the bytes that it moves."""
 
 _AS_IS, _PERMUTED = "as is", "permuted"
 
@@ -62,7 +62,7 @@ class Traffic(NamedTuple):
         return RESHAPE_COST if order_of(made) == order_of(read) else TRANSPOSE_COST + self.nbytes
 
     def moves(self, permuted: Collection[Parameters]) -> list[int]:
-        """The price of each transpose and reshape that it needs. One after a transpose, for the rank, is free."""
+        """The price of each transpose and reshape that it needs. A reshape that follows a transpose is free."""
         made = self.maker.view(permuted)
         reads = {reader.view(permuted) for reader in self.readers} - {made}
         ranks = [0 for read in reads if len(read) != len(made) and order_of(read) != order_of(made)]
@@ -79,7 +79,7 @@ def best_to_permute(traffic: Sequence[Traffic]) -> set[Parameters]:
 
 
 class Bill(NamedTuple):
-    """What the rearrangements of some tensors come to."""
+    """The total cost, and the counts, of the transposes and reshapes that some tensors need."""
 
     cost: int
     transposes: int
@@ -126,7 +126,7 @@ class _Network:
         self.unbounded: list[tuple[Hashable, Hashable]] = []
 
     def charge(self, sources: Sequence[Hashable], targets: Sequence[Hashable], cost: int) -> None:
-        """One side may have several nodes, which are charged once between them."""
+        """Adds a cost that is due, once, if any source stays as it is and any target is permuted."""
         if cost <= 0:
             return
         source, target = sources[0], targets[0]

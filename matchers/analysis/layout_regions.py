@@ -17,7 +17,7 @@ from graphrewrite.ops.normalization import LayerNormParameters
 from graphrewrite.ops.window import Window
 
 PATIENCE = 16
-"""The bytes of new transposes that a growing region may need for each byte of old ones, in the hope of more."""
+"""A region stops growing once it needs this many bytes of new transposes for each byte of those that it removes."""
 
 Region = dict[Parameters, Permuted]
 """Each node that could work on transposed values, with the form in which it would."""
@@ -88,7 +88,7 @@ class RegionFinder:
         return region
 
     def pass_over(self, region: Region) -> None:
-        """Sets out no more from the values that a region reads, whatever the permutation."""
+        """Starts no further region from the values that this one reads, under any permutation."""
         self.settled.update(value for node in region for value in self.graph.operands(node))
 
     def _form(self, node: Parameters, value: Value, perm: Axes) -> Permuted | None:
@@ -116,10 +116,10 @@ class RegionFinder:
         follows = self.needs.layout is Layout.NHWC and len(node.attributes.get("axes", ())) > 1
         if not follows and _normalizes_last_axes(node, qrec) and not _normalizes_last_axes(form.node, qrec):
             return False
-        return not needs_spelling_out(self.needs, node, qrec, form)
+        return not needs_decomposing(self.needs, node, qrec, form)
 
 
-def needs_spelling_out(needs: Needs, node: Parameters, qrec: QRec, form: Permuted) -> bool:
+def needs_decomposing(needs: Needs, node: Parameters, qrec: QRec, form: Permuted) -> bool:
     """Whether the target has the node as it is, but not in this form."""
     types = QRec(tuple(map(_permuted, qrec.inputs, form.operands)), tuple(map(_permuted, qrec.outputs, form.results)))
     return not needs.takes(form.node, types) and needs.takes(node, qrec)

@@ -34,11 +34,11 @@ from graphrewrite.ops.reduction import Extremum, ReduceSumParameters
 from graphrewrite.ops.resize import ResizeParameters
 
 MAX_BITS = 48
-"""Of an integer that streamlining makes. It leaves room to compute in 64 bits."""
+"""The widest integer that streamlining makes, in bits. It leaves room to compute in 64 bits."""
 
 
 class Range(NamedTuple):
-    """Both ends are included."""
+    """The integers from `low` to `high`, both included."""
 
     low: int
     high: int

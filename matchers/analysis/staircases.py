@@ -15,7 +15,7 @@ from graphrewrite.ops.binary import MulParameters, mul
 from graphrewrite.ops.broadcasting import compact, shape_along
 
 MAX_THRESHOLDS = 2**20
-"""In one table."""
+"""The most thresholds that one table may hold."""
 
 _GREATEST_FLOAT = int(np.finfo(np.float32).max.view(np.int32))
 
@@ -100,7 +100,7 @@ def thresholds_of(
         x = mul(x, factors) if domain.is_float else narrowest(graph, MulParameters(), x, narrow_constant(factors))
 
     def rising(probes: Array) -> Array:
-        # Where the ranges of x and -x differ, the function holds still outside its own.
+        # The range of -x may reach past that of x, so the probes are clipped to where the function is defined.
         unflipped = probes * signs
         return function(unflipped if domain.is_float else np.clip(unflipped, *domain.keys))
 

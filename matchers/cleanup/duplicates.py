@@ -24,7 +24,7 @@ class MergeConstants(GraphMatcher):
         alike: defaultdict[Hashable, list[Value]] = defaultdict(list)
         for node in graph:
             if isinstance(node, ConstantParameters):
-                # A glance at each spares large weights from being read in full.
+                # A cheap first key tells most constants apart, so that large weights are not read in full.
                 alike[node.type, node.constant_data.flat[:8].tobytes()] += graph.results(node)
         originals: dict[Hashable, Value] = {}
         duplicates = {}
@@ -42,7 +42,7 @@ class MergeConstants(GraphMatcher):
 
 
 def _twins(graph: NNGraph, nodes: list[Parameters]) -> Iterator[tuple[Parameters, Parameters]]:
-    """Each node that computes what an earlier one does, after that one."""
+    """Pairs of a node and a later one that computes the same."""
     kinds = Counter(map(type, nodes))
     originals: dict[Hashable, Parameters] = {}
     for node in nodes:

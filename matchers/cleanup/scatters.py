@@ -18,7 +18,7 @@ from graphrewrite.ops.indexing import GatherParameters, Scatter, ScatterNDParame
 from graphrewrite.ops.movement import SliceParameters, concat, sliced
 
 MOST_TRACED = 2**22
-"""Elements of a tensor whose every element is followed."""
+"""The most elements that a scatter may have, since the rules trace where each one goes."""
 
 
 class Block(NamedTuple):

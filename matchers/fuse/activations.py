@@ -34,7 +34,7 @@ from graphrewrite.ops.binary import (
 from graphrewrite.ops.unary import ErfParameters
 
 TOLERANCE = 1e-5
-"""Exporters write constants such as the square root of 2 with as few as six digits."""
+"""Constants match within this relative error: exporters write the square root of 2 with as few as six digits."""
 
 
 def square(x: str) -> Pattern:
@@ -78,7 +78,7 @@ class FuseHardSigmoid(Fusion):
         require_plain(x, y)
         require(inner.scales or inner.shifts or outer.scales or outer.shifts, "it is a plain clip")
         slope = _hard_sigmoid(inner, bounds, outer)
-        # However thin, a margin is meant: it keeps a logarithm or a quotient finite.
+        # A clip that stops just short of 0 or 1 does so on purpose, to keep a later logarithm or quotient finite.
         low, high = (np.array([bounds.low, bounds.high]) * outer.scale.item() + outer.offset.item()).astype(
             x.dtype.numpy
         )

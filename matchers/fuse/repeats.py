@@ -1,4 +1,4 @@
-"""Upsampling that is spelt as repetition, the way that Keras exports it."""
+"""Upsampling that is written as repetition, the way that Keras exports it."""
 
 import math
 

@@ -44,7 +44,10 @@ _DEQUANTIZED = Op(DequantizeParameters, shared=True)
 
 
 def _is_simulated(rounding: QuantizeParameters) -> bool:
-    """ONNX's rounding marks it. A float layer between TFLite's conversions, or the quantizer's, is meant as float."""
+    """Whether the float layer before it stands for an integer one, as in ONNX, whose rounding it then has.
+
+    A float layer between TFLite's conversions, or between the quantizer's, is meant to stay float.
+    """
     return rounding.ties_to_even
 
 

@@ -110,7 +110,7 @@ class DequantizedAffineToDepthwise(Matcher):
 
 
 def _exactly_dequantized(factors: Array) -> Value:
-    """Each factor as a whole range of steps, so that the bias has fine ones."""
+    """Each factor as the weight 127 or -127 under its own scale, which makes the bias's steps as fine as can be."""
     ones = constant(np.full(factors.shape, INT8.max), qtype=QType.of(INT8, 1 / INT8.max))
     return dequantize(_scaled(ones, factors.ravel()))
 

@@ -21,7 +21,7 @@ from graphrewrite.matchers.analysis.layout_cuts import (
     turned,
     view_of,
 )
-from graphrewrite.matchers.analysis.layout_regions import Region, RegionFinder, needs_spelling_out
+from graphrewrite.matchers.analysis.layout_regions import Region, RegionFinder, needs_decomposing
 from graphrewrite.matchers.building import reshaped, transposed
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.axes import inverse
@@ -68,7 +68,7 @@ class TransposeElimination(GraphMatcher):
         return flatten is not None and flatten.flat.size == flatten.flat.shape[-1]
 
     def _worth_permuting(self, graph: NNGraph, region: Region) -> Region:
-        """The region's best part, if that moves fewer bytes in no more transposes, and the nodes can be spared."""
+        """The best part of a region to permute, if that moves fewer bytes with no more transposes than before."""
         traffic = list(self._traffic(graph, region))
         if not (nodes := best_to_permute(traffic)):
             return {}
@@ -82,14 +82,14 @@ class TransposeElimination(GraphMatcher):
         )
 
     def _affords(self, graph: NNGraph, region: Region, added_moves: int) -> bool:
-        """Two reshapes may stand in for a transpose only out of the moves that have gone since the start."""
+        """Whether the graph still has no more reshapes and transposes than it came with. If so, it counts these in."""
         # Off its channel axis, a batch norm is written as two nodes.
         affines = [node for node in region if isinstance(node, AffineParameters)]
-        spelled = sum(needs_spelling_out(self.needs, node, graph.qrec(node), region[node]) for node in affines)
-        if added_moves + spelled > max(self.most_moves - self.moves, 0):
+        decomposed = sum(needs_decomposing(self.needs, node, graph.qrec(node), region[node]) for node in affines)
+        if added_moves + decomposed > max(self.most_moves - self.moves, 0):
             return False
         self.moves += added_moves
-        self.most_moves -= spelled
+        self.most_moves -= decomposed
         return True
 
     def _traffic(self, graph: NNGraph, region: Region) -> Iterator[Traffic]:

@@ -23,13 +23,13 @@ class _Phases(NamedTuple):
     """One axis of a transposed convolution. Output `stride * position + phase` is that phase's filter at a position."""
 
     taps: Array
-    """By phase and by tap of the plain convolution, the original tap, or -1 for none."""
+    """For each phase and each tap of the plain convolution, the index of the original tap, or -1 for none."""
     dilation: int
     pads: tuple[int, int]
-    """A negative one is cut from the input."""
+    """The padding of the plain convolution. A negative pad crops the input."""
     positions: int
     skipped: int
-    """Outputs that come before the first one wanted."""
+    """How many outputs are computed, and dropped, before the first one that is wanted."""
 
     @staticmethod
     def of(length: int, outputs: int, size: int, stride: int, dilation: int, before: int) -> "_Phases":
@@ -43,7 +43,7 @@ class _Phases(NamedTuple):
         return _Phases(spread.reshape(count, stride)[::-1].T, dilation, pads, positions, skipped)
 
     def by_length(self) -> "list[_Phases]":
-        """Apart, the phases that have a tap fewer multiply no zeros. They are the last ones."""
+        """Splits off the last phases where they have one tap fewer, so that they multiply by no zeros."""
         short = self.taps[:, 0] < 0
         if not short.any() or short.all() or self.taps.shape[1] == 1 or (np.diff(short.astype(int)) < 0).any():
             return [self]

@@ -29,11 +29,11 @@ class SpellOut(Matcher):
         require(node.evaluable and operands, "it is not a known layer")
         require(not self.needs.takes(node, graph.qrec(node)), "the target has it")
         if (results := spell_out(node, operands)) is None:
-            raise Declined("it has no spelling")
+            raise Declined("it has no decomposition")
         return results
 
     def check_faithful_enough(self, replacements: Replacements) -> None:
-        """A spelling is exact on integers."""
+        """A decomposition is exact on integers."""
 
     def examples(self, build: Builder) -> Examples:
         yield GeluParameters()(build.input(2, 3))

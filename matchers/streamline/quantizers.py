@@ -26,7 +26,7 @@ from graphrewrite.ops.qonnx import (
 )
 
 MAX_THRESHOLD_BITS = 10
-"""A wider quantizer divides and rounds, since its table would be huge."""
+"""The widest quantizer that becomes thresholds. A wider one divides and rounds, since its table would be huge."""
 
 
 class SplitsQuantizer(Matcher):

@@ -40,7 +40,7 @@ class _Monotone(NamedTuple):
     x: Value
     function: Callable[[Array], Array]
     shapes: list[Shape]
-    """Of its constants."""
+    """The shapes of the function's constants, which tell the axis that it varies along."""
     only_negates: bool
 
     @classmethod

@@ -128,8 +128,8 @@ class _Batching:
         axis, matched = place.axis, list(operands)
         for port, value in enumerate(self.graph.operands(node)):
             beside = isinstance(node, ConcatParameters) or (isinstance(node, Recurrent) and 4 <= port < 4 + node.states)
-            spelt_out = isinstance(node, Elementwise) and value.rank <= rank and raised(value.shape, rank)[axis] > 1
-            if value.data is not None and (beside or spelt_out):
+            per_sample = isinstance(node, Elementwise) and value.rank <= rank and raised(value.shape, rank)[axis] > 1
+            if value.data is not None and (beside or per_sample):
                 data = value.data.reshape(raised(value.shape, rank))
                 matched[port] = constant_like(value, self._samples(data, place))
         return matched
