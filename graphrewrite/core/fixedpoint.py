@@ -1,10 +1,11 @@
-"""TensorFlow Lite Micro's fixed-point arithmetic, on int64 arrays that hold 32-bit values.
+"""Fixed-point arithmetic, TensorFlow Lite Micro's and to the nearest, on int64 arrays that hold 32-bit values.
 
 "Qm" is a signed 32-bit number with m integer bits and 31 - m fraction bits.
 """
 
 import math
 from collections.abc import Iterable
+from enum import Enum
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -15,6 +16,9 @@ from graphrewrite.core.types import Array, QType
 Integers: TypeAlias = Array | int
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+
+_TIE_NUMERATORS = np.arange(1, 1024, 2)
+"""A factor with a greater numerator has its first tie more than 512 steps from zero."""
 
 
 def round_half_away(x: Array | float) -> Array:
@@ -51,11 +55,53 @@ def requantize(x: Integers, multiplier: Integers, shift: Integers) -> Array:
     return rounding_shift(doubling_high_multiply(x, multiplier), np.maximum(np.negative(shift), 0))
 
 
-def requantize_wide(x: Array, multiplier: Integers, shift: Integers) -> Array:
+def requantize_wide(x: Integers, multiplier: Integers, shift: Integers) -> Array:
     """The same for sums of up to 48 bits: the multiplier keeps 16 bits, and the result is rounded once."""
     narrowed = np.minimum((np.asarray(multiplier, np.int64) + 2**15) >> 16, 2**15 - 1)
     bits = 15 - np.asarray(shift, np.int64)
     return np.asarray((x * narrowed + (1 << bits >> 1)) >> bits)
+
+
+def requantize_once(x: Integers, multiplier: Integers, shift: Integers) -> Array:
+    """x * multiplier * 2**(shift - 31) for sums of up to 48 bits, rounded once, with ties up."""
+    x, bits = np.asarray(x, np.int64), 31 - np.asarray(shift, np.int64)
+    if x.size and not INT32_MIN <= x.min() <= x.max() <= INT32_MAX:
+        # The product is taken in two parts, less 16 bits that rounding ignores. Factors of 1 and more saturate anyway.
+        long = (x >> 16) * multiplier + ((x & 0xFFFF) * multiplier >> 16)
+        product = np.where(bits > 30, long, np.clip(x, INT32_MIN, INT32_MAX) * multiplier)
+        bits = np.where(bits > 30, bits - 16, bits)
+    else:
+        product = x * multiplier
+    return np.asarray(np.clip((product + (1 << bits >> 1)) >> bits, INT32_MIN, INT32_MAX))
+
+
+def requantize_even(x: Integers, multiplier: Integers, shift: Integers) -> Array:
+    """The same with ties to even. A tie is what the multiplier's last bit could tip, so thirds have them too."""
+    less, more = (requantize_once(x, multiplier + error, shift) for error in (-1, 1))
+    return np.where(less & 1, more, less)
+
+
+class Rounding(Enum):
+    """How a product with a multiplier is rounded. A value is the name of the function, in generated code too."""
+
+    TWICE = "requantize"
+    WIDE = "requantize_wide"
+    ONCE = "requantize_once"
+    EVEN = "requantize_even"
+
+    @classmethod
+    def nearest(cls, factors: Array | float) -> "Rounding":
+        """EVEN if a factor is a small odd number over an even one. Others have no ties to spend time on."""
+        with np.errstate(all="ignore"):
+            halves = _TIE_NUMERATORS / np.abs(2 * np.unique(factors))[:, None]
+            tied = (np.abs(halves - np.rint(halves)) < 1e-15 * halves) & (halves < 2**26)
+        return cls.EVEN if tied.any() else cls.ONCE
+
+    def __call__(self, x: Integers, multiplier: Integers, shift: Integers) -> Array:
+        return _REQUANTIZERS[self](x, multiplier, shift)
+
+
+_REQUANTIZERS = {Rounding(f.__name__): f for f in (requantize, requantize_wide, requantize_once, requantize_even)}
 
 
 class Rescale(NamedTuple):
@@ -63,24 +109,28 @@ class Rescale(NamedTuple):
 
     multiplier: int
     shift: int
+    rounding: Rounding = Rounding.TWICE
 
     @classmethod
-    def of(cls, factor: float) -> Self:
+    def of(cls, factor: float, nearest: bool = False) -> Self:
+        """`nearest` is that of the result's quantization."""
         check(math.isfinite(factor), "the ratio of its scales is not finite")
         fraction, shift = math.frexp(factor)
         multiplier = int(math.copysign(math.floor(abs(fraction) * 2**31 + 0.5), fraction))
         if multiplier == 2**31:
             multiplier, shift = 2**30, shift + 1
         if shift < -31:
-            return cls(0, 0)
-        return cls(multiplier, shift) if shift <= 31 else cls(INT32_MAX if factor > 0 else -INT32_MAX, 31)
+            multiplier, shift = 0, 0
+        elif shift > 31:
+            multiplier, shift = INT32_MAX if factor > 0 else -INT32_MAX, 31
+        return cls(multiplier, shift, Rounding.nearest(factor) if nearest else Rounding.TWICE)
 
     @classmethod
     def between(cls, source: QType, target: QType) -> Self:
-        return cls.of(source.scale / target.scale)
+        return cls.of(source.scale / target.scale, target.nearest)
 
     def __call__(self, x: Integers) -> Array:
-        return requantize(x, self.multiplier, self.shift)
+        return self.rounding(x, self.multiplier, self.shift)
 
 
 class ChannelRescale(NamedTuple):
@@ -88,10 +138,20 @@ class ChannelRescale(NamedTuple):
 
     multipliers: Array
     shifts: Array
+    rounding: Rounding = Rounding.TWICE
 
     @classmethod
-    def of(cls, factors: Iterable[float]) -> Self:
-        return cls(*np.array([Rescale.of(factor) for factor in factors], np.int64).reshape(-1, 2).T)
+    def of(cls, factors: Iterable[float], nearest: bool = False, wide: bool = False) -> Self:
+        """`wide` is for sums that TFLite takes in 64 bits."""
+        factors = list(factors)
+        multipliers, shifts = np.array([Rescale.of(factor)[:2] for factor in factors], np.int64).reshape(-1, 2).T
+        if nearest:
+            return cls(multipliers, shifts, Rounding.nearest(np.array(factors)))
+        return cls(multipliers, shifts, Rounding.WIDE if wide else Rounding.TWICE)
+
+    def __call__(self, sums: Array) -> Array:
+        """The channels are the last axis."""
+        return self.rounding(sums, self.multipliers, self.shifts)
 
 
 def centred(x: Array, qtype: QType) -> Array:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from graphrewrite.core.errors import ModelError, check
@@ -122,9 +122,16 @@ class QType:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None = None
+    nearest: bool = field(default=False, eq=False)
+    """A layer with this result rounds once, with ties to even, as in ONNX. Otherwise it rounds as in TFLite.
+
+    Equality ignores it, since the integers stand for the same real numbers either way.
+    """
 
     @classmethod
-    def of(cls, dtype: DType, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None) -> Self:
+    def of(
+        cls, dtype: DType, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None, nearest: bool = False
+    ) -> Self:
         """Checks the numbers, and rounds the scales to float32, as every format stores them."""
         scales = np.asarray(scale, np.float32).ravel()
         zero_points = np.asarray(zero_point, np.int64).ravel()
@@ -134,7 +141,8 @@ class QType:
         check(dtype.min <= zero_points.min() and zero_points.max() <= dtype.max, f"a zero point is outside {dtype}")
         check(scales.size == 1 or axis is not None, "several scales need an axis")
         zero_points = np.broadcast_to(zero_points, scales.shape)
-        return cls(dtype, tuple(scales.tolist()), tuple(zero_points.tolist()), axis if scales.size > 1 else None)
+        axis = axis if scales.size > 1 else None
+        return cls(dtype, tuple(scales.tolist()), tuple(zero_points.tolist()), axis, nearest)
 
     @property
     def scale(self) -> float:
@@ -160,11 +168,11 @@ class QType:
         return np.asarray((integers - zero_point).astype(np.float32) * scale)
 
     def quantize(self, reals: ArrayLike, *, ties_to_even: bool = False) -> Array:
-        """The nearest integers, saturated. Ties go away from zero, as in TFLite, or to even, as in ONNX."""
+        """The nearest integers, saturated. Ties go away from zero, unless `ties_to_even` or `nearest`."""
         reals = np.asarray(reals)
         scale, zero_point = self.arrays(reals.ndim)
         steps = np.nan_to_num((reals / scale).astype(np.float64))
-        steps = np.rint(steps) if ties_to_even else np.trunc(steps + np.copysign(0.5, steps))
+        steps = np.rint(steps) if ties_to_even or self.nearest else np.trunc(steps + np.copysign(0.5, steps))
         return np.asarray(np.clip(steps + zero_point, self.dtype.min, self.dtype.max)).astype(self.dtype.numpy)
 
     def __repr__(self) -> str:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from graphrewrite.core.errors import check
-from graphrewrite.core.fixedpoint import ChannelRescale, centred, requantize, requantize_wide, stored
+from graphrewrite.core.fixedpoint import ChannelRescale, centred, stored
 from graphrewrite.core.node import operator
 from graphrewrite.core.types import INT32, Array, QRec, QType
 from graphrewrite.ops.arithmetic import Arithmetic
 
 
 @lru_cache(maxsize=1024)
-def _between(x: QType, weights: QType, y: QType) -> ChannelRescale:
-    return ChannelRescale.of(x.scale * scale / y.scale for scale in weights.scales)
+def _between(x: QType, weights: QType, y: QType, nearest: bool, wide: bool) -> ChannelRescale:
+    return ChannelRescale.of((x.scale * scale / y.scale for scale in weights.scales), nearest, wide)
 
 
 @operator
@@ -30,7 +30,7 @@ class Accumulating(Arithmetic):
         return 0
 
     def wide(self, qrec: QRec) -> bool:
-        """Whether the sums take `requantize_wide`, rather than `requantize`."""
+        """Whether the sums are taken in 64 bits."""
         return qrec.inputs[0].dtype.bits > 8 and not (len(qrec.inputs) > 2 and qrec.inputs[2].dtype is INT32)
 
     def rescale(self, qrec: QRec) -> ChannelRescale:
@@ -39,7 +39,8 @@ class Accumulating(Arithmetic):
         along_channels = weights.axis in (None, self.weight_channel_axis(qrec.inputs[1].rank))
         check(along_channels, "its weights' scales must run along the output channels")
         channels = qrec.output.shape[self.channel_axis(qrec.output.rank)]
-        return ChannelRescale(*(np.broadcast_to(column, channels) for column in _between(x, weights, y)))
+        multipliers, shifts, rounding = _between(x, weights, y, y.nearest, self.wide(qrec))
+        return ChannelRescale(np.broadcast_to(multipliers, channels), np.broadcast_to(shifts, channels), rounding)
 
     def has_integer_form(self, qrec: QRec) -> bool:
         x, weights, *bias = qrec.inputs
@@ -66,8 +67,7 @@ class Accumulating(Arithmetic):
         if any(qrec.in_q(1).zero_points):
             weights = centred(weights, qrec.in_q(1))
         sums = np.moveaxis(self.integer_sums(centred(x, qrec.in_q(0)), weights, *bias), axis, -1)
-        steps = (requantize_wide if self.wide(qrec) else requantize)(sums, *self.rescale(qrec))
-        return np.moveaxis(stored(steps, qrec.out_q()), -1, axis)
+        return np.moveaxis(stored(self.rescale(qrec)(sums), qrec.out_q()), -1, axis)
 
 
 @operator

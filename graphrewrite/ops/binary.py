@@ -62,7 +62,7 @@ class Alignment(NamedTuple):
         """`power` is the one that the shared scale has in the result."""
         left, right = qrec.in_q(0).scale, qrec.in_q(1).scale
         common = 2 * max(left, right)
-        output = Rescale.of(common**power / (2 ** (headroom * power) * qrec.out_q().scale))
+        output = Rescale.of(common**power / (2 ** (headroom * power) * qrec.out_q().scale), qrec.out_q().nearest)
         return cls(headroom, Rescale.of(left / common), Rescale.of(right / common), output)
 
     def applied(self, node: Binary, qrec: QRec, left: Array, right: Array) -> Array:
@@ -126,7 +126,7 @@ class MulParameters(BinaryFunction):
 
     def rescale(self, qrec: QRec) -> Rescale:
         """From the product of the centred operands to the result's steps."""
-        return Rescale.of(qrec.in_q(0).scale * qrec.in_q(1).scale / qrec.out_q().scale)
+        return Rescale.of(qrec.in_q(0).scale * qrec.in_q(1).scale / qrec.out_q().scale, qrec.out_q().nearest)
 
     def compute_quantized(self, qrec: QRec, left: Array, right: Array) -> Array:
         return stored(self.rescale(qrec)(centred(left, qrec.in_q(0)) * centred(right, qrec.in_q(1))), qrec.out_q())
@@ -243,7 +243,7 @@ class DivParameters(Binary):
         left = np.where(right < 0, -left, left)
         inverse, bits = fixedpoint.reciprocal(np.maximum(np.abs(right), 1), 31)
         headroom = fixedpoint.leading_zeros(np.where(left < 0, ~left, left)) - 1
-        multiplier, shift = self.rescale(qrec)
+        multiplier, shift, _ = self.rescale(qrec)
         quotient = fixedpoint.doubling_high_multiply(left << headroom, inverse)
         return stored(fixedpoint.requantize(quotient, multiplier, shift - bits - headroom), qrec.out_q())
 
@@ -258,7 +258,7 @@ class PreluParameters(Binary):
     def rescales(self, qrec: QRec) -> tuple[Rescale, Rescale]:
         """Of a centred x at or above zero, and of its product with the centred slope below."""
         x, slope, y = qrec.in_q(0), qrec.in_q(1), qrec.out_q()
-        return Rescale.between(x, y), Rescale.of(x.scale * slope.scale / y.scale)
+        return Rescale.between(x, y), Rescale.of(x.scale * slope.scale / y.scale, y.nearest)
 
     def compute_quantized(self, qrec: QRec, x: Array, slope: Array) -> Array:
         (above, below), steps = self.rescales(qrec), centred(x, qrec.in_q())

@@ -19,9 +19,9 @@ class FullyConnectedParameters(Weighted):
     """As LiteRT's legacy uint8 kernel does. The multiplier takes in the right shift, which leaves nothing to round."""
 
     def rescale(self, qrec: QRec) -> ChannelRescale:
-        multipliers, shifts = super().rescale(qrec)
+        multipliers, shifts, rounding = super().rescale(qrec)
         taken_in = np.maximum(-shifts, 0) * self.rounds_once
-        return ChannelRescale(rounding_shift(multipliers, taken_in), shifts + taken_in)
+        return ChannelRescale(rounding_shift(multipliers, taken_in), shifts + taken_in, rounding)
 
     def result_shape(self, x: Shape, weights: Shape, bias: Shape | None = None) -> Shape:
         if len(weights) != 2 or x[-1:] != weights[1:] or bias not in (None, weights[:1]):

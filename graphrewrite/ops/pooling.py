@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphrewrite.core.fixedpoint import Rescale, centred, converted, rounding_divide, stored
+from graphrewrite.core.fixedpoint import INT32_MAX, Rescale, centred, converted, rounding_divide, stored
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, Layout, QRec, Shape
 from graphrewrite.ops.movement import Pads
@@ -74,11 +74,29 @@ class AveragePoolParameters(Pool):
     def compute(self, x: Array) -> Array:
         return self.from_last(self.reduced(np.add, x) / np.maximum(self.counts(x.shape), 1))
 
+    def common_count(self, qrec: QRec) -> int | None:
+        """To round once, each sum is multiplied up to this count, and `rescale` divides by it.
+
+        With None the sums are rescaled and then divided, as in TFLite, or as they must be if they would pass 32 bits.
+        """
+        if not qrec.out_q().nearest:
+            return None
+        x = qrec.inputs[0]
+        common = math.lcm(*np.unique(np.maximum(self.counts(x.shape), 1)).tolist())
+        return common if common << x.dtype.bits <= INT32_MAX else None
+
+    def rescale(self, qrec: QRec) -> Rescale | None:
+        if common := self.common_count(qrec):
+            return Rescale.of(qrec.in_q().scale / (common * qrec.out_q().scale), nearest=True)
+        return super().rescale(qrec)
+
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
         counts = np.maximum(self.counts(x.shape), 1)
         sums = self.reduced(np.add, centred(x, qrec.in_q()))
         if rescale := self.rescale(qrec):
-            return self.from_last(stored(rounding_divide(rescale(sums), counts), qrec.out_q()))
+            common = self.common_count(qrec)
+            steps = rescale(sums * (common // counts)) if common else rounding_divide(rescale(sums), counts)
+            return self.from_last(stored(steps, qrec.out_q()))
         # TFLite averages the integers as they are stored, so its ties go away from 0, not from the zero point.
         return self.from_last(rounding_divide(sums + counts * qrec.in_q().zero_point, counts))
 

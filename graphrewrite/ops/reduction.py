@@ -65,7 +65,9 @@ class ReduceMeanParameters(Summation):
     def rescale(self, qrec: QRec) -> Rescale:
         """The division by the count is part of it."""
         count = max(math.prod(qrec.inputs[0].shape[axis] for axis in self.axes), 1)
-        multiplier, shift = super().rescale(qrec)
+        if qrec.out_q().nearest:
+            return Rescale.of(qrec.in_q().scale / (count * qrec.out_q().scale), nearest=True)
+        multiplier, shift, _ = super().rescale(qrec)
         bits = min(count.bit_length() - 1, 31 + shift)
         return Rescale((multiplier << bits) // count, shift - bits)
 
