@@ -1,5 +1,6 @@
-"""TensorFlow Lite Micro's fixed-point arithmetic as C functions, for any kernel to list in its `needs`."""
+"""The fixed-point arithmetic as C functions, for any kernel to list in its `needs`."""
 
+from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.source import Definition
 
@@ -31,8 +32,21 @@ INTERPOLATE = _helper("interpolate", CLAMP)
 """`int32_t interpolate(const int16_t *table, x)`: for the 513 entries of an `interpolation_table`."""
 REQUANTIZE_SMALL = _helper("requantize_small", REQUANTIZE)
 """`int32_t requantize_small(x, multiplier, shift)`"""
+SATURATE = _helper("saturate")
+"""`int32_t saturate(int64_t x)`"""
+REQUANTIZE_ONCE = _helper("requantize_once", SATURATE)
+REQUANTIZE_EVEN = _helper("requantize_even", REQUANTIZE_ONCE)
+REQUANTIZE_ONCE_LONG = _helper("requantize_once_long", REQUANTIZE_ONCE)
+REQUANTIZE_EVEN_LONG = _helper("requantize_even_long", REQUANTIZE_ONCE_LONG)
+SHIFT_TO_EVEN = _helper("shift_to_even")
+"""`int32_t shift_to_even(x, bits)`, for x of up to 31 bits and a shift of 1 to 30."""
 
 
-def requantizer(bits: int) -> Definition:
-    """The fastest function that requantizes signed numbers of so many bits."""
-    return REQUANTIZE_SMALL if bits <= 30 else REQUANTIZE
+def requantizer(rounding: Rounding, bits: int = 32) -> Definition:
+    """The fastest `int32_t f(x, multiplier, shift)` for signed numbers of so many bits."""
+    return {
+        Rounding.TWICE: REQUANTIZE_SMALL if bits <= 30 else REQUANTIZE,
+        Rounding.WIDE: REQUANTIZE_WIDE,
+        Rounding.ONCE: REQUANTIZE_ONCE if bits <= 32 else REQUANTIZE_ONCE_LONG,
+        Rounding.EVEN: REQUANTIZE_EVEN if bits <= 32 else REQUANTIZE_EVEN_LONG,
+    }[rounding]

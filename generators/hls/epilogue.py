@@ -12,7 +12,7 @@ import numpy as np
 from attrs import field, fields, frozen
 from numpy.typing import ArrayLike
 
-from graphrewrite.core.fixedpoint import requantize, requantize_wide, rounding_divide
+from graphrewrite.core.fixedpoint import Rounding, rounding_divide
 from graphrewrite.core.types import Array
 from graphrewrite.generators.hls.resources import Resources, memory, multiplier, total
 from graphrewrite.matchers.analysis.ranges import Range
@@ -85,23 +85,25 @@ class Affine(EpilogueOp):
 
 @frozen(eq=False)
 class Requantize(EpilogueOp):
-    """TensorFlow Lite Micro's multiplication by multiplier * 2**(shift - 31)."""
+    """A multiplication by multiplier * 2**(shift - 31)."""
 
     name = "requantize"
     multiplier: Array = field(converter=_rows)
     shift: Array = field(converter=_rows)
-    wide: bool = False
+    rounding: Rounding
 
     @property
     def expression(self) -> str:
-        return ("requantize_wide" if self.wide else "requantize") + "(x, {multiplier}, {shift})"
+        return self.rounding.value + "(x, {multiplier}, {shift})"
 
     def result(self, x: Range) -> Range:
-        return Range.of((requantize_wide if self.wide else requantize)(_ends(x), self.multiplier, self.shift))
+        return Range.of(self.rounding(_ends(x), self.multiplier, self.shift))
 
     def logic(self, x: Range) -> Resources:
         shifter = 3 * x.dtype.bits if len(self.shift) > 1 else 0
-        return multiplier(x.dtype.bits, 16 if self.wide else 32) + Resources(luts=shifter + 2 * x.dtype.bits)
+        return multiplier(x.dtype.bits, 16 if self.rounding is Rounding.WIDE else 32) + Resources(
+            luts=shifter + 2 * x.dtype.bits
+        )
 
 
 @frozen(eq=False)

@@ -77,7 +77,7 @@ def requantize_once(x: Integers, multiplier: Integers, shift: Integers) -> Array
 
 def requantize_even(x: Integers, multiplier: Integers, shift: Integers) -> Array:
     """The same with ties to even. A tie is what the multiplier's last bit could tip, so thirds have them too."""
-    less, more = (requantize_once(x, multiplier + error, shift) for error in (-1, 1))
+    less, more = (requantize_once(x, np.minimum(multiplier + error, INT32_MAX), shift) for error in (-1, 1))
     return np.where(less & 1, more, less)
 
 
@@ -128,6 +128,11 @@ class Rescale(NamedTuple):
     @classmethod
     def between(cls, source: QType, target: QType) -> Self:
         return cls.of(source.scale / target.scale, target.nearest)
+
+    @property
+    def halvings(self) -> int:
+        """The bits of the one right shift that the factor is, or else 0."""
+        return 1 - self.shift if self.multiplier == 2**30 and self.shift <= 0 else 0
 
     def __call__(self, x: Integers) -> Array:
         return self.rounding(x, self.multiplier, self.shift)

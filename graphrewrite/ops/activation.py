@@ -74,7 +74,8 @@ class LeakyReluParameters(Unary):
     def rescales(self, qrec: QRec) -> tuple[Rescale, Rescale]:
         """Of a centred operand at or above zero, and below it."""
         source, target = qrec.in_q(), qrec.out_q()
-        return Rescale.between(source, target), Rescale.of(source.scale * float(np.float32(self.alpha)) / target.scale)
+        below = source.scale * float(np.float32(self.alpha)) / target.scale
+        return Rescale.between(source, target), Rescale.of(below, target.nearest)
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
         (above, below), steps = self.rescales(qrec), centred(x, qrec.in_q())
@@ -86,6 +87,8 @@ class EluParameters(Unary):
     """x, or alpha * (exp(x) - 1) below zero."""
 
     alpha: float = 1.0
+
+    approximated = True
 
     def compute(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(x), x)
@@ -164,6 +167,8 @@ class HardSigmoidParameters(Unary):
 @operator
 class HardSwishParameters(Unary):
     """x * relu6(x + 3) / 6."""
+
+    approximated = True
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x + 3, 0, 6) / 6)

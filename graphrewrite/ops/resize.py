@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphrewrite.core.errors import check
-from graphrewrite.core.fixedpoint import rounding_shift
+from graphrewrite.core.fixedpoint import Rescale, centred, rounding_shift, stored
 from graphrewrite.core.node import Permuted, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
@@ -136,7 +136,16 @@ class ResizeParameters(Arithmetic):
         x = qrec.inputs[0]
         bilinear = self.mode == "linear" and not self.antialias and len(self.resampled_axes(x.shape)) <= 2
         precise = self.fixed_point or x.dtype.bits <= 8
-        return super().has_integer_form(qrec) and x.qtype == qrec.out_q() and bilinear and precise
+        if not (super().has_integer_form(qrec) and bilinear and precise):
+            return False
+        return x.qtype == qrec.out_q() or self.rescale(qrec) is not None
+
+    def rescale(self, qrec: QRec) -> Rescale | None:
+        """For a `nearest` 8-bit result: from the weighted sum of centred elements to its steps."""
+        x, y = qrec.inputs[0], qrec.out_q()
+        if not y.nearest or x.dtype.bits > 8:
+            return None
+        return Rescale.of(qrec.in_q().scale / y.scale / 2 ** (WEIGHT_BITS * len(self.resampled_axes(x.shape))), True)
 
     def fixed_taps(self, axis: int, length: int) -> tuple[Array, Array]:
         """A linear resize's `taps`, with each pair of weights as integers that sum to 2**WEIGHT_BITS."""
@@ -145,11 +154,12 @@ class ResizeParameters(Arithmetic):
         return indices, np.stack([2**WEIGHT_BITS - second, second], axis=1)
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
-        """It interpolates the integers as they are stored, and rounds once."""
-        axes = self.resampled_axes(x.shape)
+        """It rounds once. TFLite interpolates the integers as they are stored, so its ties go away from 0."""
+        axes, rescale = self.resampled_axes(x.shape), self.rescale(qrec)
+        x = centred(x, qrec.in_q()) if rescale else x
         for axis in axes:
             x = _interpolated(x, axis, *self.fixed_taps(axis, x.shape[axis]))
-        return rounding_shift(x, WEIGHT_BITS * len(axes))
+        return stored(rescale(x), qrec.out_q()) if rescale else rounding_shift(x, WEIGHT_BITS * len(axes))
 
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted:
         scales, crop = self.scales and permute(self.scales, perm), self.crop and permute(self.crop, perm)

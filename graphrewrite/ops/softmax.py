@@ -88,7 +88,7 @@ class SoftmaxParameters(AlongAxis):
 
         A scale that is a power of two, as TFLite's always is, needs no factor.
         """
-        multiplier, shift = Rescale.of(1 / max(qrec.out_q().scale, 2**-30))
+        multiplier, shift, _ = Rescale.of(1 / max(qrec.out_q().scale, 2**-30))
         return (None, 32 - shift) if multiplier == 2**30 else (multiplier, 31 - shift)
 
     def difference_rescale(self, qrec: QRec) -> Rescale:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphrewrite.core.errors import check
-from graphrewrite.core.fixedpoint import ChannelRescale, Rescale, centred, requantize, requantize_wide, stored
+from graphrewrite.core.fixedpoint import ChannelRescale, Rescale, centred, stored
 from graphrewrite.core.node import Parameters, Value, operator
 from graphrewrite.core.types import INT16, Array, QRec, QType, TensorType
 from graphrewrite.ops.binary import add, mul
@@ -39,16 +39,13 @@ class QuantizedLSTMParameters(Parameters):
         check(all(tensor.qtype for tensor in (x, weights, recurrent, hidden, cell)), "an operand has no scale")
         return hidden.with_shape((x.shape[0], *state)), hidden, cell
 
-    def wide(self, qrec: QRec) -> bool:
-        """Whether the gates' sums take `requantize_wide`."""
-        return qrec.inputs[0].dtype is INT16
-
     def gate_rescales(self, qrec: QRec) -> tuple[ChannelRescale, ChannelRescale]:
         """To GATE, for each of the 4 * H rows: from x's biased sums, and from the hidden state's sums."""
 
         def rescale(data: int, weights: int) -> ChannelRescale:
             products = qrec.in_q(data).scale * np.array(qrec.in_q(weights).scales)
-            return ChannelRescale.of(np.broadcast_to(products / GATE.scale, qrec.inputs[3].shape))
+            factors = np.broadcast_to(products / GATE.scale, qrec.inputs[3].shape)
+            return ChannelRescale.of(factors, wide=qrec.inputs[0].dtype is INT16)
 
         return rescale(0, 1), rescale(4, 2)
 
@@ -67,12 +64,11 @@ class QuantizedLSTMParameters(Parameters):
 
     def evaluate(self, qrec: QRec, x: Array, *rest: Array) -> list[Array]:
         weights, recurrent, bias, hidden, cell = (operand.astype(np.int64) for operand in rest)
-        to_gate = requantize_wide if self.wide(qrec) else requantize
         from_x, from_hidden = self.gate_rescales(qrec)
         keep, admit, emit = self.product_rescales(qrec)
         outputs = np.empty(qrec.output.shape, np.int64)
-        for time, fed in enumerate(stored(to_gate(centred(x, qrec.in_q()) @ weights.T + bias, *from_x), GATE)):
-            recalled = stored(to_gate(centred(hidden, qrec.in_q(4)) @ recurrent.T, *from_hidden), GATE)
+        for time, fed in enumerate(stored(from_x(centred(x, qrec.in_q()) @ weights.T + bias), GATE)):
+            recalled = stored(from_hidden(centred(hidden, qrec.in_q(4)) @ recurrent.T), GATE)
             entry, forget, candidate, exit_ = np.split(stored(fed + recalled, GATE), 4, axis=1)
             kept = keep(sigmoid_16(forget, GATE_STEPS) * cell)
             admitted = stored(admit(sigmoid_16(entry, GATE_STEPS) * tanh_16(candidate, GATE_STEPS)), GATE)

@@ -146,12 +146,14 @@ class NotParameters(UnaryFunction):
 class RsqrtParameters(Unary):
     """1 / sqrt(x)."""
 
+    approximated = True
+
     def compute(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
 
     def rescale(self, qrec: QRec) -> Rescale:
         """From 2**20 / sqrt(centred operand) to the result's steps."""
-        multiplier, shift = Rescale.of(1 / (math.sqrt(qrec.in_q().scale) * qrec.out_q().scale))
+        multiplier, shift, _ = Rescale.of(1 / (math.sqrt(qrec.in_q().scale) * qrec.out_q().scale))
         return Rescale(multiplier, shift - 20)
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.executor import evaluate
-from graphrewrite.core.fixedpoint import centred, requantize, requantize_wide, stored
+from graphrewrite.core.fixedpoint import centred, stored
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import Array, QRec, TensorType
@@ -100,11 +100,9 @@ def _after_weights(graph: NNGraph, layer: Accumulating, known: dict[Value, Bound
 
 
 def _requantized(layer: Accumulating, qrec: QRec, sums: Array) -> Array | None:
-    wide = layer.wide(qrec)
-    if np.abs(sums).max() >= 2 ** (47 if wide else 31):
+    if np.abs(sums).max() >= 2 ** (47 if layer.wide(qrec) else 31):
         return None
-    steps = (requantize_wide if wide else requantize)(sums.astype(np.int64), *layer.rescale(qrec))
-    return stored(steps, qrec.out_q()).astype(float)
+    return stored(layer.rescale(qrec)(sums.astype(np.int64)), qrec.out_q()).astype(float)
 
 
 def _as_stored(y: Value, sums: Array) -> Array:

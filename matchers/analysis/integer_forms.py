@@ -6,7 +6,7 @@ from functools import singledispatch
 import numpy as np
 
 from graphrewrite.core.matcher import Declined, require
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, INT32, INT64, UINT8, Array, DType, QType
 from graphrewrite.ops.accumulation import Weighted
@@ -85,7 +85,7 @@ def signed(qtype: QType) -> QType:
     """The int8 quantization that holds the same real numbers as a uint8 one. Any other stays as it is."""
     if qtype.dtype is not UINT8:
         return qtype
-    return QType.of(INT8, qtype.scales, np.subtract(qtype.zero_points, 128), qtype.axis)
+    return QType.of(INT8, qtype.scales, np.subtract(qtype.zero_points, 128), qtype.axis, qtype.nearest)
 
 
 def requantized(x: Value, qtype: QType) -> Value:
@@ -146,6 +146,8 @@ def _form(node: Parameters, qtype: QType, *operands: Value) -> Value:
 def _weighted(node: Arithmetic, qtype: QType, x: Value, weights: Value, bias: Value | None = None) -> Value:
     require(weights.data is not None and (bias is None or bias.data is not None), "its weights are not constant")
     weights = centred_weights(weights)
+    if bias and qtype.nearest:
+        weights = _fine_enough_for(bias, x, weights)
     grid = qtype_of(weights)
     units = qtype_of(x).scale * np.array(grid.scales)
     require(units.min() > 1e-37, "its scales are too small")
@@ -155,6 +157,20 @@ def _weighted(node: Arithmetic, qtype: QType, x: Value, weights: Value, bias: Va
     _require_room(largest, units / qtype.scale, qtype)
     bias_qtype = QType.of(INT64 if qtype.dtype is INT16 else INT32, units, axis=0)
     return node.but(qtype=qtype)(x, weights, constant(offsets, qtype=bias_qtype, name=bias.node.name if bias else ""))
+
+
+def _fine_enough_for(bias: Value, x: Value, weights: Value) -> Value:
+    """The same real weights, on steps as fine as int8 allows if the bias lies between two sums.
+
+    The bias is rounded to the steps of the sums. Narrow weights make those coarse enough to tip many results.
+    """
+    grid = qtype_of(weights)
+    offsets = _exact_reals(bias) / (qtype_of(x).scale * np.array(grid.scales))
+    gain = (INT8.max + 1) >> max(int(weights.array.max(initial=1)), ~int(weights.array.min(initial=0))).bit_length()
+    if gain == 1 or any(grid.zero_points) or np.allclose(offsets, np.rint(offsets), rtol=1e-6, atol=1e-3):
+        return weights
+    finer = QType.of(INT8, np.divide(grid.scales, gain), 0, grid.axis)
+    return constant(weights.array.astype(np.int16) * gain, qtype=finer, name=weights.node.name)
 
 
 def centred_weights(weights: Value) -> Value:
@@ -215,7 +231,7 @@ def _reduction(node: Arithmetic, qtype: QType, x: Value) -> Value:
 
 @_form.register
 def _function(node: Unary, qtype: QType, x: Value) -> Value:
-    if (fixed := fixed_output(node, x.dtype)) and _no_finer(qtype, fixed):
+    if (fixed := fixed_output(node, x.dtype)) and _no_finer(qtype, fixed) and not _at_once(qtype):
         return requantized(node.but(qtype=fixed)(x), qtype)
     require(x.dtype is INT8 or isinstance(node, LeakyReluParameters), f"{node.kind} has no 16-bit form")
     return node.but(qtype=qtype)(x)
@@ -234,7 +250,7 @@ def _hard_swish(node: HardSwishParameters, qtype: QType, x: Value) -> Value:
 @_form.register
 def _softmax(node: SoftmaxParameters, qtype: QType, x: Value) -> Value:
     fixed = _FIXED_OUTPUTS[SoftmaxParameters][x.dtype]
-    if _no_finer(qtype, fixed):
+    if _no_finer(qtype, fixed) and not _at_once(qtype):
         return requantized(node.but(qtype=fixed)(x), qtype)
     require(x.dtype is INT8 and _no_finer(qtype, _WIDE_UNIT), f"an integer softmax has steps of {_WIDE_UNIT.scale:g}")
     return node.but(qtype=qtype)(x)
@@ -242,16 +258,22 @@ def _softmax(node: SoftmaxParameters, qtype: QType, x: Value) -> Value:
 
 @_form.register
 def _resize(node: ResizeParameters, qtype: QType, x: Value) -> Value:
+    if _at_once(qtype):
+        return node.but(qtype=qtype)(x)
     require(_no_finer(qtype, qtype_of(x)), "an integer resize can't give finer steps than it gets")
     return requantized(node(x), qtype)
 
 
 @_form.register
 def _average(node: AveragePoolParameters, qtype: QType, x: Value) -> Value:
-    """A pool keeps its scale, so a finer one takes a mean, or a convolution with weights of 1."""
+    """TFLite's pool keeps its scale, so a finer one takes a mean, or a convolution with weights of 1."""
     if x.qtype != qtype and node.kernel == node.spatial(x.shape) and not node.padded:
         mean = ReduceMeanParameters(node.layout.spatial_axes(x.rank), name=node.name, origin=node.origin)
         return _reduction(mean, qtype, x)
+    if qtype.nearest:
+        direct = node.but(qtype=qtype)
+        if direct.common_count(qrec_of([x], [result := direct(x)])):
+            return result
     if _no_finer(qtype, qtype_of(x)):
         return requantized(node(x), qtype)
     counts, channels = np.unique(node.counts(x.shape)), node.channels(x.shape)
@@ -259,6 +281,11 @@ def _average(node: AveragePoolParameters, qtype: QType, x: Value) -> Value:
     ones = constant(np.ones(node.shape_of(channels, node.kernel, 1)), qtype=QType.of(INT8, 1 / counts[0]))
     window = {name: setting for name, setting in vars(node).items() if name not in ("kernel", "counted_pads")}
     return _weighted(ConvParameters(channels, **window), qtype, x, ones)
+
+
+def _at_once(qtype: QType) -> bool:
+    """Whether a function gives this result itself, since TFLite's fixed quantization between would round twice."""
+    return qtype.nearest and qtype.dtype is INT8
 
 
 def _no_finer(wanted: QType, given: QType) -> bool:

@@ -1,15 +1,36 @@
 """What a convolution or a fully connected layer computes, with its zero points folded away."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import NDArray
 
-from graphrewrite.core.fixedpoint import requantize, requantize_wide
+from graphrewrite.core.fixedpoint import Rounding
 
 Integers = NDArray[np.int64]
+
+
+class Dyadic(NamedTuple):
+    """For each channel, a factor of exactly `integer / 2 ** bits`. `bits` is at least 2."""
+
+    integer: Integers
+    bits: Integers
+
+    @classmethod
+    def of(cls, multiplier: Integers, shift: Integers, steps: int) -> "Dyadic | None":
+        """None unless a product whose result is within `steps` of zero has at most 30 bits."""
+        zeros = np.minimum(np.frexp(multiplier & -multiplier)[1] - 1, 29 - shift).astype(np.int64)
+        bits = 31 - shift - zeros
+        if (multiplier <= 0).any() or zeros.min() < 0 or (steps + 1) << int(bits.max()) > 2**30:
+            return None
+        return cls(multiplier >> zeros, bits)
+
+    @property
+    def boost(self) -> Integers:
+        """The least left shift that is at least `integer`."""
+        return np.asarray(np.frexp(self.integer - 1)[1], np.int64)
 
 
 @frozen(eq=False)
@@ -18,17 +39,23 @@ class Scaling:
 
     multiplier: Integers
     shift: Integers
+    rounding: Rounding
     zero_point: int
-    wide: bool = False
-    """Whether it rounds once, with a 16-bit multiplier (`requantize_wide`), rather than twice (`requantize`)."""
 
     @property
-    def reduced_multiplier(self) -> Integers:
-        """The 16 bits that `requantize_wide` keeps."""
-        return np.asarray(np.minimum((self.multiplier + (1 << 15)) >> 16, 0x7FFF))
+    def truncates(self) -> bool:
+        """Whether the product may be cut short, since only the shift after it rounds, with ties up."""
+        return self.rounding in (Rounding.WIDE, Rounding.ONCE)
+
+    @property
+    def kept_multiplier(self) -> Integers:
+        """With only the 16 bits that `requantize_wide` keeps, if that is the rounding."""
+        if self.rounding is not Rounding.WIDE:
+            return self.multiplier
+        return np.asarray(np.minimum((self.multiplier + (1 << 15)) >> 16, 0x7FFF) << 16)
 
     def __call__(self, sums: Integers) -> Integers:
-        return (requantize_wide if self.wide else requantize)(sums, self.multiplier, self.shift) + self.zero_point
+        return self.rounding(sums, self.multiplier, self.shift) + self.zero_point
 
 
 @frozen(eq=False, slots=False)
@@ -115,6 +142,18 @@ class Filters:
         """How far an integer result can be from the zero point."""
         zero_point = self.rescale.zero_point if self.rescale else 0
         return int(max(self.high - zero_point, zero_point - self.low))
+
+    @functools.cached_property
+    def dyadic(self) -> Dyadic | None:
+        """The factors, if ties go to even and a 32-bit product and a shift can do that."""
+        rescale = self.rescale
+        if rescale is None or rescale.rounding is not Rounding.EVEN:
+            return None
+        if (dyadic := Dyadic.of(rescale.multiplier, rescale.shift, self.steps)) is None:
+            return None
+        least, greatest = self.sum_range
+        reach = np.maximum(-least, greatest) * 2.0**dyadic.boost + (abs(rescale.zero_point) + 1) * 2.0**dyadic.bits
+        return dyadic if reach.max() < 2**31 else None
 
     @property
     def rectified(self) -> bool:

@@ -5,6 +5,7 @@ a cheaper form can be checked against all of them at compile time.
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ class LinearFit(NamedTuple):
     bits: int
     doubt: int
     """Where the bits shifted out are less than this, the form may be one too high. It is 0 if the fit is perfect."""
+    unwanted: int | None = None
+    """For ties to even: a sum whose result has this last bit is lowered by one before the shift."""
 
 
 def linear_fit(
@@ -53,6 +56,22 @@ def linear_fit(
     return (
         LinearFit(left + best[0], right + best[1], offset, bits, max(excess, 0)) if excess < 1 << (bits - 4) else None
     )
+
+
+def even_fit(
+    a: Array, b: Array, results: Array, slopes: tuple[float, float], low: int, high: int, zero_points: Sequence[int]
+) -> LinearFit | None:
+    """The same for slopes that few bits hold exactly. Their ties go to even, which no plain shift can do."""
+    a_zero, b_zero, zero = zero_points
+    reach = np.abs((a - a_zero) * slopes[0] + (b - b_zero) * slopes[1] + zero).max() + 2
+    bits = min(31 - int(reach).bit_length(), 24)
+    if bits < 8:
+        return None
+    left, right = (round(slope * 2**bits) for slope in slopes)
+    offset = ((2 * zero + 1) << (bits - 1)) - a_zero * left - b_zero * right
+    sums = a * left + b * right + offset
+    exact = np.array_equal(np.clip((sums - (((sums >> bits) - zero) & 1)) >> bits, low, high), results)
+    return LinearFit(left, right, offset, bits, 0, 1 - zero % 2) if exact else None
 
 
 def _critical(keys: Array, allowed: Array) -> Array:

@@ -27,6 +27,8 @@ class Pooling:
     rescale: Rescale | None
     low: float
     high: float
+    common: int = 0
+    """If not 0, an average's sum is multiplied up to this count before `rescale`, and not divided after it."""
 
     @property
     def plain(self) -> bool:

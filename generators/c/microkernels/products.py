@@ -5,7 +5,7 @@ from attrs import frozen
 from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.types import QRec
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE
+from graphrewrite.generators.c.fixedpoint import CLAMP, requantizer
 from graphrewrite.generators.c.microkernels.sums import stream_parameters
 from graphrewrite.generators.c.source import Definition, c_type
 
@@ -29,4 +29,5 @@ class Product:
     def twin(self) -> Definition:
         """The microkernel in plain C."""
         stem, result = "multiply" if len(self.qrec.inputs) > 1 else "rescale", c_type(self.qrec.output.dtype.numpy)
-        return _SOURCES.define("product.c.j2", f"{stem}_streams", [CLAMP, REQUANTIZE], product=self, result=result)
+        needs = [CLAMP, requantizer(self.rescale.rounding)]
+        return _SOURCES.define("product.c.j2", f"{stem}_streams", needs, product=self, result=result)

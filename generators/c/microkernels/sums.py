@@ -7,8 +7,8 @@ from attrs import frozen
 
 from graphrewrite.core.types import QRec
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE
-from graphrewrite.generators.c.microkernels.linear_fit import LinearFit, linear_fit
+from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE, requantizer
+from graphrewrite.generators.c.microkernels.linear_fit import LinearFit, even_fit, linear_fit
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.ops.binary import Additive, SubParameters
 
@@ -41,7 +41,11 @@ class Sum:
         results = np.clip(self.op.compute_quantized(qrec, a, b), self.low, self.high).ravel()
         left, right = (qrec.in_q(index).scale / qrec.out_q().scale for index in (0, 1))
         a, b = (operand.ravel() for operand in np.broadcast_arrays(a, b))
-        return linear_fit(a, b, results, (left, -right if self.subtracts else right), self.low, self.high)
+        cases = a, b, results, (left, -right if self.subtracts else right), self.low, self.high
+        fit = linear_fit(*cases)
+        if qrec.out_q().nearest and (fit is None or fit.doubt):
+            return even_fit(*cases, [tensor.zero_point for tensor in (qrec.in_q(0), qrec.in_q(1), qrec.out_q())]) or fit
+        return fit
 
     @property
     def subtracts(self) -> bool:
@@ -61,7 +65,7 @@ class Sum:
         return _SOURCES.define(
             "add.c.j2",
             self.op.kind.lower(),
-            [CLAMP, REQUANTIZE],
+            [CLAMP, REQUANTIZE, requantizer(self.op.alignment(self.qrec).output.rounding)],
             sum=self,
             alignment=self.op.alignment(self.qrec),
             result=c_type(self.qrec.output.dtype.numpy),

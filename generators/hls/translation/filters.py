@@ -74,5 +74,5 @@ def _finished(
     term = (bias.array.astype(np.int64) if bias else 0) - zero_point(qrec.inputs[0]) * rows.sum(1)
     counts_matches = isinstance(layer, Weighted) and layer.counts_matches
     signed_sum = Affine(2, term - rows.shape[1]) if counts_matches else Affine(1, term)
-    steps = requantized(Requantize(*node.rescale(qrec), node.wide(qrec)), qrec.output) if qrec.quantized else []
+    steps = requantized(Requantize(*node.rescale(qrec)), qrec.output) if qrec.quantized else []
     return netlist.through(netlist.add(layer, qrec.output.size), signed_sum, *steps)

@@ -45,7 +45,10 @@ def _average_pool(node: AveragePoolParameters, netlist: Netlist, qrec: QRec, x: 
     windows = windows_of(netlist, netlist.take(x), node, x.shape, node.kernel, zero)
     sums = netlist.add(Reduce(inputs=[windows], operation="Add", count=taps, channels=x.shape[3]), qrec.output.size)
     counts = periodic(np.maximum(node.counts(x.shape), 1), qrec.output.shape)
-    if rescale := node.rescale(qrec):
+    if (rescale := node.rescale(qrec)) and (common := node.common_count(qrec)):
+        evening = Affine(common // counts, -taps * zero * (common // counts))
+        return netlist.through(sums, evening, *requantized(Requantize(*rescale), qrec.output))
+    if rescale:
         steps = requantized(Divide(counts), qrec.output)
         return netlist.through(sums, Affine(1, -taps * zero), Requantize(*rescale), *steps)
     return netlist.through(sums, Affine(1, (counts - taps) * zero), Divide(counts))

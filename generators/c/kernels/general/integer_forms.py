@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import evolve
 
-from graphrewrite.core.fixedpoint import Rescale
+from graphrewrite.core.fixedpoint import Rescale, Rounding
 from graphrewrite.core.matcher import require
 from graphrewrite.core.types import INT8, INT16, INT32, QRec, QType, TensorType
 from graphrewrite.generators.c.fixedpoint import requantizer
@@ -19,10 +19,12 @@ _LONGEST_INT8_SHIFT = 21
 
 def rescaled(value: str, rescale: Rescale, bits: int = 32) -> str:
     """C for `rescale(value)`, where the value has at most so many bits, its sign included."""
-    multiplier, shift = rescale
-    if shift > 0 and bits + shift > 32:
+    multiplier, shift, rounding = rescale
+    if rounding is Rounding.EVEN and rescale.halvings and max(bits, rescale.halvings) <= 30:
+        return f"shift_to_even({value}, {rescale.halvings})"
+    if rounding is Rounding.TWICE and shift > 0 and bits + shift > 32:
         return f"doubling_high_multiply(saturating_shift({value}, {shift}), {multiplier})"
-    return f"{requantizer(bits).name}({value}, {multiplier}, {shift})"
+    return f"{requantizer(rounding, min(bits, 32)).name}({value}, {multiplier}, {shift})"
 
 
 def requantized(value: str, source: QType, target: QType) -> str:
@@ -47,17 +49,18 @@ def additive(site: Site[binary.Additive]) -> str:
 def product(site: Site[binary.MulParameters]) -> str:
     bits = sum(x.dtype.bits for x in site.qrec.inputs) + 1
     steps, rescale, result = f"{site.centred(0)} * {site.centred(1)}", site.op.rescale(site.qrec), site.qrec.out_q()
-    if result.dtype is INT8 and bits <= 30 and -_LONGEST_INT8_SHIFT <= rescale.shift < 0:
+    short = bits <= 30 and -_LONGEST_INT8_SHIFT <= rescale.shift < 0
+    if result.dtype is INT8 and short and rescale.rounding is not Rounding.EVEN:
         return _as_int8(site.let(INT32, steps), rescale, result.zero_point)
     return site.stored(rescaled(steps, rescale, bits))
 
 
 def _as_int8(steps: str, rescale: Rescale, zero_point: int) -> str:
-    """Both roundings and the zero point are one offset to the high word of a product."""
-    bits = 1 - rescale.shift
-    high = plus(f"high_word({steps} * 4, {rescale.multiplier})", 1 + ((2 * zero_point + 1) << (bits - 1)))
+    """The rounding and the zero point are one offset to the high word of a product."""
+    bits, twice = 1 - rescale.shift, rescale.rounding is Rounding.TWICE
+    high = plus(f"high_word({steps} * 4, {rescale.multiplier})", twice + ((2 * zero_point + 1) << (bits - 1)))
     # With the least zero point, all negative results saturate, however they round.
-    return f"saturate_int8(({high}{f' + ({steps} >> 31) * 2' * (zero_point > INT8.min)}) >> {bits})"
+    return f"saturate_int8(({high}{f' + ({steps} >> 31) * 2' * (twice and zero_point > INT8.min)}) >> {bits})"
 
 
 @integer_form(activation.ClipParameters)
@@ -100,7 +103,7 @@ def choice(site: Site[binary.Choice]) -> str:
 
 @integer_form(binary.DivParameters)
 def quotient(site: Site[binary.DivParameters]) -> str:
-    multiplier, shift = site.op.rescale(site.qrec)
+    multiplier, shift, _ = site.op.rescale(site.qrec)
     return site.stored(f"scaled_quotient({site.centred(0)}, {site.centred(1)}, {multiplier}, {shift})")
 
 

@@ -107,7 +107,7 @@ def _extreme_filters(layer: Product, sizes: _Sizes) -> Filters:
         max(x.dtype.bits, w.dtype.bits) <= 8 and qrec.output.dtype.bits <= 16 and not bias,
         "it is biased, or past 8 bits",
     )
-    scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point, layer.op.wide(qrec))
+    scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point)
     folded = np.full(sizes.width, _WIDEST_CENTRED * sizes.depth * (abs(qrec.in_q().zero_point) + 1))
     return Filters(np.full(shape, _WIDEST_CENTRED, np.int32), folded, *types, 0, scaling)
 

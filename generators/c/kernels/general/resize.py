@@ -9,9 +9,11 @@ from graphrewrite.core.types import Array
 from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.copy import rearrangement
 from graphrewrite.generators.c.kernels.general.formulas import has_own_integer_form
+from graphrewrite.generators.c.kernels.general.integer_forms import rescaled
 from graphrewrite.generators.c.kernels.general.loops import Loop, Nest, merged, narrowest, strides
 from graphrewrite.generators.c.kernels.general.reals import Reals
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
+from graphrewrite.generators.c.kernels.general.scalars import plus, stored
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.ops.resize import WEIGHT_BITS, ResizeParameters
 
@@ -27,13 +29,16 @@ def nearest(layer: Layer[ResizeParameters]) -> Kernel:
 def interpolation(layer: Layer[ResizeParameters]) -> Kernel:
     op, (x,), (y,) = layer.op, layer.inputs, layer.outputs
     axes = op.resampled_axes(x.shape)
-    if not has_own_integer_form(op, qrec_of(layer.inputs, layer.outputs)):
+    if not has_own_integer_form(op, qrec := qrec_of(layer.inputs, layer.outputs)):
         reals, taps = Reals(layer, {"x": x, "y": y}), {axis: op.taps(axis, x.shape[axis]) for axis in axes}
         return _weighted_sums(layer, taps, reals.type, reals.read("x", "place"), reals.write("y", "at", "sum"))
     fixed = {axis: op.fixed_taps(axis, x.shape[axis]) for axis in axes}
     taps = {axis: (indices, narrowest(weights)) for axis, (indices, weights) in fixed.items()}
     bits, result = WEIGHT_BITS * len(axes), c_type(y.dtype.numpy)
     total = "int32_t" if x.dtype.bits + bits < 31 else "int64_t"
+    if rescale := op.rescale(qrec):
+        steps = rescaled(plus("sum", -qrec.in_q().zero_point << bits), rescale, x.dtype.bits + 1 + bits)
+        return _weighted_sums(layer, taps, total, "x[place]", f"y[at] = ({result}){stored(steps, qrec.out_q())};")
     rounded = f"(sum + {2 ** (bits - 1)} - (sum < 0)) >> {bits}" if bits else "sum"
     return _weighted_sums(layer, taps, total, "x[place]", f"y[at] = ({result})({rounded});")
 
@@ -50,6 +55,6 @@ def _weighted_sums(
         loops.append(Loop(length, {"x": 0 if axis in taps else x_step, "y": y_step, **rows}))
         if axis in taps:
             offered |= {f"offsets{axis}": narrowest(taps[axis][0] * x_step), f"weights{axis}": taps[axis][1]}
-    parts = {"type": total, "element": element, "finish": finish}
+    parts = {"type": total, "element": element, "finish": finish, "unfused": total == "float" and bool(y.qtype)}
     body = SOURCES.render("resize.c.j2", nest=Nest(merged(loops)), counts=counts, **parts)
     return routine(layer, body, offered, cost=y.size * (8 + 5 * math.prod(counts.values())))

@@ -31,7 +31,7 @@ def nearest_step(real: str, qtype: QType, scale: str, zero_point: str, ties_to_e
         f"it can't quantize to {qtype.dtype}",
     )
     bounds = ", ".join(literal(int(bound)) for bound in (qtype.dtype.min, qtype.dtype.max))
-    return f"nearest_step((float)({real}) / {scale}, {int(ties_to_even)}, {zero_point}, {bounds})"
+    return f"nearest_step((float)({real}) / {scale}, {int(ties_to_even or qtype.nearest)}, {zero_point}, {bounds})"
 
 
 def stored(steps: str, qtype: QType) -> str:

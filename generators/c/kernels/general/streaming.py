@@ -22,20 +22,13 @@ _UNROLLED_TAPS = 16
 
 
 def _matrix(
-    cpu: Tuning,
-    x: QType,
-    weights: Value,
-    bias: Array | int,
-    rescale: ChannelRescale,
-    y: QType,
-    rows: int,
-    wide: bool = False,
+    cpu: Tuning, x: QType, weights: Value, bias: Array | int, rescale: ChannelRescale, y: QType, rows: int
 ) -> Matrix:
     require(weights.data is not None and weights.size, "its weights are not constants")
     require(max(x.dtype.bits, weights.dtype.bits, y.dtype.bits) <= 16, "it has more than 16 bits")
     integers = weights.array.astype(np.int32)
     folded = bias - x.zero_point * integers.sum(1, np.int64)
-    scaling = Scaling(*rescale, y.zero_point, wide)
+    scaling = Scaling(*rescale, y.zero_point)
     filters = Filters(integers[:, None], folded, x.dtype.numpy, y.dtype.numpy, y.dtype.min, y.dtype.max, 0, scaling)
     return Matrix.of(cpu, filters, rows)
 
@@ -45,9 +38,9 @@ def integer_lstm(layer: Layer[QuantizedLSTMParameters]) -> Kernel:
     op, (x, weights, recurrent, bias, hidden, _) = layer.op, layer.inputs
     qrec, (steps, batch, _), units = qrec_of(layer.inputs, layer.outputs), x.shape, hidden.shape[1]
     require(bias.data is not None, "its bias is not a constant")
-    (from_x, from_hidden), wide = op.gate_rescales(qrec), op.wide(qrec)
-    fed = _matrix(layer.cpu, qrec.in_q(0), weights, bias.array, from_x, GATE, steps * batch, wide)
-    recalled = _matrix(layer.cpu, qrec.in_q(4), recurrent, 0, from_hidden, GATE, batch, wide)
+    from_x, from_hidden = op.gate_rescales(qrec)
+    fed = _matrix(layer.cpu, qrec.in_q(0), weights, bias.array, from_x, GATE, steps * batch)
+    recalled = _matrix(layer.cpu, qrec.in_q(4), recurrent, 0, from_hidden, GATE, batch)
     ahead, workspace = math.ceil(fed.pixels / batch), Workspace(fed, recalled)
     sizes = {"fed": ahead * batch * 4 * units, "recalled": batch * 4 * units}
     body = SOURCES.render(
@@ -72,7 +65,7 @@ def svdf(layer: Layer[SVDFParameters]) -> Kernel:
     require(op.qtype, "it is not quantized")
     qrec, (batch, filters, _) = qrec_of(layer.inputs, layer.outputs), history.shape
     to_history, _ = op.rescales(qrec)
-    rescale = ChannelRescale(*(np.full(filters, number) for number in to_history))
+    rescale = ChannelRescale(np.full(filters, to_history.multiplier), np.full(filters, to_history.shift))
     projection = _matrix(layer.cpu, qrec.in_q(0), features, 0, rescale, qrec.in_q(4), batch)
     workspace, advance = Workspace(projection), _advance(qrec.in_q(4), times)
     newest = workspace.array("newest", history.dtype.numpy, batch * filters)

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
+from graphrewrite.generators.c.fixedpoint import requantizer
 from graphrewrite.generators.c.kernel import Layer
 from graphrewrite.generators.c.kernels.general.loops import narrowest
 from graphrewrite.generators.c.kernels.general.reals import Reals
@@ -56,14 +57,14 @@ def _quantized(layer: Layer[Accumulating], x_at: str, w_at: str, y_at: str, chan
         tables[name] = narrowest(numbers)
         return f"{name}[{channel}]" if np.ptp(numbers) else number(int(numbers[0]))
 
-    multipliers, shifts = op.rescale(qrec)
+    multipliers, shifts, rounding = op.rescale(qrec)
     rescale = f"{by_channel('multipliers', multipliers)}, {by_channel('shifts', shifts)}"
     x = plus(f"x[{x_at}]", -qrec.in_q().zero_point)
     weight = f"(w[{w_at}] - {by_channel('zero_points', np.array(qrec.in_q(1).zero_points))})"
     if op.wide(qrec):
-        total, steps = "int64_t", f"requantize_wide(total, {rescale})"
+        total, steps = "int64_t", f"{requantizer(rounding, 64).name}(total, {rescale})"
     else:  # Unsigned, a sum that outgrows 32 bits wraps, where a signed one would be undefined.
-        total, steps = "uint32_t", f"requantize((int32_t)total, {rescale})"
+        total, steps = "uint32_t", f"{requantizer(rounding).name}((int32_t)total, {rescale})"
     return Fold(
         total,
         f"({total})bias[{channel}]" if len(qrec.inputs) > 2 else "0",

@@ -98,7 +98,9 @@ def average_pool(layer: Layer[AveragePoolParameters]) -> Kernel:
         finish = reals.write("y", walk.y, f"total / {count}")
         return walk.kernel(Fold(reals.type, "0", f"total += {reals.read('x', walk.x)};", finish, offered))
     zero_point = qrec.in_q().zero_point
-    if rescale := op.rescale(qrec):
+    if (rescale := op.rescale(qrec)) and (common := op.common_count(qrec)):
+        result = stored(rescaled(f"total * ({common} / {count})", rescale), qrec.out_q())
+    elif rescale:
         result = stored(f"rounding_quotient({rescaled('total', rescale)}, {count})", qrec.out_q())
     else:
         result = f"rounding_quotient(total + {count} * {number(zero_point)}, {count})"

@@ -48,7 +48,7 @@ def filters_of(layer: Layer[Accumulating]) -> Filters:
     integers, padding = centred(weights.array, qrec.in_q(1)).reshape(shape), qrec.in_q().zero_point
     require(integers.min() >= -(2**15) and integers.max() < 2**15, "its weights have more than 16 bits")
     folded = (bias[0].array.astype(np.int64) if bias else 0) - padding * integers.sum(axis=(1, 2))
-    scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point, layer.op.wide(qrec))
+    scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point)
     filters = Filters(integers.astype(np.int32), folded, x.dtype.numpy, y.dtype.numpy, low, high, padding, scaling)
     return _with_plain_constants(filters, scaling)
 

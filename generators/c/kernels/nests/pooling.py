@@ -8,7 +8,7 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE
+from graphrewrite.generators.c.fixedpoint import CLAMP, requantizer
 from graphrewrite.generators.c.kernel import SUMS, TILE, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
@@ -93,16 +93,20 @@ def _pooling(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int) ->
     qrec, taps = qrec_of(layer.inputs, layer.outputs), geometry.rows.taps * geometry.columns.taps
     (x,), y, (low, high) = qrec.inputs, qrec.output, result_bounds(layer)
     rescale: Rescale | None = None
+    common = 0
     if not x.dtype is y.dtype is FLOAT32:
         require(layer.op.has_integer_form(qrec), "it is neither float32 nor quantized throughout")
         require(y.dtype.bits <= 16 and taps << x.dtype.bits < 2**31, "its sums need more than 32 bits")
         rescale = layer.op.rescale(qrec)
+        if kind == "average" and (common := layer.op.common_count(qrec) or 0) and divisor:
+            kind = "sum"
     epilogue = _SOURCES.define(
         "pool_epilogue.c.j2",
         f"finish_{kind}",
-        [] if x.dtype.is_float else [CLAMP, REQUANTIZE],
+        [] if x.dtype.is_float else [CLAMP, *([requantizer(rescale.rounding)] if rescale else [])],
         kind=kind,
         divisor=divisor,
+        common=common,
         x=x,
         y=y,
         rescale=rescale,
@@ -110,4 +114,4 @@ def _pooling(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int) ->
         high=high if math.isfinite(high) else None,
         result=c_type(y.dtype.numpy),
     )
-    return Pooling(kind, x, y, geometry.channels, taps, epilogue, divisor, rescale, low, high)
+    return Pooling(kind, x, y, geometry.channels, taps, epilogue, divisor, rescale, low, high, common)

@@ -10,7 +10,7 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.fixedpoint import CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE
+from graphrewrite.generators.c.fixedpoint import CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE, requantizer
 from graphrewrite.generators.c.kernel import COUNT, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Flat, Overlap
@@ -46,6 +46,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
         else:
             conversion = None if qrec.out_q() == PROBABILITY_16 else Rescale.between(PROBABILITY_16, qrec.out_q())
             needs = [CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE]
+            needs += [requantizer(conversion.rounding)] if conversion else []
             function = define("softmax_16.c.j2", needs, rescale=op.difference_rescale(qrec), conversion=conversion)
             tables = list(softmax_tables_16())
     cost = 40 * x.size + 100 * x.size / length

@@ -5,11 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import frozen
 
+from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.generators.c.definitions import Sources, assembly
 from graphrewrite.generators.c.fixedpoint import CLAMP
-from graphrewrite.generators.c.microkernels.epilogue import Epilogue, nudge_rounds_away, output_stage
-from graphrewrite.generators.c.microkernels.filters import Filters, Integers, Scaling
+from graphrewrite.generators.c.microkernels.epilogue import (
+    Epilogue,
+    even_by_two_products,
+    nudge_rounds_away,
+    output_stage,
+)
+from graphrewrite.generators.c.microkernels.filters import Dyadic, Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition
 
 SOURCES = Sources(__file__)
@@ -29,20 +35,42 @@ def staged_epilogue(filters: Filters) -> StagedEpilogue:
     """Declines the layers that the assembly can't do: all but integers whose sums fit 32 bits."""
     if filters.rescale is None or not filters.sums_fit(32):
         raise Declined("the sums are not 32-bit integers")
-    stages = _wide_stages(filters.rescale) if filters.rescale.wide else _narrow_stages(filters.rescale)
-    if any(stage == "boost" for stage, _ in stages):
-        require(filters.sums_fit(30 - int(stages[0][1].max())), "the scaled sums may overflow")
+    if filters.rescale.rounding is not Rounding.EVEN:
+        stages = stages_of(filters.rescale, filters.steps, filters.rectified)
+        if any(stage == "boost" for stage, _ in stages):
+            require(filters.sums_fit(30 - int(stages[0][1].max())), "the scaled sums may overflow")
+    elif filters.dyadic:
+        stages = even_stages(filters.dyadic, filters.steps)
+    else:
+        raise Declined("its ties go to even, and its factors are no short binary fractions")
     names = [stage for stage, _ in stages]
-    symmetric = not (filters.rescale.wide or filters.rectified)
-    bits = -filters.rescale.shift
-    if symmetric and bits.min() >= 2 and nudge_rounds_away(filters.steps, int(bits.max()), 32):
-        stages[-1], symmetric = ("divide", stages[-1][1] - 1), False
-    names[-1] = "divide_away" if symmetric else "divide"
+    cost = len(names) + 2 + ("divide_away" in names) + 2 * ("to_even" in names)
     function = SOURCES.define("epilogue.c.j2", "finish", [CLAMP], stages=names, **output_stage(filters))
-    return StagedEpilogue(function, np.stack([words for _, words in stages], axis=1), len(names) + 2 + symmetric, names)
+    return StagedEpilogue(function, np.stack([words for _, words in stages], axis=1), cost, names)
 
 
-def _narrow_stages(rescale: Scaling) -> list[tuple[str, Integers]]:
+def stages_of(rescale: Scaling, steps: int, rectified: bool = False) -> list[tuple[str, Integers]]:
+    """For any rounding but to even, and results within `steps` of zero."""
+    if rescale.truncates:
+        return _truncating_stages(rescale)
+    *stages, (_, divisor) = _twice_rounding_stages(rescale)
+    bits = -rescale.shift
+    if not rectified and bits.min() >= 2 and nudge_rounds_away(steps, int(bits.max()), 32):
+        return [*stages, ("divide", divisor - 1)]
+    return [*stages, ("divide" if rectified else "divide_away", divisor)]
+
+
+def even_stages(dyadic: Dyadic, steps: int) -> list[tuple[str, Integers]]:
+    """The two instructions of any other layer where those are exact, and else a test of the result's last bit."""
+    words = even_by_two_products(dyadic, steps, 32)
+    if words and words[0].min() >= 1 << 30:
+        stages = [("boost", dyadic.boost), ("multiply", 2 * words[0]), ("divide", -words[1])]
+    else:
+        stages = [("times", dyadic.integer), ("to_even", 1 << dyadic.bits), ("divide", _divisor(dyadic.bits))]
+    return stages if dyadic.boost.any() else stages[1:]
+
+
+def _twice_rounding_stages(rescale: Scaling) -> list[tuple[str, Integers]]:
     """SMMLAR adds `sum * (2 * multiplier - 2^32) / 2^32` to the sum: TFLM's first rounding, with no doubling."""
     large = rescale.multiplier >= 1 << 30
     require(large.all() or not large.any(), "only some multipliers are normalized")
@@ -54,9 +82,12 @@ def _narrow_stages(rescale: Scaling) -> list[tuple[str, Integers]]:
     return [("boost", np.maximum(rescale.shift, 0)), multiply, ("boost", (rescale.shift >= 0).astype(np.int64)), divide]
 
 
-def _wide_stages(rescale: Scaling) -> list[tuple[str, Integers]]:
+def _truncating_stages(rescale: Scaling) -> list[tuple[str, Integers]]:
+    multiplier = rescale.kept_multiplier
+    if rescale.rounding is Rounding.ONCE and rescale.shift.max() == -1 and multiplier.min() >= 1 << 30:
+        return [("multiply_large_down", 2 * multiplier), ("divide", _divisor(-rescale.shift))]
     boost = np.maximum(rescale.shift + 2, 0)
-    stages = [("multiply_down", rescale.reduced_multiplier << 16), ("divide", _divisor(boost - rescale.shift - 1))]
+    stages = [("multiply_down", multiplier), ("divide", _divisor(boost - rescale.shift - 1))]
     return [("boost", boost), *stages] if boost.any() else stages
 
 

@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.generators.c.definitions import Sources, assembly
 from graphrewrite.generators.c.fixedpoint import CLAMP, DOUBLING_HIGH_MULTIPLY, SATURATING_SHIFT
-from graphrewrite.generators.c.microkernels.epilogue import Epilogue, nudge_rounds_away, output_stage
-from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.epilogue import (
+    Epilogue,
+    even_by_two_products,
+    nudge_rounds_away,
+    output_stage,
+)
+from graphrewrite.generators.c.microkernels.filters import Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition
 
 SOURCES = Sources(__file__)
@@ -30,6 +36,8 @@ class VectorEpilogue(Epilogue):
     """Whether negative products are lowered by one, so that their ties round away from zero."""
     stored: bool = True
     """Whether records hold the words even if all channels have the same."""
+    even_bit: int = 0
+    """If not 0, products that lack this bit are lowered by one, so that their ties round to even."""
 
     @property
     def uniform(self) -> bool:
@@ -41,21 +49,45 @@ def vector_epilogue(filters: Filters, stored: bool = True) -> VectorEpilogue:
     rescale = filters.rescale
     if rescale is None or not filters.sums_fit(32):
         raise Declined("the sums are not 32-bit integers")
-    # A wide rescale rounds only in the second step, which must therefore shift.
-    boost = np.maximum(rescale.shift + rescale.wide, 0)
+    mends_ties, even_bit = False, 0
+    if rescale.rounding is Rounding.EVEN:
+        boost, multiplier, fraction, even_bit = _even_words(filters)
+    else:
+        boost, multiplier, fraction, mends_ties = _words(filters, rescale)
+    boosts = bool(boost.any())
+    words = np.stack([boost] * boosts + [multiplier, np.minimum(fraction, 2**31 - 1)], axis=1)
+    form: dict[str, Any] = {"boosts": boosts, "mends_ties": mends_ties, "even_bit": even_bit}
+    needs = [CLAMP, DOUBLING_HIGH_MULTIPLY, SATURATING_SHIFT]
+    function = SOURCES.define(
+        "epilogue.c.j2", "finish", needs, **form, truncates=rescale.truncates, **output_stage(filters)
+    )
+    cost = (3 + words.shape[1] + 2 * mends_ties + 4 * bool(even_bit)) / 4
+    return VectorEpilogue(function, words, cost, stored=stored, **form)
+
+
+def _words(filters: Filters, rescale: Scaling) -> tuple[Integers, Integers, Integers, bool]:
+    # A rescale that truncates rounds only in the second step, which must therefore shift.
+    boost = np.maximum(rescale.shift + rescale.truncates, 0)
     bits = boost - rescale.shift
     fraction, mends_ties = np.int64(1) << (31 - bits), False
-    if not (rescale.wide or filters.rectified):
+    if not (rescale.truncates or filters.rectified):
         mends_ties = not nudge_rounds_away(filters.steps, int(bits.max()), 31)
         require(bits.all() or not mends_ties, "its scales are too far apart")
         fraction += not mends_ties
-    multiplier = rescale.reduced_multiplier << 16 if rescale.wide else rescale.multiplier
-    boosts = bool(boost.any())
-    words = np.stack([boost] * boosts + [multiplier, np.minimum(fraction, 2**31 - 1)], axis=1)
-    form: dict[str, Any] = {"boosts": boosts, "mends_ties": mends_ties, "wide": rescale.wide}
-    needs = [CLAMP, DOUBLING_HIGH_MULTIPLY, SATURATING_SHIFT]
-    function = SOURCES.define("epilogue.c.j2", "finish", needs, **form, **output_stage(filters))
-    return VectorEpilogue(function, words, (3 + words.shape[1] + 2 * mends_ties) / 4, boosts, mends_ties, stored)
+    return boost, rescale.kept_multiplier, fraction, mends_ties
+
+
+def _even_words(filters: Filters) -> tuple[Integers, Integers, Integers, int]:
+    """The two products of any other layer where those are exact, and else a test of the result's last bit."""
+    if (dyadic := filters.dyadic) is None:
+        raise Declined("its ties go to even, and its factors are no short binary fractions")
+    if words := even_by_two_products(dyadic, filters.steps, 31):
+        return dyadic.boost, *words, 0
+    # All channels are boosted to one shift, since the test takes it as an immediate.
+    bits = int(dyadic.bits.max())
+    require((filters.steps + 1) << bits < 2**30, "a scale is too small")
+    multiplier = np.minimum(dyadic.integer << (31 - dyadic.boost), 2**31 - 1)
+    return dyadic.boost + bits - dyadic.bits, multiplier, np.full_like(multiplier, 1 << (31 - bits)), bits
 
 
 def condition(floats: bool = False) -> Definition:

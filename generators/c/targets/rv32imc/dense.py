@@ -12,7 +12,7 @@ from attrs import frozen
 
 from graphrewrite.core.matcher import require
 from graphrewrite.generators.c.definitions import Sources, assembly
-from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue, takes_high_word
+from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue, shifting_epilogue
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel
 from graphrewrite.generators.c.microkernels.portable import dense_parameters, dense_twin
@@ -63,7 +63,7 @@ class _Tile:
 
 
 def paired_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
-    require(takes_high_word(filters), "the epilogue needs more than one multiplication")
+    require(shifting_epilogue(filters), "the epilogue needs more than one multiplication")
     group_channels, depth = filters.channels // groups, filters.runs * filters.length
     pairs = filters.element == np.int8 and filters.weight_bits <= 8
 

@@ -16,7 +16,7 @@ def vector_add(wanted: Sum) -> StreamMicrokernel:
     function = vectors.SOURCES.define(
         "add.c.j2",
         f"{wanted.op.kind.lower()}_streams",
-        [vectors.WIDEN, vectors.ANY_ZERO, vectors.REQUANTIZE_LANES, store, wanted.of_elements],
+        [vectors.WIDEN, vectors.ANY_ZERO, vectors.REQUANTIZERS[alignment.output.rounding], store, wanted.of_elements],
         sum=wanted,
         alignment=alignment,
         store=store,

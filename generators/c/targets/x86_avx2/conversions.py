@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32
@@ -27,7 +28,7 @@ def dequantize(layer: Layer[DequantizeParameters]) -> Kernel:
     return _converter(layer, rescale=None)
 
 
-def _converter(layer: Layer[Any], **values: Any) -> Kernel:
+def _converter(layer: Layer[Any], rescale: Rescale | None, **values: Any) -> Kernel:
     (x,), (y,) = layer.inputs, layer.outputs
     for tensor in (x, y):
         narrow = tensor.qtype and tensor.qtype.axis is None and tensor.dtype.numpy.name in vectors.NARROW_TYPES
@@ -36,12 +37,13 @@ def _converter(layer: Layer[Any], **values: Any) -> Kernel:
     function = vectors.SOURCES.define(
         "convert.c.j2",
         layer.op.kind.lower(),
-        [vectors.WIDEN, vectors.CONVERT, vectors.REQUANTIZE_LANES, store],
+        [vectors.WIDEN, vectors.CONVERT, *([vectors.REQUANTIZERS[rescale.rounding]] if rescale else []), store],
         x=x.type,
         y=y.type,
         element=c_type(x.dtype.numpy),
         result=c_type(y.dtype.numpy),
         store=store,
+        rescale=rescale,
         single=np.float32,
         **values,
     )

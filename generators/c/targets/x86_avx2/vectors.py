@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from graphrewrite.core.matcher import require
+from graphrewrite.core.fixedpoint import Rounding
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.fixedpoint import CLAMP
 from graphrewrite.generators.c.microkernels.epilogue import Epilogue, portable_epilogue
@@ -34,6 +35,13 @@ ADD_PAIRS = _operation("add_pairs")
 ADD_QUADS = _operation("add_quads", ADD_PAIRS)
 HIGH_WORDS = _operation("high_words")
 REQUANTIZE_LANES = _operation("requantize_lanes", HIGH_WORDS)
+_ONCE_LANES = _operation("requantize_once_lanes", REQUANTIZE_LANES)
+REQUANTIZERS = {
+    Rounding.TWICE: REQUANTIZE_LANES,
+    Rounding.ONCE: _ONCE_LANES,
+    Rounding.EVEN: _operation("requantize_even_lanes", _ONCE_LANES),
+}
+"""Each is named as its rounding's function, with `_lanes`, and needs `requantize_lanes`."""
 WIDEN = _operation("widen")
 PAIR = _operation("pair", WIDEN)
 ANY_ZERO = _operation("any_zero")
@@ -68,9 +76,15 @@ def vector_epilogue(filters: Filters) -> Epilogue:
     """
     if filters.rescale is None:
         return portable_epilogue(filters)
-    words = _words(filters.rescale, filters.rectified)
-    least, greatest = filters.sum_range
-    require((np.maximum(-least, greatest) < 2.0 ** (31 - words["boost"])).all(), "the scaled sums may overflow")
+    if filters.rescale.rounding is not Rounding.EVEN:
+        words = _words(filters.rescale, filters.rectified)
+        least, greatest = filters.sum_range
+        require((np.maximum(-least, greatest) < 2.0 ** (31 - words["boost"])).all(), "the scaled sums may overflow")
+    elif filters.dyadic:
+        integer, bits = filters.dyadic
+        words = {"integer": integer, "offset": ((2 * filters.rescale.zero_point + 1) << (bits - 1)) - 1, "bits": bits}
+    else:
+        raise Declined("its ties go to even, and its factors are no short binary fractions")
     stored = [name for name, column in words.items() if np.ptp(column)]
     texts = {name: literal(np.int32(column[0])) for name, column in words.items()}
     texts |= {name: f"load_integers(words + {index * RECORD_CHANNELS})" for index, name in enumerate(stored)}
@@ -82,8 +96,8 @@ def vector_epilogue(filters: Filters) -> Epilogue:
 def _words(rescale: Scaling, rectified: bool) -> dict[str, Integers]:
     """The result is `(high_word((sum << boost) * multiplier) + offset + (if_negative if sum < 0 else 0)) >> bits`."""
     shift = rescale.shift
-    if rescale.wide:
-        boost, multiplier = np.maximum(shift + 2, 0), rescale.reduced_multiplier << 16
+    if rescale.truncates:
+        boost, multiplier = np.maximum(shift + 2, 0), rescale.kept_multiplier
         bits, twice = boost - shift - 1, np.zeros_like(shift)
     else:
         boost, multiplier = np.maximum(shift, 0) + 2, rescale.multiplier

@@ -120,6 +120,23 @@ inline wide_t requantize_wide(wide_t x, int32_t multiplier, int shift) {
     return (x * narrowed + (wide_t(1) << (15 - shift) >> 1)) >> (15 - shift);
 }
 
+// The same with the whole multiplier, rounded once, with ties up. A long sum is multiplied in two parts.
+inline wide_t requantize_once(wide_t x, wide_t multiplier, int shift) {
+#pragma HLS inline
+    if (shift > 0) {
+        return (clamp(x, INT32_MIN, INT32_MAX) * multiplier + (wide_t(1) << (31 - shift) >> 1)) >> (31 - shift);
+    }
+    const wide_t product = (x >> 16) * multiplier + (((x & 0xFFFF) * multiplier) >> 16);
+    return (product + (wide_t(1) << (14 - shift))) >> (15 - shift);
+}
+
+// With ties to even, as in ONNX. A tie is what the multiplier's last bit could tip.
+inline wide_t requantize_even(wide_t x, wide_t multiplier, int shift) {
+#pragma HLS inline
+    const wide_t less = requantize_once(x, multiplier - 1, shift);
+    return less & 1 ? requantize_once(x, Minimum::of(multiplier + 1, INT32_MAX), shift) : less;
+}
+
 // With ties away from zero.
 inline wide_t rounding_divide(wide_t x, wide_t divisor) {
 #pragma HLS inline
