@@ -110,6 +110,7 @@ class Squashing(UnaryFunction):
     """For each type of operand."""
     exact_powers: ClassVar[range]
     monotone = True
+    approximated = True
 
     def has_integer_form(self, qrec: QRec) -> bool:
         x = qrec.inputs[0]
