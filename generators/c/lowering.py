@@ -10,13 +10,14 @@ from attrs import evolve
 from graphrewrite.core import limits
 from graphrewrite.core.engine import optimize
 from graphrewrite.core.errors import ModelError, located
-from graphrewrite.core.executor import refuse_opaque
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import DEFAULT_GROUPS, Declined, select
+from graphrewrite.core.nesting import nodes_within
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.target import CompileOptions, Needs
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import Layout
+from graphrewrite.core.unsupported import opaque_refusals, refuse_opaque
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.kernel import Layer, portable_kernels
 from graphrewrite.generators.c.plan.portions import portions_of
@@ -53,12 +54,11 @@ class Selection:
         self._graph, self._cpu, self._tiled = graph, cpu, tiled
         self._tensors: dict[Value, Tensor] = {}
         self._calls: list[Call] = []
-        self.refusals: list[tuple[Parameters, str]] = []
+        self.refusals: list[tuple[Parameters, str]] = opaque_refusals(graph)
         for node in graph.layers():
             operands, results = graph.operands(node), graph.results(node)
-            if isinstance(node, OpaqueParameters):
-                self.refusals.append((node, node.reason or "the operator is unknown"))
-            elif all(value.type.static for value in results):
+            known = not any(isinstance(inner, OpaqueParameters) for inner in nodes_within([node]))
+            if known and all(value.type.static for value in results):
                 try:
                     self._add(node, operands, results)
                 except Declined as declined:

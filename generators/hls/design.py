@@ -8,10 +8,10 @@ from attrs import frozen
 
 from graphrewrite.core import engine
 from graphrewrite.core.errors import RequestError
-from graphrewrite.core.executor import refuse_opaque
 from graphrewrite.core.graph import NNGraph, distinct
 from graphrewrite.core.matcher import DEFAULT_GROUPS, select
 from graphrewrite.core.target import CompileOptions, Needs
+from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.hls.folding import MAX_CYCLES, Choices, Option, lanes_then_area
 from graphrewrite.generators.hls.layers.base import Stream
 from graphrewrite.generators.hls.netlist import Netlist

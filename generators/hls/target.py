@@ -7,6 +7,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.target import TARGETS, Build, CompileOptions, Needs, Target
 from graphrewrite.core.types import Array, Layout
+from graphrewrite.core.unsupported import opaque_refusals
 
 if TYPE_CHECKING:
     from graphrewrite.generators.hls.project import Project
@@ -19,12 +20,12 @@ class HlsTarget(Target):
     needs = Needs(layout=Layout.NHWC, window_rank=2)
 
     def refusals(self, graph: NNGraph) -> list[tuple[Parameters, str]]:
-        """The layers that would stay on the host."""
+        """The layers that would stay on the host, unless there are unknown ones, which the host can't run either."""
         from graphrewrite.generators.hls.design import streamlined
         from graphrewrite.generators.hls.translation.nodes import refusal
 
         graph = streamlined(graph, self.needs, CompileOptions())
-        return [(node, reason) for node in graph.layers() if (reason := refusal(graph, node))]
+        return opaque_refusals(graph) or [(node, reason) for node in graph.layers() if (reason := refusal(graph, node))]
 
     def project(self, graph: NNGraph, options: CompileOptions) -> "Project":
         from graphrewrite.generators.hls.design import design, streamlined

@@ -13,6 +13,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import select
 from graphrewrite.core.node import Parameters, Value, drafts_behind
 from graphrewrite.core.types import Array, Shape, TensorType
+from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.names import Names
 from graphrewrite.generators.nnir.operators import NEEDS, Line, fused, translate
 from graphrewrite.importers.nnir.node import padded
@@ -24,6 +25,7 @@ _LONGEST_FILE_NAME = 120
 
 class Listing:
     def __init__(self, source: NNGraph) -> None:
+        refuse_opaque(source, unless_from="nnir")
         graph = source.copy()
         engine.optimize(graph, select(_PREPARATION), NEEDS)
         self._declarations: list[Declaration] = []

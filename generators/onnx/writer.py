@@ -11,6 +11,7 @@ from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout
+from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.onnx import storage
 from graphrewrite.generators.onnx.document import Document
 from graphrewrite.generators.onnx.qonnx import Containers
@@ -34,6 +35,7 @@ def dialect_for(graph: NNGraph, opset: int | None) -> Dialect:
 
 
 def _built(graph: NNGraph, opset: int | None) -> tuple[ModelProto, list[storage.Initializer]]:
+    refuse_opaque(graph, unless_from="onnx")
     containers = Containers(graph)
     document = Document(containers.graph, dialect_for(graph, opset))
     containers.annotate(document.model.graph, document.name_of)

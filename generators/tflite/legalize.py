@@ -12,6 +12,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import FLOAT32
+from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.tflite.fallbacks import by_table_or_floats, through_floats
 from graphrewrite.generators.tflite.fusion import with_activations_fused
 from graphrewrite.generators.tflite.reshapes import with_reshapes_merged
@@ -32,6 +33,7 @@ import_submodules("graphrewrite.generators.tflite.operators")
 
 def legalized(graph: NNGraph) -> NNGraph:
     """A graph of opaque TFLite operators. Raises one error that lists every layer that the format can't hold."""
+    refuse_opaque(graph, unless_from=FORMAT)
     graph = _in_rounds(_with_states_inside(graph), patient=True)
     return with_reshapes_merged(_in_rounds(with_activations_fused(graph), patient=False))
 

@@ -9,11 +9,11 @@ import numpy as np
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, RequestError, located
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.nesting import Body, nodes_within
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.progress import track
-from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import Array, QRec
+from graphrewrite.core.unsupported import refuse_opaque
 
 
 def evaluate(node: Parameters, qrec: QRec, arrays: Sequence[Array]) -> list[Array]:
@@ -120,24 +120,3 @@ def conform(inputs: Sequence[Value], arrays: Sequence[Array]) -> list[Array]:
                 raise RequestError(f"input {value.name!r} got values outside {dtype}")
         conformed.append(array.astype(dtype.numpy, copy=False))
     return conformed
-
-
-def refuse_opaque(graph: NNGraph) -> None:
-    """Raises one error that lists every unknown operator with its layers, and the outputs that would cut them off."""
-    if not any(isinstance(node, OpaqueParameters) for node in nodes_within(graph)):
-        return
-    layers: dict[str, list[str]] = {}
-    behind: set[Parameters] = set()
-    cut: dict[str, None] = {}
-    for node in graph.order():
-        operands = graph.operands(node)
-        unknown = [inner for inner in nodes_within([node]) if isinstance(inner, OpaqueParameters)]
-        for inner in unknown:
-            layers.setdefault(inner.kind + (f" ({inner.reason})" if inner.reason else ""), []).append(repr(node.name))
-        if not unknown and not any(value.node in behind for value in operands) and graph.results(node):
-            continue
-        behind.add(node)
-        cut.update((v.name, None) for v in operands if v.node not in behind and graph.operands(v.node))
-    listed = "; ".join(f"{kind} in {', '.join(names)}" for kind, names in layers.items())
-    advice = f". --outputs {','.join(cut)} would cut them off" if cut else ""
-    raise ModelError(f"unsupported operators: {listed}{advice}")

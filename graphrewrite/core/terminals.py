@@ -73,6 +73,8 @@ class OpaqueParameters(Parameters):
     """Whatever the writer needs."""
     reason: str = ""
     """Why a known operator couldn't be translated."""
+    domain: str = ""
+    """The operator set that it is from, unless that is the format's standard one."""
 
     takes_unknown_shapes: ClassVar[bool] = True
     evaluable: ClassVar[bool] = False
@@ -80,6 +82,10 @@ class OpaqueParameters(Parameters):
     @property
     def kind(self) -> str:
         return self.op_type
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         return self.types

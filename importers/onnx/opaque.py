@@ -38,9 +38,8 @@ class OpaqueNodes:
             stated = self._stated.get(output.name, TypeProto())
             output.type.CopyFrom(_completed(inferred.get(output.name), stated) if standard else stated)
         types = tuple(tensor_type(output.type) for output in model.graph.output)
-        results = OpaqueParameters("onnx", node.op_type, types, model.SerializeToString(), reason).apply(
-            *operands.values()
-        )
+        kept = OpaqueParameters("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
+        results = kept.apply(*operands.values())
         self.types.update((value, out.type) for value, out in zip(results, model.graph.output, strict=True))
         given = iter(results)
         return [next(given) if name else None for name in node.outputs]

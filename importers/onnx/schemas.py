@@ -1,6 +1,7 @@
 """What the ONNX standard says about an operator."""
 
 from functools import cache
+from typing import Any
 
 from onnx import TensorProto, defs
 
@@ -20,6 +21,11 @@ def schema_of(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
         return defs.get_schema(op_type, opset, domain)
     except defs.SchemaError:
         return None
+
+
+def is_defined_by_function(domain: str, op_type: str, opset: int) -> bool:
+    schema: Any = schema_of(domain, op_type, opset)  # ONNX's stubs leave its functions out.
+    return bool(schema and (schema.function_opset_versions or schema.context_dependent_function_opset_versions))
 
 
 def version_of(op_type: str, opset: int) -> int | None:

@@ -17,7 +17,7 @@ from graphrewrite.importers.onnx import functions
 from graphrewrite.importers.onnx.node import KnownSequence, Node, Source
 from graphrewrite.importers.onnx.opaque import OpaqueNodes, check_node
 from graphrewrite.importers.onnx.payloads import check_text
-from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET, misfit, version_of
+from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET, is_defined_by_function, misfit, version_of
 from graphrewrite.importers.onnx.table import HANDLERS, Handler, qualified
 from graphrewrite.importers.onnx.tensors import DTYPES, decode
 from graphrewrite.ops.conversion import reinterpret
@@ -143,14 +143,21 @@ class Translator:
         """The node as the standard defines it by other operators, or else as an opaque node."""
         check_node(node)
         node.operands = [operand and reinterpret(operand, None) for operand in node.operands]
-        if all(v.type.static for v in node.operands if v) and (function := functions.standard_function(node)):
+        if dynamic := next((value for value in node.operands if value and not value.type.static), None):
+            if is_defined_by_function(node.domain, node.op_type, node.opset):
+                reason = reason or _not_static(dynamic)
+        elif function := functions.standard_function(node):
             try:
                 return node.as_one(*self._call(function, node, scope._replace(strict=True)))
             except Declined as inner:
                 reason = reason or str(inner)
         if scope.strict:
-            raise Declined(reason or f"it needs {node.op_type}")
+            raise Declined(reason or f"it needs {qualified(node.domain, node.op_type)}")
         return self._opaque.keep(node, reason)
+
+
+def _not_static(operand: Value) -> str:
+    return f"{operand.name!r} is not a tensor of numbers with a static shape"
 
 
 def _handled(handler: Handler, node: Node) -> Sequence[Value] | KnownSequence:
@@ -162,7 +169,7 @@ def _handled(handler: Handler, node: Node) -> Sequence[Value] | KnownSequence:
         if operand is None:
             continue
         if not operand.type.static and not (operand in node.source.sequences and "Sequence" in node.op_type):
-            raise Declined(f"{operand.name!r} is not a tensor of numbers with a static shape")
+            raise Declined(_not_static(operand))
         if (qtype := operand.type.qtype) and not (handler.quantized and qtype.axis is None):
             operands[index] = reinterpret(operand, None)
     node.operands = operands

@@ -9,13 +9,14 @@ import numpy as np
 
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import ModelError, RequestError
-from graphrewrite.core.executor import refuse_opaque, run
+from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import Faithfulness
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, constant_like
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Array, Shape
+from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.core.verify import difference
 from graphrewrite.matchers.building import raised
 from graphrewrite.ops.arithmetic import Elementwise

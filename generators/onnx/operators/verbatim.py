@@ -17,11 +17,9 @@ from graphrewrite.ops.composite import CompositeParameters
 
 @writes(OpaqueParameters, quantized=True)
 def opaque(context: Context, node: OpaqueParameters, *operands: Value) -> Written:
-    if node.format != "onnx":
-        raise RequestError(f"{node.kind} is an operator of the {node.format} format that has no translation")
     if written := _at_opset(context, node.payload, operands):
         return written
-    raise RequestError(f"{node.kind} can't be converted to opset {context.opset}")
+    raise RequestError(f"{node.qualified_name} can't be converted to opset {context.opset}")
 
 
 @writes(CompositeParameters, quantized=True)
