@@ -12,8 +12,6 @@ from graphrewrite.generators.onnx.table import converted
 from graphrewrite.importers.onnx.annotations import DATATYPE, datatype_name, integer_type, tensor_name
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.conversion import CastParameters
-from graphrewrite.ops.indexing import ArgMaxParameters, TopKParameters
-from graphrewrite.ops.movement import Movement, PadParameters
 from graphrewrite.ops.pooling import MaxPoolParameters, Pool
 from graphrewrite.ops.qonnx import (
     Grid,
@@ -22,11 +20,6 @@ from graphrewrite.ops.qonnx import (
     ScaledParameters,
     ThresholdParameters,
 )
-from graphrewrite.ops.reduction import Extremum
-from graphrewrite.ops.resize import ResizeParameters
-
-_SELECTING = (Movement, PadParameters, MaxPoolParameters, Extremum, ResizeParameters, TopKParameters, ArgMaxParameters)
-"""Operators that do the same to integers and to the floats that hold them."""
 
 
 @operator
@@ -80,9 +73,9 @@ class Containers:
             node = node.but(dtype=FLOAT32)
         elif isinstance(node, Arithmetic) and node.dtype and node.dtype.is_integer and not qrec.quantized:
             node = node.but(dtype=None)
-        elif not (in_containers and isinstance(node, (*_SELECTING, ChannelsLastPool))):
+        elif not (in_containers and (node.selects or isinstance(node, ChannelsLastPool))):
             return node.apply(*(converted(new, old.dtype) for new, old in zip(operands, qrec.inputs, strict=True)))
-        results = node.apply(*map(self._in_float, operands))
+        results = node.apply(*(x if port in node.index_ports else self._in_float(x) for port, x in enumerate(operands)))
         self._held.update(
             (new, old.dtype) for new, old in zip(results, qrec.outputs, strict=True) if new.dtype is not old.dtype
         )

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import UINT8
-from graphrewrite.matchers.analysis.integer_forms import SELECTING, requantized, signed
+from graphrewrite.matchers.analysis.integer_forms import requantized, signed
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
-
-_BY_REAL_VALUE = (Arithmetic, QuantizeParameters, DequantizeParameters, *SELECTING)
 
 
 def in_int8(graph: NNGraph) -> NNGraph:
@@ -18,7 +16,8 @@ def in_int8(graph: NNGraph) -> NNGraph:
     def translate(node: Parameters, operands: tuple[Value, ...]) -> Sequence[Value] | None:
         results = graph.results(node)
         unsigned = any(value.qtype and value.dtype is UINT8 for value in (*operands, *results))
-        if not (unsigned and is_layer(node) and isinstance(node, _BY_REAL_VALUE)):
+        by_real_value = node.selects or isinstance(node, Arithmetic | QuantizeParameters | DequantizeParameters)
+        if not (unsigned and is_layer(node) and by_real_value):
             return None
         if qtype := node.attributes.get("qtype"):
             node = node.but(qtype=signed(qtype))

@@ -32,6 +32,10 @@ class Interval(NamedTuple):
         """With its ends in a type that arithmetic on them doesn't overflow."""
         return Interval(*(end.astype(float if end.dtype.kind == "f" else object) for end in self))
 
+    def summed(self, count: int) -> "Interval":
+        """Bounds on a sum of this many such numbers."""
+        return Interval(*(_array(end * count) for end in self))
+
     def including(self, number: float) -> "Interval":
         return Interval(_array(np.minimum(self.low, number)), _array(np.maximum(self.high, number)))
 

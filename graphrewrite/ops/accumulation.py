@@ -7,6 +7,7 @@ import numpy as np
 
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import ChannelRescale, centred, stored
+from graphrewrite.core.intervals import Interval, dot_bounds, hull
 from graphrewrite.core.node import operator
 from graphrewrite.core.types import INT32, Array, QRec, QType
 from graphrewrite.ops.arithmetic import Arithmetic
@@ -73,3 +74,28 @@ class Accumulating(Arithmetic):
 @operator
 class Weighted(Accumulating):
     """Trait: its operands are data, weights with a filter for each output channel along axis 0, and perhaps a bias."""
+
+    @property
+    def skips_weights(self) -> bool:
+        """Whether some results leave out some of a filter's weights, as those at a padded border do."""
+        return False
+
+    def by_channels(self, weights: Array) -> Array:
+        """The weights as [output channels, taps, input channels of a group]."""
+        weights = np.moveaxis(weights, self.channel_axis(weights.ndim), -1)
+        return weights.reshape(len(weights), -1, weights.shape[-1])
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
+        x, (weights, *bias) = operands[0], [operand.data for operand in operands[1:]]
+        if weights is None or not weights.size or any(part is None for part in bias):
+            return None
+        return hull(self.sum_bounds(hull(x), weights, *bias))
+
+    def sum_bounds(self, x: Interval, weights: Array, bias: Array | None = None) -> Interval:
+        """Bounds on each output channel's sums, given those on all of the data or on each input channel."""
+        filters = self.by_channels(weights)
+        if x.low.size > 1:
+            groups = x.low.size // filters.shape[2]
+            x = Interval(*(end.reshape(groups, 1, -1).repeat(len(filters) // groups, 0) for end in x))
+        sums = dot_bounds(filters, x.including(0) if self.skips_weights else x)
+        return sums if bias is None else Interval(sums.low + bias, sums.high + bias)

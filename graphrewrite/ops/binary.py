@@ -6,6 +6,7 @@ import numpy as np
 
 from graphrewrite.core import fixedpoint
 from graphrewrite.core.fixedpoint import Rescale, centred, converted, stored
+from graphrewrite.core.intervals import Interval, corners
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import BOOL, Array, QRec, TensorType
@@ -45,6 +46,8 @@ class Comparison(BinaryFunction):
 class Choice(BinaryFunction):
     """Trait: it gives one of its operands, once both are in the result's quantization."""
 
+    selects = monotone = homogeneous = True
+
     def compute_quantized(self, qrec: QRec, *operands: Array) -> Array:
         return self.compute(*(converted(x, qrec.in_q(index), qrec.out_q()) for index, x in enumerate(operands)))
 
@@ -75,6 +78,11 @@ class Alignment(NamedTuple):
 class Additive(BinaryFunction):
     """Trait: a sum or a difference."""
 
+    homogeneous = True
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return corners(self.compute, *operands)
+
     def alignment(self, qrec: QRec) -> Alignment:
         return Alignment.of(qrec, 20 if max(x.dtype.bits for x in qrec.inputs) <= 8 else 15)
 
@@ -87,7 +95,7 @@ class AddParameters(Additive):
     """a + b."""
 
     function = np.add
-    commutative = True
+    commutative = monotone = True
 
 
 @operator
@@ -123,6 +131,9 @@ class MulParameters(BinaryFunction):
 
     function = np.multiply
     commutative = True
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return corners(self.compute, *operands)
 
     def rescale(self, qrec: QRec) -> Rescale:
         """From the product of the centred operands to the result's steps."""
@@ -271,6 +282,9 @@ class AffineParameters(Elementwise):
 
     def compute(self, x: Array, scale: Array, offset: Array) -> Array:
         return np.asarray(x * scale + offset)
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return corners(self.compute, *operands)
 
     def macs(self, qrec: QRec) -> int:
         return qrec.output.size

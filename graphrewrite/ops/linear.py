@@ -5,6 +5,7 @@ from attrs import field
 
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.fixedpoint import ChannelRescale, rounding_shift
+from graphrewrite.core.intervals import Interval, corners, hull
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, QRec, QType, Shape
 from graphrewrite.ops.accumulation import Accumulating, Weighted
@@ -50,6 +51,9 @@ class MatMulParameters(Accumulating):
 
     def compute(self, left: Array, right: Array) -> Array:
         return np.asarray(left @ right)
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return corners(np.multiply, *map(hull, operands)).summed(qrec.inputs[0].shape[-1])
 
     def macs(self, qrec: QRec) -> int:
         return qrec.output.size * qrec.inputs[0].shape[-1]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphrewrite.core.fixedpoint import INT32_MAX, Rescale, centred, converted, rounding_divide, stored
+from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, Layout, QRec, Shape
 from graphrewrite.ops.movement import Pads
@@ -39,6 +40,9 @@ class Pool(Window):
         positions = self.positions(x, self.kernel)
         return self.shape_of(x[0], positions, self.channels(x))
 
+    def axis_after(self, axis: int, qrec: QRec) -> int | None:
+        return axis if axis == self.layout.channel_axis(qrec.output.rank) else None
+
     def rescale(self, qrec: QRec) -> Rescale | None:
         """What a window's centred maximum or sum is multiplied by, if the quantization changes."""
         return None if qrec.in_q() == qrec.out_q() else Rescale.between(qrec.in_q(), qrec.out_q())
@@ -47,6 +51,8 @@ class Pool(Window):
 @operator
 class MaxPoolParameters(Pool):
     """The greatest element of each window. Padding takes no part."""
+
+    selects = monotone = homogeneous = True
 
     def compute(self, x: Array) -> Array:
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -61,6 +67,11 @@ class AveragePoolParameters(Pool):
     """The mean of each window. Padding counts as zeros only as far as `counted_pads` reach, if there are any."""
 
     counted_pads: Pads | None = None
+
+    keeps_scale = monotone = homogeneous = True
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return hull(*operands).including(0) if self.padded else hull(*operands)
 
     def counts(self, x: Shape) -> Array:
         """How many elements each window averages, shaped (*positions, 1)."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphrewrite.core.fixedpoint import Rescale, centred, converted, stored
+from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.node import Permuted, Value, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
@@ -35,10 +36,15 @@ class Reduction(Arithmetic):
         result = perm if self.keep_dims else without(perm, self.axes)
         return Permuted(self.but(axes=moved(self.axes, perm)), (perm,), (result,))
 
+    def axis_after(self, axis: int, qrec: QRec) -> int | None:
+        return None if axis in self.axes else axis - sum(other < axis and not self.keep_dims for other in self.axes)
+
 
 @operator
 class Summation(Reduction):
     """Trait: its integer form rescales the sum of the centred elements."""
+
+    monotone = homogeneous = True
 
     def rescale(self, qrec: QRec) -> Rescale:
         return Rescale.between(qrec.in_q(), qrec.out_q())
@@ -52,6 +58,8 @@ class Summation(Reduction):
 class Extremum(Reduction):
     """Trait: it picks one of the elements."""
 
+    selects = monotone = homogeneous = True
+
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
         return converted(self.compute(x), qrec.in_q(), qrec.out_q())
 
@@ -61,6 +69,9 @@ class ReduceMeanParameters(Summation):
     """The mean. A global average pool is one."""
 
     function = np.mean
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return hull(*operands)
 
     def rescale(self, qrec: QRec) -> Rescale:
         """The division by the count is part of it."""
@@ -77,6 +88,9 @@ class ReduceSumParameters(Summation):
     """The sum."""
 
     function = np.sum
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return hull(*operands).summed(math.prod(qrec.inputs[0].shape[axis] for axis in self.axes))
 
 
 @operator

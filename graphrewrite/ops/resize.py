@@ -56,6 +56,12 @@ class ResizeParameters(Arithmetic):
     fixed_point: bool = False
     """The distance between output positions is rounded to 1/1024, as in TFLite's integer kernel."""
 
+    keeps_scale = True
+
+    @property
+    def selects(self) -> bool:
+        return self.mode == "nearest"
+
     def result_shape(self, x: Shape) -> Shape:
         fits = len(x) == len(self.shape) == len(self.scales or x) == len(self.crop or x) and 0 not in (*x, *self.shape)
         check(fits, f"{list(x)} can't be resized to {list(self.shape)}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphrewrite.core import fixedpoint
 from graphrewrite.core.fixedpoint import Rescale, doubling_high_multiply, leading_zeros, rounding_shift, stored
+from graphrewrite.core.intervals import Interval
 from graphrewrite.core.node import Permuted, Value, operator
 from graphrewrite.core.types import INT8, INT16, Array, Axes, QRec, QType, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
@@ -71,6 +72,11 @@ class SoftmaxParameters(AlongAxis):
     """exp(beta * x), scaled to sum to 1 along an axis."""
 
     beta: float = 1.0
+
+    saturates = True
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return Interval(np.zeros(()), np.ones(()))
 
     def compute(self, x: Array) -> Array:
         powers = np.exp(self.beta * (x - x.max(self.axis, keepdims=True, initial=-np.inf)))

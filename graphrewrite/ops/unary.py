@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphrewrite.core.fixedpoint import Rescale, centred, inverse_sqrt, requantize, stored
+from graphrewrite.core.intervals import Interval, corners, hull
 from graphrewrite.core.node import operator
 from graphrewrite.core.types import Array, QRec
 from graphrewrite.ops.arithmetic import Unary
@@ -22,11 +23,6 @@ class UnaryFunction(Unary):
     """One that numpy has, with no attributes."""
 
     function: ClassVar[Any]
-    rising: ClassVar[bool] = False
-
-    @property
-    def monotone(self) -> bool:
-        return self.rising
 
     def compute(self, x: Array) -> Array:
         return np.asarray(type(self).function(x))
@@ -37,6 +33,10 @@ class AbsParameters(UnaryFunction):
     """|x|."""
 
     function = np.abs
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        x, sizes = hull(*operands), corners(np.abs, hull(*operands))
+        return sizes.including(0) if x.low < 0 < x.high else sizes
 
     def rescale(self, qrec: QRec) -> Rescale:
         return Rescale.between(qrec.in_q(), qrec.out_q())
@@ -51,13 +51,16 @@ class NegParameters(UnaryFunction):
 
     function = np.negative
 
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return corners(np.negative, *operands)
+
 
 @operator
 class SignParameters(UnaryFunction):
     """-1, 0 or 1."""
 
     function = np.sign
-    rising = True
+    monotone = True
 
 
 @operator
@@ -65,7 +68,7 @@ class FloorParameters(UnaryFunction):
     """The integer at or below x."""
 
     function = np.floor
-    rising = True
+    monotone = True
 
 
 @operator
@@ -73,7 +76,7 @@ class CeilParameters(UnaryFunction):
     """The integer at or above x."""
 
     function = np.ceil
-    rising = True
+    monotone = True
 
 
 @operator
@@ -81,7 +84,7 @@ class RoundParameters(UnaryFunction):
     """The nearest integer, with ties to even."""
 
     function = np.rint
-    rising = True
+    monotone = True
 
 
 @operator
@@ -89,6 +92,9 @@ class SqrtParameters(UnaryFunction):
     """The square root."""
 
     function = np.sqrt
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return corners(lambda x: np.sqrt(np.maximum(x.astype(float), 0)), *operands)
 
 
 @operator
@@ -103,7 +109,7 @@ class ExpParameters(UnaryFunction):
     """e to the x."""
 
     function = np.exp
-    rising = True
+    monotone = True
 
 
 @operator
@@ -132,7 +138,7 @@ class ErfParameters(UnaryFunction):
     """The error function."""
 
     function = erf
-    rising = True
+    monotone = True
 
 
 @operator

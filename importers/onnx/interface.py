@@ -17,12 +17,7 @@ from graphrewrite.core.types import QType, Shape
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.onnx.tensors import tensor_type
 from graphrewrite.ops.conversion import ReinterpretParameters
-from graphrewrite.ops.indexing import GatherParameters
-from graphrewrite.ops.movement import Movement, PadParameters
-from graphrewrite.ops.pooling import MaxPoolParameters
-from graphrewrite.ops.resize import ResizeParameters
 
-_SELECTING = (PadParameters, GatherParameters, MaxPoolParameters, ResizeParameters)
 _FEW_INITIALIZERS = 8
 
 
@@ -130,10 +125,7 @@ def implied_quantizations(graph: NNGraph) -> dict[str, QType]:
     """ONNX states a quantization where a tensor is used. These inputs' elements are only ever used with one."""
 
     def selections(value: Value) -> list[Value]:
-        uses = graph.uses(value)
-        users = [
-            node for node, port in uses if isinstance(node, Movement) or (not port and isinstance(node, _SELECTING))
-        ]
+        users = [node for node, port in graph.uses(value) if node.keeps_scale and port not in node.index_ports]
         return [result for node in users for result in graph.results(node)]
 
     found = {}

@@ -1,16 +1,9 @@
 """Operators that keep channels apart, and where they leave them."""
 
-import math
-
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.ops.arithmetic import Binary, Unary
-from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
 from graphrewrite.ops.convolution import ConvParameters
 from graphrewrite.ops.linear import FullyConnectedParameters
-from graphrewrite.ops.movement import PadParameters, ReshapeParameters, TransposeParameters
-from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters
-from graphrewrite.ops.reduction import Extremum, Summation
 
 
 def is_plain(value: Value) -> bool:
@@ -37,22 +30,8 @@ def channel_axis_after(graph: NNGraph, node: Parameters, axis: int) -> int | Non
     operands, results = graph.operands(node), graph.results(node)
     if len(results) != 1 or not operands or not all(map(is_plain, operands + results)):
         return None
-    x, y = operands[0], results[0]
-    match node:
-        case Unary() | QuantizeParameters() | DequantizeParameters():
-            return axis
-        case Binary():
-            varying = [value for value in operands if value.data is None]
-            return axis if all(v.rank == y.rank > axis and v.shape[axis] == y.shape[axis] for v in varying) else None
-        case MaxPoolParameters() | AveragePoolParameters():
-            return axis if axis == node.layout.channel_axis(x.rank) else None
-        case PadParameters():
-            return None if any(node.pads[axis]) else axis
-        case TransposeParameters():
-            return node.perm.index(axis)
-        case Summation() | Extremum() if axis not in node.axes:
-            return axis if node.keep_dims else axis - sum(reduced < axis for reduced in node.axes)
-        case ReshapeParameters():
-            place = math.prod(x.shape[:axis]), x.shape[axis]
-            return next((at for at in range(y.rank) if (math.prod(y.shape[:at]), y.shape[at]) == place), None)
-    return None
+    y, varying = results[0], [x for x in operands if x.data is None]
+    after = node.axis_after(axis, graph.qrec(node))
+    # An operand that is broadcast has no slice for each channel.
+    aligned = len(operands) == 1 or all(x.rank == y.rank > axis and x.shape[axis] == y.shape[axis] for x in varying)
+    return after if aligned else None

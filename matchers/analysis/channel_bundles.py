@@ -11,7 +11,7 @@ from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 from graphrewrite.matchers.analysis.channel_axes import channel_axis_after, is_weighted
 from graphrewrite.matchers.building import raised, taken
-from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.convolution import ConvParameters
 from graphrewrite.ops.movement import ReshapeParameters
@@ -29,7 +29,7 @@ class Bundle:
     graph: NNGraph
     axes: dict[Value, int] = Factory(dict)
     """Where each value has its channels."""
-    readers: dict[Accumulating, None] = Factory(dict)
+    readers: dict[Weighted, None] = Factory(dict)
     closed: bool = True
     """False if some value goes to, or comes from, an operator that needs every channel."""
 
@@ -49,7 +49,7 @@ class Bundle:
     def _beyond(self, node: Parameters, value: Value, axis: int) -> list[tuple[Value, int]]:
         """The other values that a node at this value ties to its channels."""
         graph = self.graph
-        if isinstance(node, Accumulating) and mixes_channels(graph, node):
+        if isinstance(node, Weighted) and mixes_channels(graph, node):
             self.closed &= node.channel_axis(value.rank) == axis
             if node is not value.node:
                 self.readers[node] = None
@@ -63,20 +63,20 @@ class Bundle:
         self.closed = False
         return []
 
-    def narrowed(self, kept: Array, biases: Mapping[Accumulating, Sequence[Value]]) -> Replacements:
+    def narrowed(self, kept: Array, biases: Mapping[Weighted, Sequence[Value]]) -> Replacements:
         """The readers' results, from only these channels and with these biases."""
         graph, drafts = self.graph, dict[Value, Value]()
         ends = [graph.results(reader)[0] for reader in self.readers]
         rebuilt = {*self.axes, *ends}
         for y in post_order(ends, lambda value: [x for x in graph.operands(value.node) if x in rebuilt]):
             operands = [drafts.get(x, x) for x in graph.operands(y.node)]
-            if isinstance(y.node, Accumulating):
+            if isinstance(y.node, Weighted):
                 drafts[y] = self._layer(y.node, kept, operands[0], operands[1], biases.get(y.node, operands[2:]))
             else:
                 drafts[y] = self._channelwise(y, kept, operands)
         return {end: drafts[end] for end in ends if end not in self.axes}
 
-    def _layer(self, layer: Accumulating, kept: Array, x: Value, weights: Value, bias: Sequence[Value]) -> Value:
+    def _layer(self, layer: Weighted, kept: Array, x: Value, weights: Value, bias: Sequence[Value]) -> Value:
         if layer in self.readers:
             weights = taken(weights, kept, layer.channel_axis(weights.rank))
         if self.graph.results(layer)[0] in self.axes:

@@ -11,7 +11,6 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, INT32, INT64, UINT8, Array, DType, QType
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import (
-    ClipParameters,
     HardSwishParameters,
     LeakyReluParameters,
     SigmoidParameters,
@@ -21,41 +20,20 @@ from graphrewrite.ops.activation import (
 from graphrewrite.ops.arithmetic import Arithmetic, Unary
 from graphrewrite.ops.binary import (
     AddParameters,
-    MaximumParameters,
-    MinimumParameters,
     MulParameters,
     PreluParameters,
     SubParameters,
 )
 from graphrewrite.ops.conversion import quantize
 from graphrewrite.ops.convolution import Convolution, ConvParameters
-from graphrewrite.ops.indexing import ArgMaxParameters, GatherParameters, TopKParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
-from graphrewrite.ops.movement import Movement, PadParameters
-from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters
+from graphrewrite.ops.pooling import AveragePoolParameters
 from graphrewrite.ops.reduction import (
-    ReduceMaxParameters,
     ReduceMeanParameters,
-    ReduceMinParameters,
     ReduceSumParameters,
 )
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
-
-SELECTING = (
-    Movement,
-    PadParameters,
-    ClipParameters,
-    MaxPoolParameters,
-    MaximumParameters,
-    MinimumParameters,
-    ReduceMaxParameters,
-    ReduceMinParameters,
-    GatherParameters,
-    ArgMaxParameters,
-    TopKParameters,
-    ResizeParameters,
-)
 
 _UNIT, _SIGNED_UNIT, _WIDE_UNIT = QType.of(INT8, 2**-8, -128), QType.of(INT8, 2**-7), QType.of(INT16, 2**-15)
 _FIXED_OUTPUTS: dict[type[Parameters], dict[DType, QType]] = {
@@ -68,12 +46,12 @@ _SUM_HEADROOM_BITS = {INT8: 20, INT16: 15}
 
 def selects(node: Parameters) -> bool:
     """Whether it only picks elements, by place or by size, so that rounding before it equals rounding after it."""
-    return isinstance(node, SELECTING) and not (isinstance(node, ResizeParameters) and node.mode != "nearest")
+    return node.selects
 
 
 def keeps_scale(node: Parameters) -> bool:
     """Whether its plain integer form has one quantization for its operands and results."""
-    return isinstance(node, (*SELECTING, AveragePoolParameters))
+    return node.keeps_scale
 
 
 def fixed_output(node: Parameters, dtype: DType) -> QType | None:

@@ -1,6 +1,5 @@
 """What the streamlining rules share: real values that are known as integers with a scale and an offset."""
 
-import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from graphrewrite.core.patterns import Op
 from graphrewrite.core.types import Array, DType, Shape
 from graphrewrite.matchers.analysis.affine import AFFINE_KINDS
 from graphrewrite.matchers.analysis.ranges import MAX_BITS, narrow_constant, narrowest
+from graphrewrite.ops.axes import reshaped_axis
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters
 from graphrewrite.ops.broadcasting import at_rank, compact, shape_along
 from graphrewrite.ops.qonnx import Grid, ScaledParameters, scaled
@@ -41,10 +41,9 @@ def known_array(graph: NNGraph, value: Value) -> Array | None:
 
 def axis_before_reshape(before: Shape, after: Shape, axis: int) -> int:
     """The axis that a reshape turns into this one. It declines if there is none."""
-    for source, length in enumerate(before):
-        if (math.prod(before[:source]), length) == (math.prod(after[:axis]), after[axis]):
-            return source
-    raise Declined(f"the reshape splits or merges axis {axis}")
+    if (source := reshaped_axis(after, before, axis)) is None:
+        raise Declined(f"the reshape splits or merges axis {axis}")
+    return source
 
 
 class Slot(NamedTuple):

@@ -12,34 +12,32 @@ from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.core.types import INT8, INT32, INT64, Array, Layout, QType
 from graphrewrite.matchers.analysis.channel_bundles import Bundle, mixes_channels
 from graphrewrite.matchers.analysis.channel_ranges import (
-    Bounds,
-    bounds_of,
-    by_channels,
-    channel_bounds,
+    ChannelBounds,
+    centred_array,
     has_zeros_at_edge,
     zero_of,
 )
-from graphrewrite.ops.accumulation import Accumulating
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import add
-from graphrewrite.ops.convolution import ConvParameters, conv
+from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import fully_connected
 from graphrewrite.ops.reduction import mean
 
 
-def _spare(graph: NNGraph, reader: Accumulating, known: dict[Value, Bounds]) -> tuple[Array, Array]:
+def _spare(graph: NNGraph, reader: Weighted, known: ChannelBounds) -> tuple[Array, Array]:
     """The input channels that a layer can do without, and for each the number that it stands for in the sums."""
     x, weights, *_ = graph.operands(reader)
-    bounds = bounds_of(known, x, reader.channel_axis(x.rank))
-    levels = np.where(bounds.constant, bounds.low - zero_of(x), 0)
+    low, high = known.along(x, reader.channel_axis(x.rank))
+    levels = np.where(low == high, low - zero_of(x), 0)
     # At a border, padding takes the place of a constant.
-    spare = bounds.constant & ((levels == 0) | (not (isinstance(reader, ConvParameters) and reader.padded)))
+    spare = (low == high) & ((levels == 0) | (not reader.skips_weights))
     if x.qtype or has_zeros_at_edge(weights):
-        spare |= ~by_channels(reader, weights).any((0, 1))
+        spare |= ~reader.by_channels(centred_array(weights)).any((0, 1))
     return spare, levels
 
 
-def _zero_bias(graph: NNGraph, layer: Accumulating) -> Value:
+def _zero_bias(graph: NNGraph, layer: Weighted) -> Value:
     x, weights = graph.operands(layer)
     zeros = np.zeros(weights.shape[0])
     if x.qtype is None or weights.qtype is None:
@@ -48,18 +46,18 @@ def _zero_bias(graph: NNGraph, layer: Accumulating) -> Value:
     return constant(zeros, qtype=QType.of(dtype, x.qtype.scale * np.array(weights.qtype.scales), axis=0))
 
 
-def _bias_with(graph: NNGraph, reader: Accumulating, levels: Array) -> list[Value] | None:
+def _bias_with(graph: NNGraph, reader: Weighted, levels: Array) -> list[Value] | None:
     """The layer's bias, if any, with these constant inputs taken in. None if that would overflow."""
     _, weights, *own = graph.operands(reader)
     if not levels.any():
         return own
     bias = own[0] if own else _zero_bias(graph, reader)
-    sums = by_channels(reader, weights).sum(1, dtype=float) @ levels + bias.array
+    sums = reader.by_channels(centred_array(weights)).sum(1, dtype=float) @ levels + bias.array
     limit = np.finfo(bias.dtype.numpy).max if bias.dtype.is_float else min(bias.dtype.max, INT32.max)
     return [constant_like(bias, sums)] if np.abs(sums).max() <= limit else None
 
 
-def _without_spare_channels(bundle: Bundle, known: dict[Value, Bounds]) -> Replacements:
+def _without_spare_channels(bundle: Bundle, known: ChannelBounds) -> Replacements:
     found = {reader: _spare(bundle.graph, reader, known) for reader in bundle.readers}
     gone = np.logical_and.reduce([spare for spare, _ in found.values()])
     gone[0] &= not gone.all()
@@ -78,23 +76,22 @@ class FoldChannels(GraphMatcher):
     quantized = True
 
     def rewrites(self, graph: NNGraph) -> Iterator[Replacements]:
-        if not any(self._may_gain(graph, node) for node in graph if isinstance(node, Accumulating)):
+        if not any(self._may_gain(graph, node) for node in graph if isinstance(node, Weighted)):
             return
-        layers = graph.layers()
-        known = channel_bounds(graph, layers)
+        known = ChannelBounds(graph)
         seen: set[Value] = set()
         # From the last layer back, since each filter that goes may leave an earlier channel unread. A layer that has
         # been rebuilt by then has kept its name.
-        for name in [node.name for node in reversed(layers) if self._is_reader(graph, node)]:
+        for name in [node.name for node in reversed(graph.layers()) if self._is_reader(graph, node)]:
             reader = graph.node(name)
             x = graph.operands(reader)[0]
-            if isinstance(reader, Accumulating) and x not in seen and _spare(graph, reader, known)[0].any():
+            if isinstance(reader, Weighted) and x not in seen and _spare(graph, reader, known)[0].any():
                 bundle = Bundle.around(graph, x, reader.channel_axis(x.rank))
                 seen.update(bundle.axes)
                 if bundle.closed and all(self._is_reader(graph, other) for other in bundle.readers):
                     yield _without_spare_channels(bundle, known)
 
-    def _may_gain(self, graph: NNGraph, layer: Accumulating) -> bool:
+    def _may_gain(self, graph: NNGraph, layer: Weighted) -> bool:
         """A quick test: quantized channels may saturate, but float ones are idle only behind or before zeros."""
         weights = graph.operands(layer)[1]
         if weights.data is None or bool(weights.qtype) != self.quantized:

@@ -16,14 +16,12 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.types import INT8, INT16, INT32, UINT8, Array, QType
 from graphrewrite.matchers.analysis.integer_forms import (
-    SELECTING,
     fixed_output,
     integer_form,
     qtype_of,
     quantized_constant,
     real_bounds,
     requantized,
-    selects,
     signed,
 )
 from graphrewrite.matchers.building import folded
@@ -92,7 +90,7 @@ class DequantizeLate(Matcher):
     """An operator that only selects elements, such as a reshape, a max pool or a ReLU, works on the integers."""
 
     group = "integer"
-    pattern = Op(SELECTING, _DEQUANTIZED, Rest(), name="node", where=selects)
+    pattern = Op(Parameters, _DEQUANTIZED, Rest(), name="node", where=lambda node: node.selects)
 
     def replace(self, graph: NNGraph, node: Parameters) -> Sequence[Value]:
         operands = graph.operands(node)
@@ -123,7 +121,9 @@ class QuantizeEarly(Matcher):
     group = "integer"
     faithfulness = Faithfulness.ONE_STEP
     pattern = Op(
-        QuantizeParameters, Op(SELECTING, name="node", result="y", where=selects, shared=True), name="rounding"
+        QuantizeParameters,
+        Op(Parameters, name="node", result="y", where=lambda node: node.selects, shared=True),
+        name="rounding",
     )
 
     def replace(self, graph: NNGraph, node: Parameters, y: Value, rounding: QuantizeParameters) -> Value:
@@ -169,7 +169,7 @@ class IntegerOperator(Matcher):
     faithfulness = Faithfulness.ONE_STEP
     pattern = Op(
         QuantizeParameters,
-        Op(Arithmetic, name="node", result="y", where=lambda node: not selects(node), shared=True),
+        Op(Arithmetic, name="node", result="y", where=lambda node: not node.selects, shared=True),
         name="rounding",
         where=_is_simulated,
     )

@@ -9,26 +9,27 @@ from graphrewrite.core.types import UINT8, Layout, QType
 from graphrewrite.matchers.analysis.integer_forms import signed
 from graphrewrite.matchers.building import folded
 from graphrewrite.ops.accumulation import Accumulating
-from graphrewrite.ops.activation import ClipParameters, relu
+from graphrewrite.ops.activation import relu
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.binary import Additive, MulParameters, add
 from graphrewrite.ops.conversion import QuantizeParameters, quantize
 from graphrewrite.ops.convolution import conv
-from graphrewrite.ops.movement import Movement, PadParameters
-from graphrewrite.ops.pooling import MaxPoolParameters
 from graphrewrite.ops.reduction import Summation
 from graphrewrite.ops.softmax import SoftmaxParameters
 
-# An average pool is not among these: it rounds ties away from the stored 0, wherever the zero point is.
 _TUNED = (Accumulating, Additive, MulParameters)
-_FOLLOWING = (ClipParameters, Movement, PadParameters, MaxPoolParameters, Summation, SoftmaxParameters)
+
+
+def _is_rebased(node: Parameters) -> bool:
+    """An average pool is not: it rounds ties away from the stored 0, wherever the zero point is."""
+    return node.selects or isinstance(node, (*_TUNED, Summation, SoftmaxParameters))
 
 
 class RebaseToInt8(Matcher):
     """A uint8 layer works on int8, 128 lower, between two conversions. Those between neighbours cancel."""
 
     group = "lower"
-    pattern = Op((*_TUNED, *_FOLLOWING), Rest("operands"), name="layer")
+    pattern = Op(Parameters, Rest("operands"), name="layer", where=_is_rebased)
 
     def replace(self, graph: NNGraph, layer: Parameters, operands: tuple[Value, ...]) -> list[Value]:
         # Weights stay as they are: their type decides how the scales are multiplied.

@@ -16,12 +16,8 @@ from graphrewrite.matchers.cleanup.conversions import MergeCasts, RemoveNoopConv
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.conversion import CastParameters, cast
 from graphrewrite.ops.convolution import Convolution
-from graphrewrite.ops.indexing import ArgMaxParameters, GatherParameters, TopKParameters
-from graphrewrite.ops.movement import Movement, PadParameters, concat, split
+from graphrewrite.ops.movement import concat, split
 from graphrewrite.ops.recurrent import Recurrent
-
-ANY_PRECISION = (Arithmetic, Movement, PadParameters, Recurrent, GatherParameters, ArgMaxParameters, TopKParameters)
-"""Any other operator gets its operands in the types that it had."""
 
 
 @transform
@@ -74,7 +70,9 @@ def _in_precision(graph: NNGraph, dtype: DType, keep_io: bool) -> NNGraph:
             results = [constant(_fitted(before.array, dtype, before.name), name=node.name)]
         elif isinstance(node, CastParameters):
             results = (node.but(dtype=dtype) if node.dtype.is_float else node).apply(*operands)
-        elif isinstance(node, ANY_PRECISION) and all(value.qtype is None for value in operands):
+        elif (node.selects or isinstance(node, Arithmetic | Recurrent)) and all(
+            value.qtype is None for value in operands
+        ):
             results = node.apply(*operands)
         else:
             results = node.apply(*map(as_before, graph.operands(node), operands))

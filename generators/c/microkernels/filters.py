@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from graphrewrite.core.fixedpoint import Rounding
+from graphrewrite.core.intervals import Interval, dot_bounds
 
 Integers = NDArray[np.int64]
 
@@ -119,10 +120,8 @@ class Filters:
     def sum_range(self) -> tuple[Integers, Integers]:
         """The least and the greatest sum of each channel. They also bound every sum of the bias and some products."""
         limits = np.iinfo(self.element)
-        positive = np.maximum(self.weights, 0).sum(axis=(1, 2), dtype=np.int64)
-        negative = self.weights.sum(axis=(1, 2), dtype=np.int64) - positive
-        least = self.bias + positive * limits.min + negative * limits.max
-        return least, self.bias + positive * limits.max + negative * limits.min
+        least, greatest = dot_bounds(self.weights, Interval(np.array(limits.min), np.array(limits.max)))
+        return self.bias + least, self.bias + greatest
 
     def reordered(self, channels: NDArray[np.intp]) -> "Filters":
         scaling = self.rescale

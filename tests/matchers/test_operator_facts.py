@@ -1,0 +1,108 @@
+"""Passes ask an operator for its facts, so one that they have never heard of gets all of them."""
+
+import numpy as np
+import pytest
+
+import graphrewrite
+from graphrewrite.core.bounds import Bounds
+from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.executor import Executor
+from graphrewrite.core.node import Parameters, operator
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import FLOAT16, INT8, INT32, INT64, UINT8, QType
+from graphrewrite.matchers.analysis.ranges import may_wrap, value_range
+from graphrewrite.matchers.transforms.layers import convert_to_float16
+from graphrewrite.ops.activation import TanhParameters, clip, relu
+from graphrewrite.ops.binary import AddParameters, mul
+from graphrewrite.ops.conversion import cast, dequantize
+from graphrewrite.ops.convolution import conv
+from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected
+from graphrewrite.ops.movement import pad
+from tests.support.random_graphs import random_graph
+from tests.support.rewriting import optimized
+
+
+@operator
+class Roll(Parameters):
+    """A plugin's operator with no trait: the elements, rotated by one place along an axis."""
+
+    axis: int
+
+    selects = monotone = homogeneous = True
+
+    def infer(self, x):
+        return x
+
+    def evaluate(self, qrec, x):
+        return np.roll(x, 1, self.axis)
+
+    def axis_after(self, axis, qrec):
+        return None if axis == self.axis else axis
+
+
+def two_layers(build, axis=2, silent=slice(0)):
+    weights = build.weights(6, 3, 1, 1).array.copy()
+    weights[silent] = 0
+    hidden = relu(conv(build.input(1, 3, 4, 4), constant(weights)))
+    return conv(Roll(axis)(hidden), build.weights(2, 6, 1, 1))
+
+
+def rolled(graph):
+    return next(graph.results(node)[0] for node in graph if isinstance(node, Roll))
+
+
+@pytest.mark.parametrize(("axis", "channels"), [(2, 4), (1, 6)])
+def test_dead_channels_are_followed_through_it(build, axis, channels):
+    assert rolled(optimized(two_layers(build, axis, silent=slice(2)))).shape[1] == channels
+
+
+def test_it_works_on_the_integers_behind_a_dequantize(build):
+    graph = build.graph(Roll(1)(dequantize(build.input(2, 5, qtype=QType.of(INT8, 0.1)))))
+    assert rolled(graphrewrite.optimize(graph, matchers=["integer"])).dtype is INT8
+
+
+def test_the_quantizer_keeps_its_scale(build):
+    graph = build.graph(two_layers(build))
+    samples = [random_inputs(graph, seed) for seed in range(4)]
+    quantized = graphrewrite.quantize(graph, samples)
+    y = rolled(quantized)
+    assert y.dtype is INT8
+    assert y.qtype == quantized.operands(y.node)[0].qtype
+
+
+def test_it_takes_half_floats(build):
+    assert rolled(convert_to_float16(build.graph(two_layers(build)))).dtype is FLOAT16
+
+
+def test_bounds_pass_through_it(build):
+    graph = build.graph(Roll(0)(clip(build.input(4, dtype=UINT8), 2, 9)))
+    assert value_range(graph, rolled(graph)) == (2, 9)
+
+
+def test_bounds_of_floats(build):
+    ones = fully_connected(TanhParameters()(build.input(1, 3)), constant(np.array([[1, -2, 0]], np.float32)))
+    x = relu(build.input(1, 3))
+    unread = fully_connected(x, constant(np.array([[1, 0, 2]], np.float32)))
+    graph = build.graph(ones, mul(x, x), unread, pad(clip(x, 1, 2), [(0, 0), (1, 1)], value=7))
+    assert [Bounds(graph)[y] for y in graph.outputs] == [(-3, 3), (0, np.inf), (0, np.inf), (1, 7)]
+
+
+def test_bounds_of_wide_integers_are_exact_and_see_wrapping(build):
+    x = cast(build.input(1, 2, dtype=INT32), INT64)
+    sums = FullyConnectedParameters()(x, constant(np.array([[2**30, 1]]), INT64))
+    narrow = AddParameters()(build.input(2, dtype=INT8), constant(np.array(1), INT8))
+    graph = build.graph(sums, mul(sums, sums), narrow)
+    sums, square, narrow = graph.outputs
+    assert value_range(graph, sums) == (-(2**31) * (2**30 + 1), (2**31 - 1) * (2**30 + 1))
+    assert value_range(graph, square) == (INT64.min, INT64.max)
+    assert may_wrap(graph, narrow)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_value_of_a_random_graph_is_within_its_bounds(seed):
+    graph = random_graph(seed)
+    bounds = Bounds(graph)
+    for value, array in Executor(graph).trace(random_inputs(graph, seed)):
+        low, high = (end.astype(float) for end in bounds[value])
+        slack = 1e-5 * np.maximum(np.abs(array.astype(float)), 1)
+        assert not ((array < low - slack) | (array > high + slack)).any(), value
