@@ -31,7 +31,7 @@ class Bounds:
         return value.draft.operands if value.draft else self.graph.operands(value.node)
 
     def sources(self, value: Value) -> Sequence[Value]:
-        """The operands whose bounds are worth finding first."""
+        """The operands whose bounds count. Integers take none from floats, whose casts can wrap or be NaN."""
         if value.qtype or value.node.saturates:
             return ()
         return [x for x in self.operands(value) if value.dtype.is_float or not x.dtype.is_float]
@@ -49,7 +49,9 @@ class Bounds:
         """One pair of numbers for a node's whole result, from what is known of its operands."""
         node, operands = value.node, self.operands(value)
         qrec = qrec_of(operands, value.draft.results if value.draft else self.graph.results(node))
-        found = None if qrec.quantized else node.bounds(qrec, *map(self.known, operands))
+        sources = set(self.sources(value))
+        given = [self.known(x) if x in sources else Interval.of_type(x.dtype) for x in operands]
+        found = None if qrec.quantized else node.bounds(qrec, *given)
         if found is None:
             return None
         low, high = hull(found)

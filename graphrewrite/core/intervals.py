@@ -57,7 +57,7 @@ def corners(function: Callable[..., Array], *operands: Interval) -> Interval:
     stacked = np.stack(np.broadcast_arrays(*results))
     # A corner such as 0 * inf is NaN, which fmin and fmax pass over. The corners next to it bound the rest.
     least, greatest = (np.fmin, np.fmax) if stacked.dtype.kind == "f" else (np.minimum, np.maximum)
-    return Interval(_array(least.reduce(stacked)), _array(greatest.reduce(stacked)))
+    return Interval(_array(least.reduce(stacked)), _array(greatest.reduce(stacked))).widened()
 
 
 def dot_bounds(filters: Array, x: Interval) -> Interval:

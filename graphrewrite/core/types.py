@@ -52,11 +52,11 @@ class DType:
     max: float
 
     @staticmethod
-    def of(spelling: "DType | DTypeLike") -> "DType":
+    def of(given: "DType | DTypeLike") -> "DType":
         """The type for a name such as "uint2" or "bipolar", or for a numpy type."""
-        if isinstance(spelling, DType):
-            return spelling
-        return _named(spelling.lower()) if isinstance(spelling, str) else _of_numpy(spelling)  # type: ignore[arg-type]
+        if isinstance(given, DType):
+            return given
+        return _named(given.lower()) if isinstance(given, str) else _of_numpy(given)  # type: ignore[arg-type]
 
     @staticmethod
     def integer(bits: int, signed: bool = True) -> "DType":

@@ -9,14 +9,14 @@ from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.executor import Executor
 from graphrewrite.core.node import Parameters, operator
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT16, INT8, INT32, INT64, UINT8, QType
+from graphrewrite.core.types import BOOL, FLOAT16, INT8, INT32, INT64, UINT8, QType
 from graphrewrite.matchers.analysis.ranges import may_wrap, value_range
 from graphrewrite.matchers.transforms.layers import convert_to_float16
 from graphrewrite.ops.activation import TanhParameters, clip, relu
 from graphrewrite.ops.binary import AddParameters, mul
 from graphrewrite.ops.conversion import cast, dequantize
 from graphrewrite.ops.convolution import conv
-from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected
+from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected, matmul
 from graphrewrite.ops.movement import pad
 from tests.support.random_graphs import random_graph
 from tests.support.rewriting import optimized
@@ -96,6 +96,18 @@ def test_bounds_of_wide_integers_are_exact_and_see_wrapping(build):
     assert value_range(graph, sums) == (-(2**31) * (2**30 + 1), (2**31 - 1) * (2**30 + 1))
     assert value_range(graph, square) == (INT64.min, INT64.max)
     assert may_wrap(graph, narrow)
+
+
+def test_a_product_of_wide_matrices_may_wrap(build):
+    left, right = (cast(build.input(4, 4, dtype=INT32), INT64) for _ in range(2))
+    graph = build.graph(matmul(left, right))
+    assert value_range(graph, graph.outputs[0]) == (INT64.min, INT64.max)
+
+
+def test_small_floats_may_be_true(build):
+    graph = build.graph(x := clip(build.input(4), 0, 0.5), cast(x, BOOL))
+    bounds = Bounds(graph)
+    assert [bounds[y] for y in graph.outputs] == [(0, 0.5), (0, 1)]
 
 
 @pytest.mark.parametrize("seed", range(40))
