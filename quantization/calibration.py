@@ -1,4 +1,4 @@
-"""All that the samples tell about a float graph, and the integer weights that follow from it."""
+"""The statistics of a float graph on the samples, and the integer weights that follow from them."""
 
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -15,19 +15,21 @@ from graphrewrite.quantization.observe import Observer, Sample, observe
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.ranges import Ranges
 from graphrewrite.quantization.schemes import Scheme
+from graphrewrite.quantization.units import Separation
 from graphrewrite.quantization.weights import Moments, as_matrices, from_matrices, least_error_scales, rounded
 
 LARGEST_BIAS = 2.0**30
+"""The largest bias in steps, which leaves half of an int32 for the sum of products."""
 LEAST_GAIN = 2.0**-22
-"""From a sum to the result's steps. Finer weights would not show, and runtimes can't shift much further."""
+"""The least factor from a sum to the result's steps, since runtimes can't shift right by much more."""
 
 
 class Calibration:
     """One pass over the samples, which serves every scheme. Layers that share weights go on sharing them."""
 
-    def __init__(self, graph: NNGraph, samples: Sequence[Sample]) -> None:
+    def __init__(self, graph: NNGraph, samples: Sequence[Sample], apart: Separation) -> None:
         self.graph = graph
-        self.ranges = Ranges(graph)
+        self.ranges = Ranges(graph, apart.floats | apart.untied, apart.fitted)
         self._moments: dict[Parameters, Moments] = {}
         self._scales: dict[Hashable, Array] = {}
         self._rounded: dict[Hashable, Array] = {}
@@ -42,7 +44,8 @@ class Calibration:
             if (key := (weights, node.signature())) not in shared:
                 shared[key] = Moments(node, weights.array, samples)
             self._moments[node] = shared[key]
-            if not isinstance(node, ConvTransposeParameters):  # Its outputs meet different taps: round to nearest.
+            # Each output of a transposed convolution uses other weights, so these are rounded to the nearest.
+            if not isinstance(node, ConvTransposeParameters):
                 observers.append((x, partial(shared[key].add, node)))
         return observers
 

@@ -22,17 +22,19 @@ from graphrewrite.quantization.ranges import spanning
 from graphrewrite.quantization.schemes import FLOAT, Scheme
 
 Plan: TypeAlias = Mapping[Parameters, Scheme]
-"""For the layers that compute. Those that only select elements follow their operands, and the rest stay as they are."""
+"""A scheme for each layer. Of those left out, one that selects elements follows its operands, and others stay float."""
 
 FEWEST_HALVED = 16
 """A constant with fewer elements is not worth a conversion from float16."""
 MOST_DRIFT = 1 / 16
-"""In pixels, of the places that an integer resize reads."""
+"""The most that an integer resize may move the positions that it samples, in pixels."""
 _TIDYING = ("quantize-early", "dequantize-late", "requantize", "cleanup")
 
 
 class Converted(NamedTuple):
     graph: NNGraph
+    source: NNGraph
+    """The float graph."""
     schemes: dict[Parameters, Scheme]
     """What each layer of the float graph got."""
     refusals: dict[Parameters, str]
@@ -42,17 +44,17 @@ class Converted(NamedTuple):
 def convert(calibration: Calibration, plan: Plan, interface: Scheme) -> Converted:
     """The graph under a plan, with the activations of the `interface` scheme at its float inputs and outputs."""
     converter = _Converter(calibration, plan, interface, {})
-    # A state is held in the form in which it is written, which only shows once the layers are converted.
+    # A state gets the scheme of the layer that writes it. That is known only after a first conversion.
     states = {state.read: converter.scheme_of(state.write) for state in calibration.graph.states}
     if any(scheme.activation_bits for scheme in states.values()):
         converter = _Converter(calibration, plan, interface, states)
     graph = converter.graph()
     engine.optimize(graph, select(_TIDYING))
-    return Converted(graph, converter.schemes, converter.refusals)
+    return Converted(graph, calibration.graph, converter.schemes, converter.refusals)
 
 
 def _in_fixed_point(node: ResizeParameters, x: Value) -> ResizeParameters:
-    """With its positions rounded as in TFLite's int8 kernel, if that moves them by little."""
+    """The resize with its positions rounded as in TFLite's int8 kernel, unless that moves them too far."""
     centred = "half_pixel" if node.coordinates == "pytorch_half_pixel" else node.coordinates
     fixed = node.but(coordinates=centred, scales=None, fixed_point=True)
     moves = (fixed.sources(a, x.shape[a]) - node.sources(a, x.shape[a]) for a in node.resampled_axes(x.shape))

@@ -28,7 +28,7 @@ from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.weights import as_matrices, from_matrices
 
 HEADROOM = 1.5
-"""A channel is raised to no more than its tensor's range over this: unseen samples go further than calibration's."""
+"""A raised channel stays this many times below its tensor's peak, since other samples may go further."""
 MAX_GAIN = 2.0**10
 
 
@@ -118,7 +118,7 @@ def _regions(graph: NNGraph) -> list[_Region]:
 
 
 def _follow_channels(graph: NNGraph) -> tuple[dict[Value, int], "UnionFind[Value]", set[Value]]:
-    """Where values have the channels of a layer with weights, which share them, and which are read as they are."""
+    """Each value's channel axis, the sets of values that must share gains, and the values that can't take any."""
     axes: dict[Value, int] = {}
     sets: UnionFind[Value] = UnionFind()
     pinned = {*graph.outputs, *(state.write for state in graph.states)}

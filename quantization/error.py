@@ -17,28 +17,36 @@ from graphrewrite.matchers.analysis.integer_forms import selects
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.quantization.equalize import equalized
+from graphrewrite.quantization.extremes import NEGLIGIBLE
+from graphrewrite.quantization.normalize import Normalization, normalized
 from graphrewrite.quantization.observe import Sample, as_inputs
+from graphrewrite.quantization.parts import partitions
 from graphrewrite.quantization.prepare import computes_reals, prepared
 
-GAINS = "equalization"
-"""The key under which a quantized graph's metadata has the gains of its inner channels."""
+GAINS, NORMALIZATIONS = "equalization", "normalization"
+"""The keys under which a quantized graph's metadata says how its inner channels differ from the float graph's."""
+
+
+def _squares(reference: ArrayLike, other: ArrayLike) -> tuple[Array, Array]:
+    """The squares of the signal and of the error. Both are 0 where the signal is not finite."""
+    wanted = np.asarray(reference, np.float64)
+    finite = np.isfinite(wanted)
+    wanted = np.where(finite, wanted, 0)
+    error = np.where(finite, other, 0) - wanted
+    return np.square(wanted), np.where(np.isnan(error), math.inf, np.square(error))
 
 
 @define
 class Powers:
-    """Of a signal and of its error, summed over any number of arrays."""
+    """The powers of a signal and of its error, summed over any number of arrays."""
 
     signal: float = 0.0
     noise: float = 0.0
 
     def add(self, reference: ArrayLike, other: ArrayLike) -> None:
-        wanted = np.asarray(reference, np.float64)
-        finite = np.isfinite(wanted)
-        error = np.nan_to_num(
-            np.asarray(other)[finite] - wanted[finite], nan=math.inf, posinf=math.inf, neginf=math.inf
-        )
-        self.signal += float(np.square(wanted[finite]).sum())
-        self.noise += float(np.square(error).sum())
+        signal, noise = _squares(reference, other)
+        self.signal += float(signal.sum())
+        self.noise += float(noise.sum())
 
     @property
     def decibels(self) -> float:
@@ -56,6 +64,17 @@ class LayerError(NamedTuple):
     accumulated_db: float
 
 
+class OutputError(NamedTuple):
+    output: str
+    part: str
+    """It is empty if the output has one part."""
+    sqnr_db: float
+
+    @property
+    def place(self) -> str:
+        return f"{self.part!r} in " * bool(self.part) + f"output {self.output!r}"
+
+
 def sqnr(reference: ArrayLike, other: ArrayLike) -> float:
     """The ratio of signal to quantization noise, in dB. It is infinite for equal arrays."""
     powers = Powers()
@@ -63,28 +82,48 @@ def sqnr(reference: ArrayLike, other: ArrayLike) -> float:
     return powers.decibels
 
 
-def output_powers(reference: NNGraph, other: NNGraph, samples: Iterable[Sample]) -> Iterator[list[Powers]]:
-    """For each sample, the powers at each output that stands for real numbers."""
-    executors = Executor(reference), Executor(other)
-    for sample in samples:
-        wanted, found = (e.run(as_inputs(g, sample)) for e, g in zip(executors, (reference, other), strict=True))
-        powers = []
-        for exact, exact_array, value, array in zip(reference.outputs, wanted, other.outputs, found, strict=True):
-            if exact.dtype.is_float or exact.qtype:
-                powers.append(Powers())
-                powers[-1].add(exact.type.real(exact_array), value.type.real(array))
-        yield powers
+class Judge:
+    """Compares the outputs of other graphs with a reference's, each part of each output by itself."""
+
+    def __init__(self, reference: NNGraph) -> None:
+        self.reference = reference
+        found = partitions(reference, reference.outputs)
+        outputs = enumerate(reference.outputs)
+        self._judged = {index: found[value] for index, value in outputs if value.dtype.is_float or value.qtype}
+
+    def powers(self, other: NNGraph, samples: Iterable[Sample]) -> Iterator[Array]:
+        """For each sample, a row with the signal's power in each part, and a row with the noise's."""
+        reference, executors = self.reference, (Executor(self.reference), Executor(other))
+        for sample in samples:
+            wanted, found = (e.run(as_inputs(g, sample)) for e, g in zip(executors, (reference, other), strict=True))
+            columns = [np.zeros((2, 0))]
+            for index, (labels, parts) in self._judged.items():
+                exact = reference.outputs[index].type.real(wanted[index])
+                squares = _squares(exact, other.outputs[index].type.real(found[index]))
+                flat = np.broadcast_to(labels, exact.shape).ravel()
+                columns.append(np.array([np.bincount(flat, each.ravel(), len(parts)) for each in squares]))
+            yield np.hstack(columns)
+
+    def errors(self, other: NNGraph, samples: Iterable[Sample]) -> list[OutputError]:
+        """The SQNR of each part over all samples. A dead part of a live output has no signal to judge."""
+        totals = sum(self.powers(other, samples), np.zeros((2, sum(len(p.parts) for p in self._judged.values()))))
+        errors = []
+        for index, (_, parts) in self._judged.items():
+            own, totals = np.hsplit(totals, [len(parts)])
+            errors += [
+                OutputError(self.reference.output_names[index], part.name * (len(parts) > 1), Powers(*pair).decibels)
+                for part, pair in zip(parts, own.T.tolist(), strict=True)
+                if pair[0] >= NEGLIGIBLE**2 * own[0].max()
+            ]
+        return errors
+
+    def worst(self, other: NNGraph, samples: Iterable[Sample]) -> OutputError:
+        return min(self.errors(other, samples), key=lambda error: error.sqnr_db, default=OutputError("", "", math.inf))
 
 
 def output_sqnr(reference: NNGraph, other: NNGraph, samples: Iterable[Sample]) -> float:
-    """In dB, over all samples, at the output where it is lowest."""
-    totals: dict[int, Powers] = {}
-    for outputs in output_powers(reference, other, samples):
-        for index, powers in enumerate(outputs):
-            total = totals.setdefault(index, Powers())
-            total.signal += powers.signal
-            total.noise += powers.noise
-    return min((total.decibels for total in totals.values()), default=math.inf)
+    """The SQNR in dB over all samples, in the part of an output where it is lowest."""
+    return Judge(reference).worst(other, samples).sqnr_db
 
 
 def layer_errors(float_graph: NNGraph, quantized_graph: NNGraph, samples: Sequence[Sample]) -> list[LayerError]:
@@ -92,7 +131,8 @@ def layer_errors(float_graph: NNGraph, quantized_graph: NNGraph, samples: Sequen
 
     A layer is judged through the activation after it, since its range leaves out what that would drop anyway.
     """
-    reference = equalized(prepared(float_graph), quantized_graph.metadata.get(GAINS, {}))
+    normalizations = [Normalization(*fields) for fields in quantized_graph.metadata.get(NORMALIZATIONS, [])]
+    reference = equalized(normalized(prepared(float_graph), normalizations), quantized_graph.metadata.get(GAINS, {}))
     twins = _twins(reference, quantized_graph)
     judged = {twin: _followers(reference, twin) for twin in twins.values() if computes_reals(reference, twin.node)}
     alone, accumulated = ({twin: Powers() for twin in judged} for _ in range(2))

@@ -1,4 +1,4 @@
-"""What a tensor has held, and the error that a range would give it."""
+"""The distribution of a tensor's values, and the error that a range would give them."""
 
 import math
 from collections.abc import Callable

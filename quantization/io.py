@@ -71,7 +71,7 @@ def _output(graph: NNGraph, name: str, value: Value, drafts: Mapping[Value, Valu
 
 
 def _converted(x: Value, qtype: QType) -> Value:
-    """TFLite converts uint8 only to and from int8."""
+    """x in this quantization, by way of int8, since TFLite converts uint8 to and from nothing else."""
     if x.qtype == qtype:
         return x
     return requantized(requantized(requantized(x, signed(x.qtype)) if x.qtype else x, signed(qtype)), qtype)

@@ -1,9 +1,10 @@
 """Mixed precision: finds the layers that need more bits, or that can take fewer."""
 
-import heapq
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
@@ -11,14 +12,14 @@ from graphrewrite.core.node import Parameters
 from graphrewrite.core.progress import track
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.convert import Plan, convert
-from graphrewrite.quantization.error import output_powers, output_sqnr
+from graphrewrite.quantization.error import Judge, OutputError
 from graphrewrite.quantization.flash import flash_bytes
 from graphrewrite.quantization.observe import Sample
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.schemes import FLOAT, LAYER_SCHEMES, Scheme
 
 PROBES = 8
-"""Each layer's own effect on the outputs is measured on so many samples: those with the largest errors."""
+"""The number of samples on which each layer's own effect is measured. Those with the largest errors are taken."""
 MOST_TRIALS = 48
 """Each trial runs the whole model. More layers than this are tried in runs of neighbours, to keep the search linear."""
 
@@ -26,8 +27,11 @@ MOST_TRIALS = 48
 class Search:
     """Moves layers from scheme to scheme, in the order of their effect on the outputs, as far as a goal needs."""
 
-    def __init__(self, calibration: Calibration, samples: Sequence[Sample], interface: Scheme) -> None:
-        self._calibration, self._samples, self._interface = calibration, samples, interface
+    def __init__(
+        self, calibration: Calibration, judge: Judge, sets: Sequence[Sequence[Sample]], interface: Scheme
+    ) -> None:
+        """An SQNR must be reached on each of the sets of samples."""
+        self._calibration, self._judge, self._sets, self._interface = calibration, judge, sets, interface
         self._reference = calibration.graph
 
     def meet(self, plan: Plan, free: Collection[Parameters], min_sqnr: float | None, max_flash: int | None) -> Plan:
@@ -45,13 +49,14 @@ class Search:
         return plan
 
     def _widened(self, plan: Plan, free: Collection[Parameters], min_sqnr: float) -> Plan:
-        while (reached := self._sqnr(plan)) < min_sqnr:
+        while (worst := self._worst(plan)).sqnr_db < min_sqnr:
             movable = [node for node in free if plan[node].wider]
             if not movable:
                 advice = "; integer inputs and outputs limit it, so try --io float" * bool(
                     self._interface.activation_bits
                 )
-                raise RequestError(f"an SQNR of {min_sqnr:g} dB is out of reach: the most is {reached:.1f} dB{advice}")
+                most = f"the most is {worst.sqnr_db:.1f} dB for {worst.place}"
+                raise RequestError(f"an SQNR of {min_sqnr:g} dB is out of reach: {most}{advice}")
             narrowest = min(_bits(plan[node]) for node in movable)
             moves = {node: LAYER_SCHEMES[plan[node].wider or ""] for node in movable if _bits(plan[node]) == narrowest}
             if self._sqnr({**plan, **moves}) >= min_sqnr:
@@ -75,23 +80,25 @@ class Search:
         return plan
 
     def _noises(self, noisy: Plan, layers: Plan) -> dict[Parameters, float]:
-        """For each layer, the relative noise at the outputs when it alone has its scheme, or its share of its run's."""
+        """The relative noise at the outputs with only one layer quantized. Layers tried together share theirs."""
         probes, listed = self._probes(noisy), list(layers.items())
         length = math.ceil(len(listed) / MOST_TRIALS)
         runs = [dict(listed[first : first + length]) for first in range(0, len(listed), length)]
         noises: dict[Parameters, float] = {}
         for run in track(runs, "weighing layers", len(runs)):
             graph = convert(self._calibration, run, FLOAT).graph
-            noises |= dict.fromkeys(run, 10 ** (-output_sqnr(self._reference, graph, probes) / 10) / len(run))
+            noises |= dict.fromkeys(run, 10 ** (-self._judge.worst(graph, probes).sqnr_db / 10) / len(run))
         return noises
 
     def _probes(self, plan: Plan) -> list[Sample]:
-        count = len(self._samples)
         if self._reference.states:
-            return [self._samples[index] for index in range(min(count, 4 * PROBES))]
-        measured = output_powers(self._reference, self._graph(plan), track(self._samples, "measuring", count))
-        noises = ((sum(powers.noise for powers in outputs), index) for index, outputs in enumerate(measured))
-        return [self._samples[index] for _, index in heapq.nlargest(PROBES, noises)]
+            return [self._sets[0][index] for index in range(min(len(self._sets[0]), 4 * PROBES))]
+        graph, places = self._graph(plan), [(each, index) for each in self._sets for index in range(len(each))]
+        samples = (each[index] for each, index in track(places, "measuring", len(places)))
+        signals, noises = np.stack(list(self._judge.powers(graph, samples)), 1)
+        # Each part's noise counts in relation to its own signal, or boxes would outweigh scores.
+        shares = (noises / np.where(signals.any(0), signals.sum(0), np.inf)).sum(1)
+        return [each[index] for each, index in (places[place] for place in np.argsort(-shares)[:PROBES])]
 
     def _graph(self, plan: Plan) -> NNGraph:
         return convert(self._calibration, plan, self._interface).graph
@@ -99,8 +106,13 @@ class Search:
     def _flash(self, plan: Plan) -> int:
         return flash_bytes(self._graph(plan))
 
+    def _worst(self, plan: Plan) -> OutputError:
+        graph = self._graph(plan)
+        errors = [self._judge.worst(graph, track(each, "measuring", len(each))) for each in self._sets]
+        return min(errors, key=lambda error: error.sqnr_db)
+
     def _sqnr(self, plan: Plan) -> float:
-        return output_sqnr(self._reference, self._graph(plan), track(self._samples, "measuring", len(self._samples)))
+        return self._worst(plan).sqnr_db
 
 
 def _bits(scheme: Scheme) -> int:

@@ -27,9 +27,13 @@ def observe(graph: NNGraph, samples: Sequence[Sample], observers: Iterable[Obser
     executor = Executor(graph)
     with np.errstate(all="ignore"):
         for sample in track(samples, description, len(samples)):
+            unseen = len(watching)
             for value, array in executor.trace(as_inputs(graph, sample)):
                 for observer in watching.get(value, ()):
                     observer(array)
+                unseen -= value in watching
+                if not (unseen or graph.states):
+                    break
 
 
 def as_inputs(graph: NNGraph, sample: Sample) -> list[Array]:

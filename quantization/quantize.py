@@ -13,17 +13,19 @@ from graphrewrite.core.types import UINT8
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.convert import Plan, convert
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
-from graphrewrite.quantization.error import GAINS
+from graphrewrite.quantization.error import GAINS, NORMALIZATIONS, Judge
 from graphrewrite.quantization.io import io_type, with_io
 from graphrewrite.quantization.mixed import Search
+from graphrewrite.quantization.normalize import normalized
 from graphrewrite.quantization.observe import Sample
 from graphrewrite.quantization.poles import near_poles
 from graphrewrite.quantization.prepare import computes_reals, prepared
 from graphrewrite.quantization.report import report
+from graphrewrite.quantization.samples import check_samples, divided
 from graphrewrite.quantization.schemes import FLOAT, LAYER_SCHEMES, SCHEMES, Scheme
+from graphrewrite.quantization.units import Separation, separation
 
-REPORTED_SAMPLES = 32
-"""Unless an SQNR was asked for, the report's is measured on so many of the samples."""
+_MIXED = "the ranges of the channels or parts there differ too much for one scale"
 _NEAR_A_POLE = "a division, a logarithm or a root would magnify the rounding of small values"
 
 
@@ -46,8 +48,8 @@ def quantize(
     """Quantizes an optimized copy of the graph. A graph with state takes the samples as one stream.
 
     `io` is "int8", "uint8" or "float", or None for the scheme's activations. `overrides` gives layers, by name, a
-    scheme of their own or "float". Other layers get more bits until the outputs have `min_sqnr` dB on the samples,
-    or fewer until the constants fit in `max_flash` bytes.
+    scheme of their own or "float". Other layers get fewer bits until the constants fit in `max_flash` bytes, or more
+    until each part of each output has `min_sqnr` dB, also on a quarter of the samples that calibration doesn't see.
     """
     default = _scheme(scheme, SCHEMES)
     interface = _interface(default, io)
@@ -55,30 +57,40 @@ def quantize(
         raise RequestError("the least SQNR must be a number")
     reference = prepared(graph)
     delicate = near_poles(reference) if default.activation_bits else set()
-    asked = {n: _scheme(name, LAYER_SCHEMES) for layer, name in overrides.items() for n in _named(reference, layer)}
-    pinned = {node.name: chosen for node, chosen in (dict.fromkeys(delicate, FLOAT) | asked).items()}
-    names = [node.name for node in reference.layers() if computes_reals(reference, node)]
-    if not names and any(value.qtype for node in reference for value in reference.results(node)):
+    asked = {
+        node.name: _scheme(name, LAYER_SCHEMES)
+        for layer, name in overrides.items()
+        for node in _named(reference, layer)
+    }
+    has_reals = any(computes_reals(reference, node) for node in reference.layers())
+    if not has_reals and any(value.qtype for node in reference for value in reference.results(node)):
         result = with_io(reference, io) if io else reference
         return Quantized(result, {"scheme": default.name, "layers": [], "notes": ["The model is quantized already."]})
 
     integers = any(each.activation_bits for each in (interface, default, *asked.values()))
     calibrating = integers or (min_sqnr, max_flash) != (None, None)
-    if calibrating and not len(samples):
-        raise RequestError("there are no samples to calibrate on")
-    gains = equalizing_gains(reference, samples) if default.activation_bits else {}
-    calibration = Calibration(equalized(reference, gains), samples if calibrating else ())
-    plan: Plan = {calibration.graph.node(name): pinned.get(name, default) for name in names}
+    if calibrating:
+        check_samples(reference, samples)
+    used, held_out = (samples, ()) if min_sqnr is None else divided(reference, samples)
+    # Whoever gives an SQNR has said what is good enough, and the search holds each part to it.
+    apart = separation(reference, used, default, interface, graph, min_sqnr is None) if integers else Separation()
+    balanced = normalized(reference, apart.normalizations)
+    gains = equalizing_gains(balanced, used) if default.activation_bits else {}
+    calibration = Calibration(equalized(balanced, gains), used if calibrating else (), apart)
+
+    reasons = dict.fromkeys(apart.floats, _MIXED) | dict.fromkeys((node.name for node in delicate), _NEAR_A_POLE)
+    pinned = dict.fromkeys(reasons, FLOAT) | asked
+    layers = [n for n in calibration.graph.layers() if n.name in pinned or computes_reals(calibration.graph, n)]
+    plan: Plan = {node: pinned.get(node.name, default) for node in layers}
     free = [node for node in plan if node.name not in pinned]
-    plan = Search(calibration, samples, interface).meet(plan, free, min_sqnr, max_flash)
-    converted = convert(calibration, plan, interface)
-    spared = {node.name for node in delicate - asked.keys()}
-    converted.refusals.update({node: _NEAR_A_POLE for node in plan if node.name in spared})
+    judge = Judge(reference)
+    search = Search(calibration, judge, [used, held_out] if held_out else [used], interface)
+    converted = convert(calibration, search.meet(plan, free, min_sqnr, max_flash), interface)
+    converted.refusals.update({n: reasons[n.name] for n in plan if n.name in reasons and n.name not in asked})
 
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
-    result.metadata[GAINS] = gains
-    judged = len(samples) if min_sqnr is not None else min(len(samples), REPORTED_SAMPLES)
-    return Quantized(result, {"scheme": default.name} | report(reference, converted, samples, judged))
+    result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
+    return Quantized(result, {"scheme": default.name} | report(judge, converted, used, held_out))
 
 
 def _scheme(name: str, known: Mapping[str, Scheme]) -> Scheme:

@@ -1,7 +1,7 @@
 """Chooses each activation's quantization, for the least error in what its readers make of it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 from attrs import Factory, define
@@ -32,13 +32,15 @@ from graphrewrite.quantization.schemes import Scheme
 from graphrewrite.quantization.weights import as_matrices
 
 SHARES = 2 ** (-np.arange(96) / 12)
-"""The parts of each end of the observed range that are tried."""
+"""Each end of the observed range is tried at these fractions of itself."""
 HEADROOM_16_BITS = 2
-"""With 16 bits, one is spent on samples that go further than calibration's."""
+"""A 16-bit range is this many times as wide as calibration needs, since other samples may go further."""
+HEADROOM_FITTED = 1.5
+"""The same for a normalized tensor, in which every channel reaches the ends of the range, and not just one."""
 ATTENTION_HEADROOM = 1.5
-"""Other samples may be attended to more sharply than calibration's."""
+"""The same for attention's probabilities, which may peak higher on other samples."""
 NEGLIGIBLE_LOGIT = 8.0
-"""All elements together that lie this far below a row's maximum don't show in its softmax."""
+"""A logit this far below its row's maximum, plus the log of the row's length, has no effect on an 8-bit softmax."""
 
 
 @define(eq=False)
@@ -47,7 +49,7 @@ class _Read:
 
     function: Callable[[Array], Array] = np.asarray
     unclipped: bool = False
-    """As an input or an output of the model, where a rare value may be the one that matters."""
+    """Whether the range must hold all that was seen. At an input or an output, a rare value may be what matters."""
     histogram: Histogram = Factory(Histogram)
 
 
@@ -58,9 +60,9 @@ class _Group:
     values: list[Value] = Factory(list)
     reads: list[_Read] = Factory(list)
     given: list[QType] = Factory(list)
-    """Quantizations that the model has for them already, so that another would round twice."""
+    """Quantizations that the model has for these values already. They are preferred, as another would round twice."""
     whole_numbers: bool = True
-    """Whether the model's inputs among them have held nothing else."""
+    """Whether the model's inputs among the values have held only whole numbers."""
     chosen: dict[tuple[DType, bool], QType] = Factory(dict)
 
     def check_whole(self, array: Array) -> None:
@@ -70,24 +72,27 @@ class _Group:
 class Ranges:
     """Run `observers` over the samples before asking for a `qtype`."""
 
-    def __init__(self, graph: NNGraph) -> None:
+    def __init__(self, graph: NNGraph, untied: Collection[str], fitted: Collection[str]) -> None:
+        """`untied` layers don't hand one scale from operands to results, and `fitted` ones get headroom."""
+        self._fitted = fitted
         self.observers: list[Observer] = []
         self._groups: dict[Value, _Group] = {}
-        ties, groups = _ties(graph), dict[Value, _Group]()
+        ties, groups = _ties(graph, untied), dict[Value, _Group]()
         for node in graph.order():
             for value in graph.results(node):
                 if value.dtype.is_float and (value.data is None or _is_table(graph, value)):
                     group = self._groups[value] = groups.setdefault(ties[value], _Group())
                     group.values.append(value)
                     group.given += _given(graph, value)
-                    self.observers += [(value, observer) for observer in _watch(graph, value, group)]
+                    self.observers += [(value, observer) for observer in _watch(graph, value, group, untied)]
 
     def qtype(self, value: Value, scheme: Scheme) -> QType:
         """Raises Declined if no quantization can hold the value."""
         group, key = self._groups[value], (activation_type(scheme), scheme.power_of_two)
         if key not in group.chosen:
             require(all(read.histogram.finite for read in group.reads), "a tensor holds infinities or NaNs")
-            group.chosen[key] = _choose(group, scheme)
+            is_fitted = any(each.node.name in self._fitted for each in group.values)
+            group.chosen[key] = _choose(group, scheme, is_fitted)
         return group.chosen[key]
 
 
@@ -99,14 +104,14 @@ def spanning(low: float, high: float, scheme: Scheme) -> QType:
     """The scheme's finest quantization that holds a range."""
     if not scheme.power_of_two:
         return covering(low, high, activation_type(scheme))
-    # The top of a Qm.n range is a step short of a power of two, which is not worth a whole bit.
+    # A Qm.n range ends one step below a power of two. Clipping that step costs less than doubling the range.
     return QType.of(INT8, 2.0 ** math.ceil(math.log2(max(-low, high, 1e-30) if low or high else 1)) / 128)
 
 
-def _ties(graph: NNGraph) -> "UnionFind[Value]":
+def _ties(graph: NNGraph, untied: Collection[str]) -> "UnionFind[Value]":
     ties: UnionFind[Value] = UnionFind()
     for node in filter(keeps_scale, graph.layers()):
-        around = (*graph.operands(node), *graph.results(node))
+        around = () if node.name in untied else (*graph.operands(node), *graph.results(node))
         ties.union(*(v for v in around if v.dtype.is_float and (v.data is None or _is_table(graph, v))))
     for state in graph.states:
         ties.union(state.read, state.write)
@@ -114,7 +119,7 @@ def _ties(graph: NNGraph) -> "UnionFind[Value]":
 
 
 def _is_table(graph: NNGraph, constant: Value) -> bool:
-    """Whether it is looked up, so that calibration may not see all of it."""
+    """Whether a Gather reads the constant. Its range must then hold the rows that calibration didn't look up."""
     return any(isinstance(user, GatherParameters) for user in graph.users(constant))
 
 
@@ -124,13 +129,15 @@ def _given(graph: NNGraph, value: Value) -> list[QType]:
     return [signed(other.qtype) for other in around if other.qtype and other.qtype.axis is None]
 
 
-def _watch(graph: NNGraph, value: Value, group: _Group) -> Iterator[Callable[[Array], None]]:
+def _watch(graph: NNGraph, value: Value, group: _Group, untied: Collection[str]) -> Iterator[Callable[[Array], None]]:
     """Adds a value's reads to its group, and yields what must see its arrays.
 
     An operator that selects is no reader: what it drops needs no range, and its result is watched in turn.
     """
     users = graph.users(value)
-    readers = [user for user in users if not (selects(user) and graph.results(user)[0].dtype.is_float)]
+    readers = [
+        user for user in users if user.name in untied or not (selects(user) and graph.results(user)[0].dtype.is_float)
+    ]
     if value.data is not None:
         group.reads.append(read := _Read(unclipped=True))
         read.histogram.add(value.data)
@@ -142,21 +149,26 @@ def _watch(graph: NNGraph, value: Value, group: _Group) -> Iterator[Callable[[Ar
         return
     only: Parameters | None = readers[0] if len(readers) == 1 and not at_edge else None
     function = only.compute if isinstance(only, Unary) else np.asarray
-    histogram = Histogram(_importance(graph, graph.results(only)[0] if isinstance(only, Unary) else value))
-    group.reads.append(_Read(function, at_edge or any(map(selects, readers)), histogram))
+    histogram = Histogram(_total_importance(graph, graph.results(only)[0] if isinstance(only, Unary) else value))
+    unclipped = at_edge or any(selects(reader) or reader.name in untied for reader in readers)
+    group.reads.append(_Read(function, unclipped, histogram))
     yield lambda array: histogram.add(_what_matters(only, array))
 
 
-def _importance(graph: NNGraph, value: Value) -> Array | float:
-    """How much an error in each channel weighs, if only layers with weights read them."""
-    total: Array | float = 0.0
-    for user in graph.users(value):
-        if not (isinstance(user, Accumulating) and has_weights(graph, user)):
-            return 1.0
-        axis = user.channel_axis(value.rank)
-        powers = np.square(as_matrices(user, graph.operands(user)[1].array), dtype=float).sum(1)
-        total = total + powers.reshape(value.shape[axis], -1).sum(1).reshape(-1, *[1] * (value.rank - 1 - axis))
-    return total
+def importance(graph: NNGraph, layer: Parameters, x: Value) -> Array:
+    """For each channel of a layer's operand, the sum of its squared weights. It broadcasts against the operand."""
+    assert isinstance(layer, Accumulating)
+    axis = layer.channel_axis(x.rank)
+    powers = np.square(as_matrices(layer, graph.operands(layer)[1].array), dtype=float).sum(1)
+    return np.asarray(powers.reshape(x.shape[axis], -1).sum(1).reshape(-1, *[1] * (x.rank - 1 - axis)))
+
+
+def _total_importance(graph: NNGraph, value: Value) -> Array | float:
+    """How much an error in each channel weighs. All weigh alike unless only layers with weights read them."""
+    users = graph.users(value)
+    if not all(has_weights(graph, user) for user in users):
+        return 1.0
+    return sum((importance(graph, user, value) for user in users), 0.0)
 
 
 def _what_matters(reader: Parameters | None, array: Array) -> Array:
@@ -170,7 +182,7 @@ def _what_matters(reader: Parameters | None, array: Array) -> Array:
     return array
 
 
-def _choose(group: _Group, scheme: Scheme) -> QType:
+def _choose(group: _Group, scheme: Scheme, is_fitted: bool) -> QType:
     dtype = activation_type(scheme)
     low, high = _extent(group.reads)
     if dtype is INT8 and not scheme.power_of_two and _is_attention(group):
@@ -185,13 +197,14 @@ def _choose(group: _Group, scheme: Scheme) -> QType:
     has_input = any(isinstance(value.node, InputParameters) for value in group.values)
     if has_input and group.whole_numbers and dtype is INT8 and not scheme.power_of_two and 128 <= high - low <= 255:
         return covering(low, low + 255, INT8)  # Pixels need no rounding at all.
-    low, high = _least_noisy(group.reads, scheme)
-    headroom = HEADROOM_16_BITS if dtype is INT16 else 1
+    if not is_fitted:
+        low, high = _least_noisy(group.reads, scheme)
+    headroom = HEADROOM_16_BITS if dtype is INT16 else HEADROOM_FITTED if is_fitted else 1
     return spanning(headroom * low, headroom * high, scheme)
 
 
 def _is_attention(group: _Group) -> bool:
-    """Probabilities inside a model. Spread over a long row, most would round to nothing in steps of 1/256."""
+    """Whether it is a softmax's result inside the model. In a long row, most of it would round to 0 at 1/256."""
     inside = not (group.given or any(read.unclipped for read in group.reads))
     return inside and any(isinstance(value.node, SoftmaxParameters) for value in group.values)
 

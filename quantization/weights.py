@@ -14,6 +14,7 @@ BLOCK = 576
 WINDOWS = 2**15
 """About how many windows of a convolution's input are looked at, over all samples."""
 DAMPING = 0.01
+"""The share of the mean variance that is added to a covariance's diagonal, to keep it well conditioned."""
 
 
 def as_matrices(node: Parameters, weights: Array) -> Array:
@@ -66,12 +67,12 @@ class Moments:
             products += rows[..., block].transpose(0, 2, 1) @ rows[..., block]
 
     def mean(self) -> Array:
-        """Shaped (groups, columns). Zero where nothing was seen."""
+        """The mean input of each column, shaped (groups, columns). It is zero before any input is added."""
         self._flush()
         return self._sums / max(self._count, 1)
 
     def covariances(self) -> list[Array]:
-        """One for each block, positive definite. The fewer inputs were seen, the less of their correlation is kept."""
+        """A positive definite matrix for each block. Its diagonal is raised, and more so if few inputs were seen."""
         means, covariances = self.mean(), []
         for block, products in zip(self.blocks, self._products, strict=True):
             count, mean, identity = max(self._count, 1), means[:, block], np.eye(products.shape[1])
@@ -122,5 +123,5 @@ def rounded(steps: Array, moments: Moments, scheme: Scheme) -> Array:
 
 
 def _largest_step(scheme: Scheme) -> int:
-    """The range is symmetric, as TFLite prescribes."""
+    """The largest integer weight. The least is its negative, since TFLite prescribes a symmetric range."""
     return (1 << (scheme.weight_bits - 1)) - 1

@@ -1,7 +1,7 @@
 """Commands that quantize a model, and that find where it loses accuracy."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -13,6 +13,7 @@ from graphrewrite.commands.steering import needs_of, with_free_layout
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.files import write_text
+from graphrewrite.quantization.observe import Sample
 from graphrewrite.quantization.schemes import LAYER_SCHEMES, SCHEMES
 
 QUANTIZING = (
@@ -48,10 +49,10 @@ def _calibration(graph: NNGraph, args: Namespace) -> Calibration:
     return Calibration(graph, samples, settings | {"overrides": dict(args.layer)})
 
 
-def _quantized(calibration: Calibration) -> tuple[NNGraph, Mapping[str, Any]]:
+def _quantized(calibration: Calibration, samples: Sequence[Sample] | None = None) -> tuple[NNGraph, Mapping[str, Any]]:
     from graphrewrite.quantization.quantize import quantize
 
-    result = quantize(calibration.float_graph, calibration.samples, **calibration.settings)
+    result = quantize(calibration.float_graph, samples or calibration.samples, **calibration.settings)
     return result.graph, result.report
 
 
@@ -103,30 +104,51 @@ def qtune(session: Session, args: Namespace) -> None:
     Scope.GRAPH,
     "qerror --calibration samples.npz -o report.html",
     *QUANTIZING,
-    arguments.data("--input", "measure on these samples, in place of the calibration's"),
+    arguments.data("--input", "judge on these samples, and not on some that are held out of calibration"),
     output("write an HTML report with a plot"),
     arguments.JSON,
 )
 def qerror(session: Session, args: Namespace) -> None:
     """Gives each layer's signal-to-quantization-noise ratio, alone and with the error of the layers before it.
 
-    After `quantize` it judges the open graph. With --calibration it quantizes a float model first.
+    Each part of each output gets a figure too. With --input it judges the graph that `quantize` left open, or else
+    quantizes a float model first. Without, it calibrates anew on most of the samples, and judges on the others.
     """
-    from graphrewrite.quantization.error import layer_errors
+    from graphrewrite.quantization.error import Judge, layer_errors
+    from graphrewrite.quantization.prepare import prepared
+    from graphrewrite.quantization.samples import divided
 
     earlier = session.present.calibration
     if earlier and not _wants_quantizing(args):
-        calibration, graph = earlier, session.graph
+        calibration = earlier
     else:
         calibration = _calibration(earlier.float_graph if earlier else session.graph, args)
-        graph, _ = _quantized(calibration)
-    samples = arguments.samples_for(calibration.float_graph, args.input, args) if args.input else calibration.samples
+    source, used = calibration.float_graph, None
+    samples: Sequence[Sample]
+    if args.input:
+        samples = arguments.samples_for(source, args.input, args)
+    elif len(calibration.samples) < 2:
+        raise UsageError("qerror needs samples that calibration didn't use: give --input DATA")
+    else:
+        used, samples = divided(source, calibration.samples)
+        if calibration.settings["min_sqnr"] is not None:
+            used = None  # The quantizer holds out the same samples itself.
+    graph = session.graph if calibration is earlier and used is None else _quantized(calibration, used)[0]
     rows = [
         {"name": e.name, "kind": e.kind, "alone_db": round(e.alone_db, 1), "accumulated_db": round(e.accumulated_db, 1)}
-        for e in layer_errors(calibration.float_graph, graph, samples)
+        for e in layer_errors(source, graph, samples)
     ]
     session.measured("errors", {"errors": rows})
-    session.out.report({"layers": rows}, args.json)
+    outputs = [
+        {"output": e.output, "part": e.part, "sqnr_db": round(e.sqnr_db, 1)}
+        for e in Judge(prepared(source)).errors(graph, samples)
+    ]
+    notes = [f"Judged on {len(samples)} samples that were held out of calibration."] * (not args.input)
+    if args.json:
+        session.out.report({"layers": rows, "outputs": outputs, "notes": notes}, as_json=True)
+    else:
+        session.out.table(rows)
+        session.out.report({"outputs": outputs, "notes": notes}, table="outputs")
     if args.output:
         from graphrewrite.reports import page
 
