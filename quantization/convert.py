@@ -12,7 +12,7 @@ from graphrewrite.core.matcher import Declined, require, select
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, constant, placeholder
 from graphrewrite.core.types import FLOAT16, QType
-from graphrewrite.matchers.analysis.integer_forms import integer_form, qtype_of, requantized, selects
+from graphrewrite.matchers.analysis.integer_forms import integer_form, qtype_of, requantized
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.conversion import DequantizeParameters, cast
 from graphrewrite.ops.resize import ResizeParameters
@@ -115,7 +115,7 @@ class _Converter:
     def _wanted(self, node: Parameters) -> Scheme:
         if isinstance(node, InputParameters):
             return self._edges.get(self._source.results(node)[0], FLOAT) if node.type.dtype.is_float else FLOAT
-        if node in self._plan or not selects(node):
+        if node in self._plan or not node.selects:
             return self._plan.get(node, FLOAT)
         return max(map(self.scheme_of, self._source.operands(node)), key=lambda scheme: scheme.activation_bits or 0)
 
@@ -125,7 +125,7 @@ class _Converter:
         qtype = self._ranges.qtype(result if result.dtype.is_float else operands[0], scheme)
         if isinstance(node, InputParameters):
             return [placeholder(node.name, result.shape, qtype=qtype)]
-        if selects(node):
+        if node.selects:
             return node.apply(*(self._as(v, qtype) if v.dtype.is_float else self._drafts[v] for v in operands))
         if isinstance(node, Weighted):
             require(has_weights(self._source, node), "its weights are not constant")

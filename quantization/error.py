@@ -13,7 +13,6 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.progress import track
 from graphrewrite.core.types import Array
-from graphrewrite.matchers.analysis.integer_forms import selects
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.quantization.equalize import equalized
@@ -166,10 +165,10 @@ def _twins(reference: NNGraph, quantized: NNGraph) -> dict[Value, Value]:
 def _followers(graph: NNGraph, value: Value) -> list[Parameters]:
     """The selections that alone read a value, and the activation after them."""
     chain: list[Parameters] = []
-    while all(map(selects, chain[-1:])) and len(users := graph.users(value)) == 1:
+    while all(link.selects for link in chain[-1:]) and len(users := graph.users(value)) == 1:
         (node,), results = users, graph.results(users[0])
         simple = len(graph.operands(node)) == len(results) == 1 and results[0].dtype.is_float
-        if not (simple and (selects(node) or isinstance(node, Unary | SoftmaxParameters))):
+        if not (simple and (node.selects or isinstance(node, Unary | SoftmaxParameters))):
             break
         chain.append(node)
         value = results[0]

@@ -14,7 +14,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import INT8, Array
 from graphrewrite.core.walk import post_order
-from graphrewrite.matchers.analysis.integer_forms import fixed_output, real_bounds, selects
+from graphrewrite.matchers.analysis.integer_forms import fixed_output, real_bounds
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import AffineParameters, DivParameters, MulParameters
@@ -24,6 +24,8 @@ from graphrewrite.quantization.prepare import has_weights
 
 FEW = 16
 """More operands of one shape are a stack of like items, such as time steps. More channels are seldom all unlike."""
+LARGEST_LEARNED_BIAS = 32
+"""A larger bias is taken for an offset in some unit, such as a mean pressure."""
 
 
 class Part(NamedTuple):
@@ -68,7 +70,7 @@ def factors(graph: NNGraph, node: Parameters) -> Array | None:
 
 def _carriers(graph: NNGraph, node: Parameters) -> list[Value]:
     """The operands whose units reach the result."""
-    if fixed_output(node, INT8) or not (selects(node) or isinstance(node, Elementwise)):
+    if fixed_output(node, INT8) or not (node.selects or isinstance(node, Elementwise)):
         return []
     reals = [value for value in graph.operands(node) if value.dtype.is_float]
     return [value for value in reals if value.data is None or isinstance(node, ConcatParameters)]
@@ -85,9 +87,12 @@ def _at_source(graph: NNGraph, value: Value) -> Partition:
     if not (isinstance(node, Weighted) and has_weights(graph, node)):
         return _whole(value)
     # A multiplication after the layer has been folded into it, and shows in the sizes of its filters.
-    filters = np.hstack([v.array.reshape(v.shape[0], -1) for v in graph.operands(node)[1:]], dtype=float)
+    _, weights, *bias = graph.operands(node)
+    sizes = np.linalg.norm(weights.array.reshape(weights.shape[0], -1).astype(float), axis=1)
+    if bias:
+        sizes = np.hypot(sizes, np.where(np.abs(bias[0].array) > LARGEST_LEARNED_BIAS, bias[0].array, 0))
     trailing = value.rank - 1 - node.channel_axis(value.rank)
-    return _by_size(value, np.linalg.norm(filters, axis=1).reshape(-1, *[1] * trailing))
+    return _by_size(value, sizes.reshape(-1, *[1] * trailing))
 
 
 def _by_size(value: Value, sizes: Array | None) -> Partition:

@@ -9,7 +9,6 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import QRec
-from graphrewrite.matchers.analysis.integer_forms import selects
 from graphrewrite.matchers.building import as_depthwise, transposed
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import ClipParameters, HardSigmoidParameters, SigmoidParameters, SiluParameters
@@ -42,7 +41,7 @@ def _is_plain(node: Parameters, qrec: QRec) -> bool:
 def computes_reals(graph: NNGraph, node: Parameters) -> bool:
     """Whether it is a float layer with a precision of its own, unlike one that only passes on what it is given."""
     reals = [value for value in graph.operands(node) if value.dtype.is_float]
-    passes_on = isinstance(node, Conversion) or (selects(node) and any(value.data is None for value in reals))
+    passes_on = isinstance(node, Conversion) or (node.selects and any(value.data is None for value in reals))
     return bool(reals) and not passes_on and any(value.dtype.is_float for value in graph.results(node))
 
 

@@ -15,9 +15,7 @@ from graphrewrite.core.types import INT8, INT16, Array, DType, QType
 from graphrewrite.matchers.analysis.integer_forms import (
     covering,
     fixed_output,
-    keeps_scale,
     real_bounds,
-    selects,
     signed,
 )
 from graphrewrite.ops.accumulation import Accumulating
@@ -110,7 +108,7 @@ def spanning(low: float, high: float, scheme: Scheme) -> QType:
 
 def _ties(graph: NNGraph, untied: Collection[str]) -> "UnionFind[Value]":
     ties: UnionFind[Value] = UnionFind()
-    for node in filter(keeps_scale, graph.layers()):
+    for node in (node for node in graph.layers() if node.keeps_scale):
         around = () if node.name in untied else (*graph.operands(node), *graph.results(node))
         ties.union(*(v for v in around if v.dtype.is_float and (v.data is None or _is_table(graph, v))))
     for state in graph.states:
@@ -136,7 +134,7 @@ def _watch(graph: NNGraph, value: Value, group: _Group, untied: Collection[str])
     """
     users = graph.users(value)
     readers = [
-        user for user in users if user.name in untied or not (selects(user) and graph.results(user)[0].dtype.is_float)
+        user for user in users if user.name in untied or not (user.selects and graph.results(user)[0].dtype.is_float)
     ]
     if value.data is not None:
         group.reads.append(read := _Read(unclipped=True))
@@ -150,7 +148,7 @@ def _watch(graph: NNGraph, value: Value, group: _Group, untied: Collection[str])
     only: Parameters | None = readers[0] if len(readers) == 1 and not at_edge else None
     function = only.compute if isinstance(only, Unary) else np.asarray
     histogram = Histogram(_total_importance(graph, graph.results(only)[0] if isinstance(only, Unary) else value))
-    unclipped = at_edge or any(selects(reader) or reader.name in untied for reader in readers)
+    unclipped = at_edge or any(reader.selects or reader.name in untied for reader in readers)
     group.reads.append(_Read(function, unclipped, histogram))
     yield lambda array: histogram.add(_what_matters(only, array))
 

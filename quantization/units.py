@@ -17,7 +17,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import INT8, Array
 from graphrewrite.core.walk import post_order
-from graphrewrite.matchers.analysis.integer_forms import fixed_output, selects
+from graphrewrite.matchers.analysis.integer_forms import fixed_output
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import Additive
@@ -138,7 +138,7 @@ class _Finder:
     def _carriers(self, value: Value) -> list[Value]:
         """The operands of a layer that does little work and keeps its operands' units."""
         node = value.node
-        if fixed_output(node, INT8) or not (selects(node) or isinstance(node, Elementwise | Pool | Reduction)):
+        if fixed_output(node, INT8) or not (node.selects or isinstance(node, Elementwise | Pool | Reduction)):
             return []
         return _variables(self._graph.operands(node))
 
@@ -232,7 +232,7 @@ class _Finder:
 
         def pieces(value: Value) -> list[Value]:
             is_mixed = self.part_ratio(value) > _ratio_limit(self._interface)
-            return self._carriers(value) if is_mixed and selects(value.node) else []
+            return self._carriers(value) if is_mixed and value.node.selects else []
 
         cuts = [value for value in post_order([output], pieces) if not pieces(value)]
         can_cut = all(v.name in known and self.part_ratio(v) <= _ratio_limit(self._interface) for v in cuts)
