@@ -14,6 +14,7 @@ from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import ClipParameters, HardSigmoidParameters, SigmoidParameters, SiluParameters
 from graphrewrite.ops.binary import AddParameters, AffineParameters, MulParameters, PowParameters, add, mul
 from graphrewrite.ops.composite import CompositeParameters
+from graphrewrite.ops.control import ControlFlow
 from graphrewrite.ops.conversion import Conversion
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
@@ -34,8 +35,10 @@ def prepared(graph: NNGraph) -> NNGraph:
 
 
 def _is_plain(node: Parameters, qrec: QRec) -> bool:
-    """A composite of floats, such as a loop, hides layers that could be quantized."""
-    return not (isinstance(node, CompositeParameters) and any(tensor.dtype.is_float for tensor in qrec.outputs))
+    """A composite or a loop of floats hides layers that could be quantized."""
+    return not (
+        isinstance(node, CompositeParameters | ControlFlow) and any(tensor.dtype.is_float for tensor in qrec.outputs)
+    )
 
 
 def computes_reals(graph: NNGraph, node: Parameters) -> bool:

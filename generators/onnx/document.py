@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from onnx import AttributeProto, ModelProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
@@ -12,7 +12,7 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.types import DType, Shape, TensorType
 from graphrewrite.generators.names import Names
 from graphrewrite.generators.onnx import descriptions
-from graphrewrite.generators.onnx.emitter import Emitted, Emitter, Tensor
+from graphrewrite.generators.onnx.emitter import Emitted, EmittedGraph, Emitter, Tensor
 from graphrewrite.generators.onnx.sharing import with_weights_shared
 from graphrewrite.generators.onnx.table import Call, Dialect, call
 from graphrewrite.importers.onnx import payloads
@@ -65,14 +65,12 @@ class Document:
             elif tensor.data is not None:
                 self.initializers[name] = tensor
         for node in nodes:
-            self._add(node)
+            self._add(node, self.model.graph)
         graph, interface = self.model.graph, {*inputs.values(), *wanted.values()}
         for entries, tensors in ((graph.input, inputs), (graph.output, wanted)):
             for name, tensor in tensors.items():
                 entries.add(name=name, type=self._type(tensor))
-        for tensor, name in self._names.items():
-            if tensor.data is None and tensor.type.static and tensor not in interface:
-                graph.value_info.add(name=name, type=self._type(tensor))
+        self._describe(graph, interface)
         self.model.opset_import.extend(helper.make_opsetid(*entry) for entry in self._opsets.items())
         self.model.ir_version = helper.find_min_ir_version_for(self.model.opset_import, ignore_unknown=True)
 
@@ -93,35 +91,59 @@ class Document:
                 self.initializers[name] = tensor
         return name
 
-    def _add(self, node: Emitted) -> None:
+    def _add(self, node: Emitted, graph: GraphProto) -> None:
         inputs, outputs = list(map(self._name, node.inputs)), list(map(self._name, node.outputs))
         if not isinstance(node.what, Call):
-            self._add_verbatim(node, node.what.model, inputs, outputs)
+            self._add_verbatim(node, node.what.model, [*inputs, *outputs], graph)
             return
+        op_type, _, attributes, domain, version = node.what
+        settings = []
+        for name, setting in reversed(list(attributes.items())):
+            if isinstance(setting, EmittedGraph):
+                outer = {tensor: inputs.pop() for tensor in reversed(setting.free)}
+                settings.append(helper.make_attribute(name, self._subgraph(name, setting, outer)))
+            else:
+                settings.append(_attribute(name, setting))
         while inputs and not inputs[-1]:
             inputs.pop()
-        op_type, _, attributes, domain, version = node.what
         self._opsets[domain] = max(self._opsets.get(domain, 0), version) if domain else self.dialect.opset
-        self.model.graph.node.add(
+        graph.node.add(
             op_type=op_type,
             name=self._node_names.fresh(node.layer),
             domain=domain or None,
             input=inputs,
             output=outputs,
-            attribute=[_attribute(name, setting) for name, setting in attributes.items()],
+            attribute=settings[::-1],
         )
         if op_type == "Identity" and node.inputs[0] in self._stated:
             self._stated[node.outputs[0]] = self._stated[node.inputs[0]]
 
-    def _add_verbatim(self, node: Emitted, model: ModelProto, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def _subgraph(self, name: str, inner: EmittedGraph, outer: dict[Tensor, str]) -> GraphProto:
+        """`outer` has the names of its free tensors."""
+        graph, around, self._names = GraphProto(name=name), self._names, dict(outer)
+        for entries, tensors in ((graph.input, inner.inputs), (graph.output, inner.outputs)):
+            for tensor in tensors:
+                entries.add(name=self._name(tensor), type=self._type(tensor))
+        for node in inner.nodes:
+            self._add(node, graph)
+        self._describe(graph, {*outer, *inner.inputs, *inner.outputs})
+        self._names = around
+        return graph
+
+    def _describe(self, graph: GraphProto, interface: set[Tensor]) -> None:
+        for tensor, name in self._names.items():
+            if tensor.data is None and tensor.type.static and tensor not in interface:
+                graph.value_info.add(name=name, type=self._type(tensor))
+
+    def _add_verbatim(self, node: Emitted, model: ModelProto, actual: Sequence[str], into: GraphProto) -> None:
         graph = model.graph
         formal = [entry.name for entry in (*graph.input, *graph.output)]
-        names = {"": ""} | dict(zip(formal, [*inputs, *outputs], strict=True))
+        names = {"": ""} | dict(zip(formal, actual, strict=True))
         self._stated.update((tensor, entry.type) for tensor, entry in zip(node.outputs, graph.output, strict=True))
         for entry in model.opset_import:
             self._opsets.setdefault(entry.domain, entry.version)
         for inner in graph.node:
-            copy = self.model.graph.node.add()
+            copy = into.node.add()
             copy.CopyFrom(inner)
             copy.name = self._node_names.fresh(node.layer)
             self._rename(copy, names)

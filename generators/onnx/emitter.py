@@ -9,11 +9,12 @@ from attrs import define
 from graphrewrite.core.errors import GraphRewriteError, ModelError
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.graph import NNGraph, is_layer
+from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import Draft, Parameters, Value
 from graphrewrite.core.terminals import DefaultInputParameters, constant_like
 from graphrewrite.core.types import Array, DType, TensorType
 from graphrewrite.core.walk import post_order
-from graphrewrite.generators.onnx.table import Call, Context, Dialect, Input, Verbatim
+from graphrewrite.generators.onnx.table import Call, Context, Dialect, GraphAttribute, Input, Verbatim, call
 from graphrewrite.generators.onnx.translation import translate
 from graphrewrite.ops.axes import permute
 from graphrewrite.ops.conversion import DequantizeParameters, ReinterpretParameters, dequantize
@@ -37,6 +38,15 @@ class Emitted(NamedTuple):
     layer: str
     what: Call | Verbatim
     inputs: list[Tensor | None]
+    outputs: list[Tensor]
+
+
+class EmittedGraph(NamedTuple):
+    """A subgraph. Its node's last inputs, which are not written, say what its `free` tensors are outside it."""
+
+    inputs: list[Tensor]
+    free: list[Tensor]
+    nodes: list[Emitted]
     outputs: list[Tensor]
 
 
@@ -97,7 +107,32 @@ class Emitter:
         self._emit_drafts([given for given in inputs if isinstance(given, Value)])
         outputs = [Tensor(value.type, value.name or f"{self._layer}_{node.kind.lower()}") for value in results]
         self._tensors.update(zip(results, outputs, strict=True))
-        self._nodes.append(Emitted(self._layer, written, [self._input(given) for given in inputs], outputs))
+        tensors = [self._input(given) for given in inputs]
+        if isinstance(written, Call) and isinstance(node, Nested):
+            graphs = {k: self._subgraph(a, tensors) for k, a in written.attributes.items() if type(a) is GraphAttribute}
+            written = written._replace(attributes={**written.attributes, **graphs})
+        self._nodes.append(Emitted(self._layer, written, tensors, outputs))
+
+    def _subgraph(self, attribute: GraphAttribute, read: list[Tensor | None]) -> EmittedGraph:
+        """Adds what it needs from outside to `read`. That includes its constants, which others may then share."""
+        body, inner = attribute.body, Emitter(attribute.body, self._dialect)
+        inputs, own = list(map(inner.tensor, body.inputs)), len(body.inputs) - len(attribute.outer)
+        outputs = list(map(inner.tensor, body.outputs))
+        nodes = inner.nodes_for(outputs)
+        # Each output must be a result of one of the subgraph's own nodes.
+        unclaimed = {tensor for node in nodes for tensor in node.outputs}
+        for port, tensor in enumerate(outputs):
+            if tensor not in unclaimed:
+                outputs[port] = Tensor(tensor.type, f"{tensor.stem}_copy")
+                nodes.append(Emitted(outputs[port].stem, call("Identity"), [tensor], [outputs[port]]))
+            unclaimed.discard(tensor)
+        self._emit_drafts(attribute.outer)
+        free = dict(zip(inputs[own:], map(self.tensor, attribute.outer), strict=True))
+        used = dict.fromkeys(tensor for node in nodes for tensor in node.inputs if tensor)
+        free = {tensor: outer for tensor, outer in free.items() if tensor in used}
+        free |= {each: self._constant(each.data, each.type, each.stem) for each in used if each.data is not None}
+        read += free.values()
+        return EmittedGraph(inputs[:own], list(free), nodes, outputs)
 
     def _input(self, given: Input) -> Tensor | None:
         if given is None or isinstance(given, Value):

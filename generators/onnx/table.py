@@ -9,6 +9,7 @@ from attrs import frozen
 from numpy.typing import ArrayLike
 from onnx import ModelProto
 
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.types import Array, Axes, DType
 from graphrewrite.importers.onnx.tensors import stored_as
@@ -61,6 +62,13 @@ class Call(NamedTuple):
     domain: str = ""
     version: int = 1
     """Of a domain other than the standard one."""
+
+
+class GraphAttribute(NamedTuple):
+    """A body as an attribute of a Call, with the values that it reads in place of its last inputs."""
+
+    body: Body
+    outer: Sequence[Value]
 
 
 class Verbatim(NamedTuple):

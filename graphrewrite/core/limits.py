@@ -3,6 +3,10 @@
 MAX_RANK = 12
 MAX_TENSOR_ELEMENTS = 2**31 - 1
 MAX_NODES = 2_000_000
+MAX_UNROLLED_NODES = 20_000
+"""Of a loop that is unrolled."""
+MAX_LOOP_STEPS = 100_000
+"""Of one run of a loop whose end depends on the data."""
 MAX_NESTING = 32
 """Of subgraphs, local functions and scripts that run scripts."""
 MAX_FILE_BYTES = 4 * 2**30

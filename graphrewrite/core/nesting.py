@@ -28,6 +28,8 @@ class Body(NNGraph):
         inner = [body for node in self.computing if isinstance(node, Nested) for body in node.bodies.values()]
         self.depth: int = 1 + max((body.depth for body in inner), default=0)
         check(self.depth <= limits.MAX_NESTING, f"graphs are nested past the limit of {limits.MAX_NESTING}")
+        self.count: int = len(self) + sum(body.count for body in inner)
+        check(self.count <= limits.MAX_NODES, f"a body is past the limit of {limits.MAX_NODES} nodes")
         self.evaluable = all(node.evaluable for node in self.computing)
 
     @staticmethod

@@ -35,7 +35,7 @@ def _nest_as_bodies(name: str, fields: dict[str, Any], operands: Sequence[Value]
             values += apply(node, [values[place] for place in places])
         return [values[place] for place in fields.get("results", [-1])]
 
-    kept = {key: fields[key] for key in ("format", "op_type", "payload") if key in fields}
+    kept: dict[str, Any] = {key: fields[key] for key in ("format", "op_type", "payload") if key in fields}
     return name, {"body": Body.of([operand.type for operand in operands], build), **kept}
 
 

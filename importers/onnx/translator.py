@@ -40,11 +40,14 @@ class Scope(NamedTuple):
             raise ModelError(f"nothing computes the tensor {name!r}")
         return value
 
-    def subgraph(self, graph: GraphProto, inputs: Sequence[Value], strict: bool) -> list[Value]:
+    def subgraph(
+        self, graph: GraphProto, inputs: Sequence[Value], strict: bool, around: Mapping[str, Value] = {}
+    ) -> list[Value]:
+        """Drafts of its outputs. `around` has stand-ins for values of the scopes around it."""
         check(len(inputs) == len(graph.input), f"its subgraph has {len(graph.input)} inputs, not {len(inputs)}")
         own: dict[str, Value | None] = {entry.name: value for entry, value in zip(graph.input, inputs, strict=True)}
         return self.translator.graph(
-            graph, self.inner(ChainMap(own, self.values))._replace(strict=strict or self.strict)
+            graph, self.inner(ChainMap({**around, **own}, self.values))._replace(strict=strict or self.strict)
         )
 
     def inner(self, values: MutableMapping[str, Value | None]) -> "Scope":

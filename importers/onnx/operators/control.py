@@ -1,131 +1,187 @@
-"""Control flow that is decided before the model runs, and sequences whose contents are known."""
+"""Branches and loops. Those whose operands or results have no static shape stay opaque."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from onnx import GraphProto
 
 from graphrewrite.core import limits
-from graphrewrite.core.errors import check
-from graphrewrite.core.matcher import require
+from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.matcher import Declined, require
+from graphrewrite.core.nesting import Body, redrafted
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import INT64
-from graphrewrite.importers.onnx.node import KnownSequence, Node
+from graphrewrite.core.types import BOOL, INT64, TensorType
+from graphrewrite.importers.onnx.node import Node
+from graphrewrite.importers.onnx.opaque import LARGEST_SHAPE_OPERAND
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.axes import normalized
-from graphrewrite.ops.movement import IdentityParameters, concat, reshape, sliced, split
+from graphrewrite.ops.control import IfParameters, LoopParameters, ScanLoopParameters, scan_inputs, scanned_slices
+from graphrewrite.ops.conversion import reinterpret
+from graphrewrite.ops.movement import IdentityParameters, reshape
 from graphrewrite.ops.unrolling import stack
 
-MAX_UNROLLED_NODES = limits.MAX_NODES // 100
-"""In all of a model's loops. One that would go past it stays as it is."""
+
+class _Closure:
+    """What a node's subgraphs read from around it. Constants are copied in, so that handlers and rules see them."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._constants: dict[str, Value] = {}
+        self._outer: dict[str, Value] = {}
+        for name in node.captured:
+            value = node.scope.value(name)
+            require(value.type.static, f"the shape of {name!r} is unknown")
+            if value.data is not None:
+                self._constants[name] = value
+            elif value.size <= LARGEST_SHAPE_OPERAND and (array := node.known(value)) is not None:
+                self._constants[name] = constant(array, value.dtype, name=name)
+            else:
+                self._outer[name] = reinterpret(value, None)
+        self.operands = list(self._outer.values())
+
+    def body(self, graph: GraphProto, types: Sequence[TensorType] = ()) -> Body:
+        """Its inputs are the subgraph's own, which have these types, and then `operands`."""
+
+        def build(*inputs: Value) -> list[Value]:
+            around = {name: value.node() for name, value in self._constants.items()}
+            around.update(zip(self._outer, inputs[len(types) :], strict=True))
+            results = self._node.scope.subgraph(graph, inputs[: len(types)], strict=False, around=around)
+            require(all(y.type.static for y in results), "the shape of a result is unknown")
+            return [reinterpret(y, None) for y in results]
+
+        return Body.of([*types, *(x.type for x in self.operands)], build)
+
+
+@contextmanager
+def _or_declined() -> Iterator[None]:
+    """A subgraph may be valid and yet not fit static shapes, as a branch does that these inputs never take."""
+    try:
+        yield
+    except ModelError as error:
+        raise Declined(str(error)) from error
 
 
 @reads("If")
 def branch(node: Node, condition: Value) -> Sequence[Value]:
-    return node.scope.subgraph(node.graph("then_branch" if node.scalar(condition) else "else_branch"), [], strict=False)
-
-
-def spend_on_unrolling(node: Node, nodes: int) -> None:
-    node.source.unrolled += nodes
-    require(node.source.unrolled <= MAX_UNROLLED_NODES, "it is too long to unroll")
-
-
-def _iteration(node: Node, body: GraphProto, inputs: Sequence[Value], least: int) -> list[Value]:
-    spend_on_unrolling(node, 1 + len(body.node) + len(body.initializer))
-    check(len(body.output) >= least, "its body has too few outputs")
-    return node.scope.subgraph(body, inputs, strict=True)
-
-
-def _stacked(parts: Sequence[Value], axis: int) -> Value:
-    return stack(parts, normalized(axis, parts[0].rank + 1))
-
-
-def _unstacked(x: Value, axis: int, index: int) -> Value:
-    return reshape(sliced(x, *[slice(None)] * axis, slice(index, index + 1)), x.shape[:axis] + x.shape[axis + 1 :])
-
-
-@reads("Loop")
-def loop(node: Node, most: Value | None = None, condition: Value | None = None, *initial: Value) -> Sequence[Value]:
-    body, carried, going = node.graph("body"), list(initial), condition or constant(True)
-    steps: list[list[Value]] = []
-    while (not most or len(steps) < node.scalar(most)) and (not condition or node.scalar(going)):
-        going, *results = _iteration(node, body, [constant(len(steps), INT64), going, *carried], 1 + len(carried))
-        carried = results[: len(carried)]
-        steps.append(results[len(carried) :])
-    return node.as_one(*carried, *(_stacked(parts, 0) for parts in zip(*steps, strict=True)))
+    then, otherwise = node.graph("then_branch"), node.graph("else_branch")
+    if node.known(condition) is not None:
+        # Later shapes often follow from the branch, so this can't wait for a matcher.
+        return node.scope.subgraph(then if node.scalar(condition) else otherwise, [], strict=False)
+    with _or_declined():
+        closure = _Closure(node)
+        return IfParameters(closure.body(then), closure.body(otherwise)).apply(condition, *closure.operands)
 
 
 @reads("Scan")
 def scan(node: Node, *operands: Value) -> Sequence[Value]:
     require(node.opset > 8, "it has a batch axis")
-    body, count = node.graph("body"), node.integer("num_scan_inputs")
+    count = node.integer("num_scan_inputs")
     check(0 < count <= len(operands), f"it can't scan {count} of its inputs")
-    carried, scanned = list(operands[:-count]), operands[-count:]
-    axes = [normalized(a, x.rank) for a, x in zip(node.integers("scan_input_axes", [0] * count), scanned, strict=True)]
-    sources = list(zip(scanned, axes, node.integers("scan_input_directions", [0] * count), strict=True))
-    length, steps = scanned[0].shape[axes[0]], []
-    for step in range(length):
-        elements = [_unstacked(x, axis, length - 1 - step if backwards else step) for x, axis, backwards in sources]
-        results = _iteration(node, body, [*carried, *elements], len(carried))
+    carried, graph = len(operands) - count, node.graph("body")
+    check(len(graph.output) >= carried, "its body has too few outputs")
+
+    def axes(name: str, ranks: Sequence[int]) -> tuple[int, ...]:
+        return tuple(normalized(*each) for each in zip(node.integers(name, [0] * len(ranks)), ranks, strict=True))
+
+    def directions(name: str, length: int) -> tuple[bool, ...]:
+        return tuple(map(bool, node.integers(name, [0] * length)))
+
+    inward = axes("scan_input_axes", [x.rank for x in operands[carried:]])
+    inputs_reversed, outputs_reversed = (
+        directions("scan_input_directions", count),
+        directions("scan_output_directions", len(graph.output) - carried),
+    )
+
+    def rolled() -> Sequence[Value]:
+        closure = _Closure(node)
+        body = closure.body(graph, scan_inputs([x.type for x in operands], carried, inward))
+        outward = axes("scan_output_axes", [y.rank + 1 for y in body.outputs[carried:]])
+        loop = ScanLoopParameters(body, inward, inputs_reversed, outward, outputs_reversed)
+        return loop.apply(*operands, *closure.operands)
+
+    def unrolled() -> Sequence[Value]:
+        steps = [operands]
+        for slices in scanned_slices(operands[carried:], inward, inputs_reversed):
+            steps.append(_step(node, *steps[-1][:carried], *slices))
+        columns = list(zip(*steps[1:], strict=True))[carried:]
+        stacks = zip(columns, axes("scan_output_axes", [y[0].rank + 1 for y in columns]), outputs_reversed, strict=True)
+        return node.as_one(*steps[-1][:carried], *(stack(y[:: -1 if back else 1], axis) for y, axis, back in stacks))
+
+    return _either(rolled, unrolled)
+
+
+@reads("Loop")
+def loop(node: Node, most: Value | None = None, condition: Value | None = None, *initial: Value) -> Sequence[Value]:
+    check(len(node.graph("body").output) > len(initial), "its body has too few outputs")
+    return _either(lambda: _rolled(node, most, condition, initial), lambda: _unrolled(node, most, condition, initial))
+
+
+def _either(rolled: Callable[[], Sequence[Value]], unrolled: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+    """A loop whose shapes follow from the step's number has no one body that can be run, and so becomes a composite."""
+    try:
+        with _or_declined():
+            results = rolled()
+    except Declined:
+        return unrolled()
+    if not results[0].node.evaluable:
+        with suppress(Declined):
+            return unrolled()
+    return results
+
+
+def _rolled(node: Node, most: Value | None, condition: Value | None, initial: Sequence[Value]) -> Sequence[Value]:
+    closure, graph = _Closure(node), node.graph("body")
+    require(not any(entry.type.tensor_type.shape.dim for entry in graph.input[:2]), "its counter is not a scalar")
+    given = closure.body(graph, [TensorType((), INT64), TensorType((), BOOL), *(x.type for x in initial)])
+
+    def build(*inputs: Value) -> list[Value]:
+        """A loop that starts with no condition ignores the one that its body gives."""
+        going, *results = redrafted(given, inputs)
+        while isinstance(going.node, IdentityParameters) and going.draft:
+            (going,) = going.draft.operands
+        return [inputs[1] if not condition else reshape(going, ()) if going.rank else going, *results]
+
+    body = Body.of(given.input_types, build)
+    operands = [most or constant(INT64.max, INT64), condition or constant(True), *initial, *closure.operands]
+    steps = _count(node, body, operands, len(initial))
+    return LoopParameters(body, len(initial), steps).apply(*operands)
+
+
+def _count(node: Node, body: Body, operands: Sequence[Value], carried: int) -> int | None:
+    """The number of steps, found by following the body's condition. None if the data has a say, or they are many."""
+    most, going, values = operands[0], operands[1], list(operands[2:])
+    if node.known(most) is None or node.known(going) is None:
+        return None
+    if body.outputs[0] is body.inputs[1] and node.scalar(most) < INT64.max:
+        return max(0, int(node.scalar(most))) if node.scalar(going) else 0
+    steps = 0
+    with suppress(Declined):
+        while steps < node.scalar(most) and node.scalar(going):
+            spend_on_unrolling(node, 1 + len(body.computing))
+            going, *results = body.inlined(constant(steps, INT64), constant(True), *values)
+            values[:carried], steps = results[:carried], steps + 1
+        return steps
+    return None
+
+
+def spend_on_unrolling(node: Node, nodes: int) -> None:
+    """The limit holds for all of a model's loops together."""
+    node.source.unrolled += nodes
+    require(node.source.unrolled <= limits.MAX_UNROLLED_NODES, "it is too long to unroll")
+
+
+def _step(node: Node, *inputs: Value) -> tuple[Value, ...]:
+    body = node.graph("body")
+    spend_on_unrolling(node, 1 + len(body.node) + len(body.initializer))
+    return tuple(node.scope.subgraph(body, inputs, strict=True))
+
+
+def _unrolled(node: Node, most: Value | None, condition: Value | None, initial: Sequence[Value]) -> Sequence[Value]:
+    carried, going = list(initial), condition or constant(True)
+    steps: list[list[Value]] = []
+    while (not most or len(steps) < node.scalar(most)) and (not condition or node.scalar(going)):
+        going, *results = _step(node, constant(len(steps), INT64), going, *carried)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
-    zeros = [0] * (len(body.output) - len(carried))
-    orders = node.integers("scan_output_axes", zeros), node.integers("scan_output_directions", zeros)
-    gathered = zip(zip(*steps, strict=True), *orders, strict=False)
-    return node.as_one(*carried, *(_stacked(parts[:: -1 if back else 1], axis) for parts, axis, back in gathered))
-
-
-def _elements(node: Node, sequence: Value) -> Sequence[Value]:
-    check(sequence in node.source.sequences, f"{sequence.name!r} is not a sequence")
-    return node.source.sequences[sequence]
-
-
-@reads("SequenceConstruct", "SequenceEmpty")
-def new_sequence(node: Node, *elements: Value) -> KnownSequence:
-    return KnownSequence(elements)
-
-
-@reads("SplitToSequence")
-def split_to_sequence(node: Node, x: Value, sizes: Value | None = None) -> KnownSequence:
-    axis = node.axis(x.rank, 0)
-    length = x.shape[axis]
-    most = node.scalar(sizes) if sizes and not sizes.rank else 1
-    require(length <= MAX_UNROLLED_NODES * most or (sizes and sizes.rank), "it makes a long sequence")
-    pieces = node.listed(sizes) if sizes and sizes.rank else [min(most, length - at) for at in range(0, length, most)]
-    elements = split(x, axis, pieces) if pieces else ()
-    if not (sizes or node.flag("keepdims", True)):
-        elements = tuple(reshape(piece, x.shape[:axis] + x.shape[axis + 1 :]) for piece in elements)
-    return KnownSequence(elements)
-
-
-@reads("SequenceInsert")
-def insert(node: Node, sequence: Value, element: Value, position: Value | None = None) -> KnownSequence:
-    elements = list(_elements(node, sequence))
-    require(len(elements) < MAX_UNROLLED_NODES // 10, "it makes a long sequence")
-    elements.insert(node.scalar(position) if position else len(elements), element)
-    return KnownSequence(elements)
-
-
-@reads("SequenceAt")
-def element_at(node: Node, sequence: Value, position: Value) -> Value:
-    return IdentityParameters()(_elements(node, sequence)[node.scalar(position)])
-
-
-@reads("SequenceLength")
-def sequence_length(node: Node, sequence: Value) -> Value:
-    return constant(len(_elements(node, sequence)), INT64)
-
-
-@reads("ConcatFromSequence")
-def joined(node: Node, sequence: Value) -> Value:
-    return (_stacked if node.flag("new_axis") else concat)(_elements(node, sequence), node.integer("axis"))
-
-
-@reads("OptionalHasElement")
-def is_present(node: Node, x: Value | None = None) -> Value:
-    return constant(x is not None)
-
-
-@reads("OptionalGetElement")
-def present(node: Node, x: Value) -> Value:
-    return IdentityParameters()(x)
+    return node.as_one(*carried, *(stack(parts, 0) for parts in zip(*steps, strict=True)))

@@ -1,0 +1,256 @@
+"""Branches and loops. Their bodies get the values that they use from around them as their last inputs."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+
+from graphrewrite.core import limits
+from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.executor import run_body
+from graphrewrite.core.nesting import Body, Nested, redrafted
+from graphrewrite.core.node import Value, operator
+from graphrewrite.core.terminals import constant, constant_like
+from graphrewrite.core.types import BOOL, INT64, Array, QRec, TensorType
+from graphrewrite.ops.axes import normalized
+from graphrewrite.ops.movement import reshape, sliced
+from graphrewrite.ops.unrolling import stack
+
+
+@operator
+class ControlFlow(Nested):
+    """Trait: its operands decide which of its bodies run, and how often."""
+
+    rewritable: ClassVar[bool] = True
+
+    def spelled_out(self, *operands: Value) -> list[Value] | None:
+        """The same work with no control flow, if its course is known and not too long."""
+        return None
+
+
+@operator
+class IfParameters(ControlFlow):
+    """One of two bodies, chosen by the first operand, on the other operands."""
+
+    then_body: Body
+    else_body: Body
+
+    def body_inputs(self, *operands: TensorType) -> Sequence[TensorType]:
+        return operands[1:]
+
+    def infer(self, condition: TensorType, *operands: TensorType) -> tuple[TensorType, ...]:
+        _check_truths([condition])
+        check(self.then_body.output_types == self.else_body.output_types, "its branches give different types")
+        return self.then_body.output_types
+
+    def evaluate(self, qrec: QRec, condition: Array, *operands: Array) -> list[Array]:
+        return run_body(self.then_body if condition.item() else self.else_body, operands)
+
+    def macs(self, qrec: QRec) -> int:
+        return max(self.then_body.macs, self.else_body.macs)
+
+    def spelled_out(self, *operands: Value) -> list[Value] | None:
+        if (condition := operands[0].data) is None:
+            return None
+        return redrafted(self.then_body if condition.item() else self.else_body, operands[1:])
+
+
+@operator
+class WhileParameters(ControlFlow):
+    """Its operands go through `body` for as long as `condition` holds for them. Its cost is that of one step."""
+
+    condition: Body
+    body: Body
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        _check_truths(self.condition.output_types)
+        _check_carried(operands, self.body.output_types)
+        return operands
+
+    def evaluate(self, qrec: QRec, *operands: Array) -> Sequence[Array]:
+        carried: Sequence[Array] = operands
+        for _ in _endless():
+            if not run_body(self.condition, carried)[0].item():
+                break
+            carried = run_body(self.body, carried)
+        return carried
+
+    def macs(self, qrec: QRec) -> int:
+        return self.condition.macs + self.body.macs
+
+
+@operator
+class LoopParameters(ControlFlow):
+    """A loop with a step limit and a condition, which carries some values round and stacks others.
+
+    Operands: the limit, the first condition, the carried values, and outer ones. The body gets the step's number in
+    place of the limit. It gives the next condition, the carried values, and those to be stacked along a new first axis.
+    """
+
+    body: Body
+    carried: int
+    steps: int | None = None
+    """How often the body runs, if constants decide that. If not, nothing can be stacked, and it costs one step."""
+
+    def body_inputs(self, *operands: TensorType) -> Sequence[TensorType]:
+        return TensorType((), INT64), TensorType((), BOOL), *operands[2:]
+
+    def infer(self, limit: TensorType, condition: TensorType, *operands: TensorType) -> tuple[TensorType, ...]:
+        going, *results = self.body.output_types
+        check(limit.size == 1 and limit.dtype is INT64, f"its step limit can't be {limit}")
+        _check_truths([condition])
+        _check_carried([TensorType((), BOOL), *operands[: self.carried]], [going, *results[: self.carried]])
+        check(self.steps is not None or len(results) == self.carried, "it stacks an unknown number of steps")
+        return *results[: self.carried], *(_stacked_type(y, self.steps or 0, 0) for y in results[self.carried :])
+
+    def evaluate(self, qrec: QRec, limit: Array, going: Array, *operands: Array) -> list[Array]:
+        carried, outer = list(operands[: self.carried]), operands[self.carried :]
+        stacks = [np.zeros(y.shape, y.dtype.numpy) for y in qrec.outputs[self.carried :]]
+        for step in _endless() if self.steps is None else range(self.steps):
+            if step >= limit.item() or not going.item():
+                break
+            going, *results = run_body(self.body, [np.array(step, np.int64), np.array(True), *carried, *outer])
+            carried = results[: self.carried]
+            for whole, part in zip(stacks, results[self.carried :], strict=True):
+                whole[step] = part
+        return carried + stacks
+
+    def macs(self, qrec: QRec) -> int:
+        return self.body.macs * (1 if self.steps is None else self.steps)
+
+    @property
+    def size(self) -> int:
+        return (1 + self.body.size) * (self.steps or 1)
+
+    def spelled_out(self, *operands: Value) -> list[Value] | None:
+        if self.steps is None or self.size > limits.MAX_UNROLLED_NODES:
+            return None
+        carried, outer, rows = list(operands[2 : 2 + self.carried]), operands[2 + self.carried :], []
+        for step in range(self.steps):
+            _, *results = self.body.inlined(constant(step, INT64), constant(True), *carried, *outer)
+            carried = results[: self.carried]
+            rows.append(results)
+        stacks = self.apply(*operands)[self.carried :]
+        return carried + [_stacked([row[y.port] for row in rows], 0, y) for y in stacks]
+
+
+@operator
+class ScanLoopParameters(ControlFlow):
+    """A loop over the slices of some tensors, which carries some values round and stacks others.
+
+    Operands: the carried values, the scanned ones, and outer ones. The body gives the carried and the stacked values.
+    """
+
+    body: Body
+    input_axes: tuple[int, ...]
+    inputs_reversed: tuple[bool, ...]
+    output_axes: tuple[int, ...]
+    outputs_reversed: tuple[bool, ...]
+    steps: int = 0
+    """The length of the scanned axes, which is filled in when it is applied."""
+
+    other_kinds: ClassVar[tuple[str, ...]] = ("Scan",)
+
+    @property
+    def kind(self) -> str:
+        return "Scan"
+
+    @property
+    def carried(self) -> int:
+        return len(self.body.outputs) - len(self.output_axes)
+
+    def body_inputs(self, *operands: TensorType) -> Sequence[TensorType]:
+        return scan_inputs(operands, self.carried, self.input_axes)
+
+    def fitted(self, *operands: TensorType) -> Self:
+        return super().fitted(*operands).but(steps=operands[self.carried].shape[self.input_axes[0]])
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        results, count = self.body.output_types, self.carried
+        directions = len(self.inputs_reversed), len(self.outputs_reversed)
+        check(directions == (len(self.input_axes), len(self.output_axes)), "each of its axes needs a direction")
+        lengths = {x.shape[axis] for x, axis in zip(operands[count:], self.input_axes, strict=False)}
+        check(lengths == {self.steps}, "the tensors that it scans differ in length")
+        _check_carried(operands[:count], results[:count])
+        stacked = zip(results[count:], self.output_axes, strict=True)
+        return *results[:count], *(_stacked_type(y, self.steps, axis) for y, axis in stacked)
+
+    def evaluate(self, qrec: QRec, *operands: Array) -> list[Array]:
+        count = self.carried
+        carried, outer = list(operands[:count]), operands[count + len(self.input_axes) :]
+        stacks = [np.zeros(y.shape, y.dtype.numpy) for y in qrec.outputs[count:]]
+        sources = list(map(_in_order, operands[count:], self.input_axes, self.inputs_reversed))
+        targets = list(map(_in_order, stacks, self.output_axes, self.outputs_reversed))
+        for step in range(self.steps):
+            results = run_body(self.body, [*carried, *(x[step, ...] for x in sources), *outer])
+            carried = results[:count]
+            for whole, part in zip(targets, results[count:], strict=True):
+                whole[step] = part
+        return carried + stacks
+
+    def macs(self, qrec: QRec) -> int:
+        return self.body.macs * self.steps
+
+    @property
+    def size(self) -> int:
+        return (1 + self.body.size) * (self.steps or 1)
+
+    def spelled_out(self, *operands: Value) -> list[Value] | None:
+        if self.size > limits.MAX_UNROLLED_NODES:
+            return None
+        count = self.carried
+        carried, outer, rows = list(operands[:count]), operands[count + len(self.input_axes) :], []
+        for slices in scanned_slices(operands[count:], self.input_axes, self.inputs_reversed):
+            rows.append(self.body.inlined(*carried, *slices, *outer))
+            carried = rows[-1][:count]
+        stacks = zip(self.apply(*operands)[count:], self.output_axes, self.outputs_reversed, strict=True)
+        return carried + [_stacked([row[y.port] for row in rows[:: -1 if back else 1]], a, y) for y, a, back in stacks]
+
+
+def scan_inputs(operands: Sequence[TensorType], carried: int, axes: Sequence[int]) -> list[TensorType]:
+    """The types that a scan's body gets: the scanned operands lose their axes."""
+    check(axes and 0 <= carried <= len(operands) - len(axes), f"it can't scan {len(axes)} of its inputs")
+    types = list(operands)
+    for port, axis in enumerate(axes, carried):
+        shape = list(types[port].shape)
+        del shape[normalized(axis, len(shape))]
+        types[port] = types[port].with_shape(tuple(shape))
+    return types
+
+
+def scanned_slices(tensors: Sequence[Value], axes: Sequence[int], backwards: Sequence[bool]) -> Iterator[list[Value]]:
+    """What each step of a scan gets of the first tensors."""
+    sources, length = list(zip(tensors, axes, backwards, strict=False)), tensors[0].shape[axes[0]]
+    for step in range(length):
+        yield [_slice_of(x, axis, length - 1 - step if back else step) for x, axis, back in sources]
+
+
+def _endless() -> Iterator[int]:
+    yield from range(limits.MAX_LOOP_STEPS + 1)
+    raise ModelError(f"its loop goes on past the limit of {limits.MAX_LOOP_STEPS} steps")
+
+
+def _check_truths(conditions: Sequence[TensorType]) -> None:
+    check([(x.size, x.dtype) for x in conditions] == [(1, BOOL)], "its condition must be one truth value")
+
+
+def _check_carried(before: Sequence[TensorType], after: Sequence[TensorType]) -> None:
+    check(list(before) == list(after), "its values change their types from step to step")
+
+
+def _stacked_type(part: TensorType, count: int, axis: int) -> TensorType:
+    check(0 <= axis <= part.rank, f"it can't stack {part} along axis {axis}")
+    return part.with_shape((*part.shape[:axis], count, *part.shape[axis:]))
+
+
+def _stacked(parts: Sequence[Value], axis: int, whole: Value) -> Value:
+    return stack(parts, axis) if parts else constant_like(whole, np.zeros(whole.shape))
+
+
+def _slice_of(x: Value, axis: int, index: int) -> Value:
+    return reshape(sliced(x, *[slice(None)] * axis, slice(index, index + 1)), x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def _in_order(array: Array, axis: int, backwards: bool) -> Array:
+    """A view with an entry for each step."""
+    return np.moveaxis(array, axis, 0)[:: -1 if backwards else 1]

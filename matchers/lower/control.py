@@ -1,0 +1,48 @@
+"""Control flow whose course is known becomes the layers that it would run."""
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.matcher import Declined, Examples, Matcher
+from graphrewrite.core.nesting import Body
+from graphrewrite.core.node import Value
+from graphrewrite.core.patterns import Op, Rest
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import BOOL, INT64, TensorType
+from graphrewrite.ops.activation import relu
+from graphrewrite.ops.binary import add, mul
+from graphrewrite.ops.control import ControlFlow, IfParameters, LoopParameters, ScanLoopParameters
+
+
+class InlineBranch(Matcher):
+    """An If on a constant is the branch that it takes."""
+
+    group = "cleanup"
+    pattern = Op(IfParameters, Rest("operands"), name="node")
+
+    def replace(self, node: IfParameters, operands: tuple[Value, ...]) -> list[Value]:
+        if (results := node.spelled_out(*operands)) is None:
+            raise Declined("its condition is not a constant")
+        return results
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(2, 3)
+        yield IfParameters(Body.of([x.type], relu), Body.of([x.type], lambda y: mul(y, y)))(constant(False), x)
+
+
+class UnrollLoop(Matcher):
+    """A loop with a known number of steps is a copy of its body for each."""
+
+    group = "lower"
+    pattern = Op((LoopParameters, ScanLoopParameters), Rest("operands"), name="node")
+
+    def replace(self, node: ControlFlow, operands: tuple[Value, ...]) -> list[Value]:
+        if (results := node.spelled_out(*operands)) is None:
+            raise Declined("its number of steps is unknown, or it is too long to unroll")
+        return results
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(3)
+        types = [TensorType((), INT64), TensorType((), BOOL), x.type]
+        doubling = Body.of(types, lambda _, going, y: [going, add(y, y), relu(y)])
+        yield LoopParameters(doubling, 1, steps=3).apply(constant(3, INT64), constant(True), x)
+        summing = Body.of([x.type, x.type], lambda total, row: [add(total, row), total])
+        yield ScanLoopParameters(summing, (1,), (True,), (0,), (False,)).apply(build.input(3), build.input(3, 4))

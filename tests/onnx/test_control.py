@@ -1,0 +1,105 @@
+"""If, Loop and Scan have bodies that run, are rewritten, are stored and are written back."""
+
+import numpy as np
+import pytest
+
+import graphrewrite
+from graphrewrite.core import limits
+from graphrewrite.core.builder import random_inputs
+from graphrewrite.importers.onnx.reader import from_model
+from graphrewrite.quantization.error import output_sqnr
+from tests.support.c import assert_matches_executor
+from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
+from tests.support.tflite import assert_executor_matches, run_litert
+
+X = np.array([[1, 0, -2], [0, 3, 4]], np.float32)
+W = np.random.default_rng(0).normal(size=(3, 3)).astype(np.float32)
+CONSTANTS = {"w": W, "three": np.int64(3), "none": np.int64(0), "yes": np.array(True), "bound": np.float32(50)}
+STEP = "step(int64 i, bool go, float[2, 3] a)"
+
+IF = """(float[2, 3] x, bool c) => (float[2, 3] y, float[2, 3] z) { r = Relu(x)  y, z = If<
+    then_branch = a() => (float[2, 3] p, float[2, 3] q) { t = Transpose(r)  u = Transpose(t)  p = MatMul(u, w)
+                                                          q = Identity(p) },
+    else_branch = b() => (float[2, 3] e, float[2, 3] f) { e = Identity(x)
+        f = Constant<value = float[2, 3] {1, 2, 3, 4, 5, 6}>() }>(c) }"""
+COUNTED = f"""(float[2, 3] x) => (float[2, 3] y, float[3, 2, 3] all) {{ y, all = Loop<body = {STEP}
+    => (bool on, float[2, 3] b, float[2, 3] each) {{ on = Identity(go)  m = MatMul(a, w)  f = Cast<to = 1>(i)
+    s = Add(m, f)  b = Tanh(s)  each = Mul(b, x) }}>(three, yes, x) }}"""
+COUNTED_BY_ITS_CONDITION = f"""(float[2, 3] x) => (float[2, 3] y, float[4, 2, 3] all) {{ y, all = Loop<body = {STEP}
+    => (bool on, float[2, 3] b, float[2, 3] each) {{ on = Less(i, three)  b = Add(a, x)  each = Neg(a)
+    }}>("", yes, x) }}"""
+UNTIL = f"""(float[2, 3] x, bool c) => (float[2, 3] y) {{ y = Loop<body = {STEP} => (bool on, float[2, 3] b)
+    {{ b = Add(a, a)  most = ReduceMax<keepdims = 0>(b)  on = Less(most, bound) }}>("", c, x) }}"""
+NESTED = f"""(float[2, 3] x, bool c) => (float[2, 3] y) {{ y = Loop<body = {STEP} => (bool on, float[2, 3] b)
+    {{ on = Identity(go)  b = If<then_branch = p() => (float[2, 3] t) {{ t = MatMul(a, w) }},
+                                else_branch = q() => (float[2, 3] e) {{ e = Sub(a, x) }}>(c) }}>(three, "", x) }}"""
+SCAN = """(float[2, 3] x) => (float[2] y, float[2, 3] all) { start = ReduceMax<axes = [1], keepdims = 0>(x)
+    y, all = Scan<body = step(float[2] a, float[2] column) => (float[2] b, float[2] each)
+    { s = Add(a, column)  b = Mul(s, start)  each = Neg(a) }, num_scan_inputs = 1, scan_input_axes = [-1],
+    scan_input_directions = [1], scan_output_axes = [1]>(start, x) }"""
+GROWING = """(float[2, 3] x) => (float[16, 3] y) { y = Loop<body = step(int64 i, bool go, float[?, 3] a)
+    => (bool on, float[?, 3] b) { on = Identity(go)  b = Concat<axis = 0>(a, a) }>(three, "", x) }"""
+SLICING_SCAN = """(float[2, 3] x) => (int64[1] end, float[2, 1] all) { zero = Constant<value = int64[1] {0}>()
+    end, all = Scan<body = step(int64[1] at, float[3] row) => (int64[1] next, float[1] each)
+    { one = Constant<value = int64[1] {1}>()  next = Add(at, one)  each = Slice(row, at, next) },
+    num_scan_inputs = 1>(zero, x) }"""
+
+
+def model_of(text):
+    return parsed(text, **{name: value for name, value in CONSTANTS.items() if name in text})
+
+
+@pytest.mark.parametrize("opset", [None, 21])
+@pytest.mark.parametrize(
+    ("text", "operator"),
+    [
+        *((text, "Loop") for text in (COUNTED, COUNTED_BY_ITS_CONDITION, UNTIL, NESTED)),
+        *((text, "Composite") for text in (GROWING, SLICING_SCAN)),
+        (IF, "If"),
+        (SCAN, "ScanLoop"),
+    ],
+    ids=lambda given: given if len(given) < 20 else "",
+)
+def test_it_runs_is_stored_and_is_written_back(text, operator, opset, tmp_path):
+    model = model_of(text)
+    graphrewrite.save(graphrewrite.optimize(from_model(model), verify=True), tmp_path / "model.grw")
+    graph = graphrewrite.load(tmp_path / "model.grw")
+    assert f"{operator}Parameters" in [type(node).__name__ for node in graph]
+    result = written(graph, opset)
+    assert op_types(result)[-1] == op_types(model)[-1]
+    for condition in (True, False):
+        inputs = [X, np.array(condition)][: len(graph.inputs)]
+        assert_close(graphrewrite.run(graph, inputs), run_onnx(model, inputs))
+        assert_close(run_onnx(result, inputs), run_onnx(model, inputs))
+
+
+@pytest.mark.parametrize("text", [COUNTED, COUNTED_BY_ITS_CONDITION, SCAN], ids=["limit", "condition", "scan"])
+def test_a_counted_loop_is_unrolled_for_c_for_tflite_and_to_be_quantized(text):
+    graph = from_model(model_of(text))
+    assert_matches_executor(graph)
+    assert_executor_matches(graph, graph, run_litert)
+    samples = [random_inputs(graph, seed) for seed in range(8)]
+    quantized = graphrewrite.quantize(graph, samples)
+    assert not {"Loop", "Scan"} & {node.kind for node in quantized}
+    assert output_sqnr(graph, quantized, samples) > 15
+
+
+def test_a_loop_of_no_steps_stacks_nothing():
+    graph = from_model(model_of(COUNTED.replace("three", "none").replace("[3, 2, 3]", "[0, 2, 3]")))
+    for form in (graph, graphrewrite.optimize(graph, ["unroll-loop"])):
+        last, stacked = graphrewrite.run(form, [X])
+        assert np.array_equal(last, X) and stacked.shape == (0, 2, 3)
+
+
+def test_branches_of_different_shapes_stay_opaque():
+    branches = """then_branch = a() => (float[2] t) { t = Neg(x) },
+                  else_branch = b() => (float[4] e) { e = Concat<axis = 0>(x, x) }"""
+    graph = from_model(parsed(f"(float[2] x, bool c) => (float[?] y) {{ y = If<{branches}>(c) }}"))
+    assert graph.layers()[0].reason == "its branches give different types"
+    assert run_onnx(written(graph), [X[0, :2], np.array(False)])[0].shape == (4,)
+
+
+def test_an_endless_loop_is_stopped(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LOOP_STEPS", 100)
+    with pytest.raises(graphrewrite.ModelError, match="past the limit of 100 steps"):
+        graphrewrite.run(from_model(model_of(UNTIL)), [0 * X, np.array(True)])
