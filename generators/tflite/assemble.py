@@ -17,7 +17,7 @@ from graphrewrite.importers.tflite.spelling import indices
 
 def assemble(graph: NNGraph) -> Model:
     kept = graph.metadata.get(opaque.FORMAT, {})
-    source = parse(b64decode(kept["source"])) if kept.get("source") else Model([])
+    source = _source(graph, kept)
     main = _main(graph, initializer=max(len(source.subgraphs), 1))
     subgraphs = [main, *source.subgraphs[1:], *([_initializer(graph.states)] if graph.states else [])]
     for operator in main.operators:
@@ -28,6 +28,13 @@ def assemble(graph: NNGraph) -> Model:
         {name: b64decode(held) for name, held in kept.get("metadata", {}).items()},
         _signatures(main, kept) + [signature for signature in source.signatures if signature.subgraph],
     )
+
+
+def _source(graph: NNGraph, kept: Mapping[str, Any]) -> Model:
+    """The file that the graph came from, if an opaque operator or a signature still needs its other subgraphs."""
+    source = parse(b64decode(kept["source"])) if kept.get("source") else Model([])
+    called = any(isinstance(node, OpaqueParameters) and opaque.may_call(node) for node in graph)
+    return source if called or any(signature.subgraph for signature in source.signatures) else Model([])
 
 
 def _main(graph: NNGraph, initializer: int) -> Subgraph:

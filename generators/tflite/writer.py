@@ -14,6 +14,7 @@ from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout, QRec
 from graphrewrite.generators.tflite.assemble import assemble
 from graphrewrite.generators.tflite.legalize import legalized
+from graphrewrite.generators.tflite.narrow_indices import with_int32_indices
 from graphrewrite.generators.tflite.operators.windows import is_planar
 from graphrewrite.generators.tflite.serialize import serialize
 from graphrewrite.generators.tflite.unsigned import in_int8
@@ -48,7 +49,8 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 
 def to_bytes(graph: NNGraph) -> bytes:
-    return serialize(assemble(legalized(_with_gates_folded(_prepared(graph)))))
+    graph = with_int32_indices(_with_gates_folded(_prepared(graph)), keep_interface=FORMAT in graph.metadata)
+    return serialize(assemble(legalized(graph)))
 
 
 def _prepared(graph: NNGraph) -> NNGraph:

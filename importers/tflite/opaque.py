@@ -65,3 +65,8 @@ def _tensor(name: str, shape: list[int], dtype: str, qtype: list[Any] | None, va
 def with_options(node: OpaqueParameters, **options: Any) -> OpaqueParameters:
     payload = json.loads(node.payload)
     return node.but(payload=json.dumps(payload | {"options": payload["options"] | options}).encode())
+
+
+def may_call(node: OpaqueParameters) -> bool:
+    """Whether its options may name a subgraph."""
+    return node.op_type.startswith(("WHILE", "IF", "CALL", "STABLEHLO_", "REDUCE_WINDOW"))

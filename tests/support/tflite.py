@@ -7,6 +7,7 @@ import numpy as np
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.executor import Executor
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.types import INT64
 from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.reader import from_bytes
 
@@ -26,6 +27,11 @@ def _each(samples, stream, start):
         yield step([np.array(array, order="C") for array in sample])
 
 
+def _narrowed(array, dtype):
+    """The writer turns an input of int64 indices into int32."""
+    return array.astype(dtype) if array.dtype == np.int64 and dtype == np.int32 else array
+
+
 def run_micro(model, samples, *, stream=False, arena_bytes=4 * 2**20):
     """Each sample's outputs from tflite-micro."""
     from tflite_micro.python.tflite_micro import runtime
@@ -38,7 +44,7 @@ def run_micro(model, samples, *, stream=False, arena_bytes=4 * 2**20):
 
         def step(sample):
             for index, array in enumerate(sample):
-                interpreter.set_input(array, index)
+                interpreter.set_input(_narrowed(array, graph.inputs[index].dtype.numpy), index)
             interpreter.invoke()
             return [interpreter.get_output(index) for index in range(len(graph.outputs))]
 
@@ -59,7 +65,7 @@ def run_litert(model, samples, *, stream=False, kernels="BUILTIN_REF"):
 
         def step(sample):
             for details, array in zip(interpreter.get_input_details(), sample, strict=True):
-                interpreter.set_tensor(details["index"], array)
+                interpreter.set_tensor(details["index"], _narrowed(array, details["dtype"]))
             interpreter.invoke()
             return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 
@@ -80,6 +86,9 @@ def assert_executor_matches(
     for number, (sample, expected) in enumerate(
         zip(samples, oracle(model or graph, samples, stream=stream), strict=True)
     ):
+        if isinstance(model or graph, NNGraph):  # The writer turns int64 indices into int32.
+            pairs = zip(graph.outputs, expected, strict=True)
+            expected = [a.astype(np.int64) if y.dtype is INT64 and a.dtype == np.int32 else a for y, a in pairs]
         if not stream:
             executor.reset()
         for name, ours, theirs in zip(graph.output_names, executor.run(sample), expected, strict=True):

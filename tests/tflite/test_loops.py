@@ -1,4 +1,4 @@
-"""WHILE loops as Keras 3 exports its recurrent layers, held to LiteRT."""
+"""WHILE loops as Keras 3 exports its recurrent layers, held to LiteRT, and to tflite-micro once written."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,9 @@ from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.types import BOOL, FLOAT32, INT32, TensorType
 from graphrewrite.generators.tflite.serialize import serialize
+from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
+from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.importers.tflite.reader import from_bytes
 from graphrewrite.importers.tflite.table import CODES
 from graphrewrite.quantization.error import output_sqnr
@@ -101,7 +103,8 @@ def test_a_loop_is_a_recurrent_layer_only_if_it_computes_one(step, states, kind)
     graph = graphrewrite.optimize(from_bytes(data))
     assert kind in [node.kind for node in graph.layers()[0].body.layers()]
     assert_executor_matches(graph, data, run_litert)
-    assert_executor_matches(graph, graph, run_litert)
+    assert_executor_matches(graph)
+    assert len(parse(to_bytes(graph)).subgraphs) == 1
     samples = [random_inputs(graph, seed) for seed in range(8)]
     quantized = graphrewrite.quantize(graph, samples)
     assert output_sqnr(graph, quantized, samples) > 20

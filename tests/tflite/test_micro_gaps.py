@@ -6,17 +6,24 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, UINT8, Layout, QType
+from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, Layout, QType
 from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.ops.activation import GeluParameters, HardSigmoidParameters, SigmoidParameters
-from graphrewrite.ops.binary import LessParameters, WhereParameters, add
+from graphrewrite.ops.binary import (
+    EqualParameters,
+    LessParameters,
+    MaximumParameters,
+    PreluParameters,
+    WhereParameters,
+    add,
+)
 from graphrewrite.ops.conversion import dequantize, quantize
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.elementary import MishParameters
 from graphrewrite.ops.indexing import ArgMaxParameters, GatherNDParameters, GatherParameters
-from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import TileParameters, pad, reshape
+from graphrewrite.ops.linear import MatMulParameters, fully_connected
+from graphrewrite.ops.movement import ExpandParameters, TileParameters, pad, reshape, sliced, transpose
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 from graphrewrite.ops.reduction import ReduceMaxParameters
 from graphrewrite.ops.unary import ErfParameters
@@ -111,3 +118,49 @@ def test_keras_causal_block_keeps_only_its_outer_reshapes():
     optimized = graphrewrite.optimize(graph)
     assert [node.kind for node in optimized.layers()] == ["Reshape", "Conv", "Conv", "Add", "Add", "Reshape"]
     assert_executor_matches(graph, optimized)
+
+
+MANY_AXES = {
+    "strided slice": lambda build, x: sliced(x, *[slice(None, None, -2)] * x.rank),
+    "slice": lambda build, x: sliced(x, *[slice(1, None)] * x.rank),
+    "pad": lambda build, x: pad(x, [(1, 0)] * x.rank, value=1.0),
+    "mirror": lambda build, x: pad(x, [(1, 0)] * x.rank, "reflect"),
+    "transpose": lambda build, x: transpose(x, range(x.rank)[::-1]),
+    "broadcast": lambda build, x: ExpandParameters(x.shape)(build.input(*x.shape[2:-1], 1, qtype=x.qtype)),
+    "prelu": lambda build, x: PreluParameters(qtype=x.qtype)(
+        x, build.input(*x.shape[1:2], *[1] * (x.rank - 2), qtype=x.qtype)
+    ),
+    "maximum": lambda build, x: MaximumParameters()(
+        x, build.input(*(n if n == 3 else 1 for n in x.shape), qtype=x.qtype)
+    ),
+    "product": lambda build, x: MatMulParameters(qtype=x.qtype)(x, build.input(x.shape[-3], 2, 5, qtype=x.qtype)),
+}
+
+
+@pytest.mark.parametrize("qtype", [None, FINE], ids=str)
+@pytest.mark.parametrize("shape", [(2, 3, 4, 3, 2), (2, 3, 2, 3, 4, 2)], ids=len)
+@pytest.mark.parametrize("layer", MANY_AXES)
+def test_a_layer_of_many_axes_runs(layer, shape, qtype):
+    build = Builder()
+    assert_executor_matches(build.graph(MANY_AXES[layer](build, build.input(*shape, qtype=qtype))))
+
+
+def test_int64_indices_become_int32():
+    build = Builder()
+    rows = GatherParameters(0)(build.weights(9, 6), reshape(build.input(4, dtype=INT64), [2, 2]))
+    best = ArgMaxParameters(2, keep_dims=True, dtype=INT64)(rows)
+    labels = GatherParameters(0)(build.weights(6), best)
+    graph = build.graph(reshape(best, [4]), labels, EqualParameters()(best, constant(3, INT64)))
+    assert not [
+        tensor for layer in written(graph) for tensor in layer.inputs + layer.outputs if tensor.type.dtype is INT64
+    ]
+    assert_executor_matches(graph, samples=[[np.array([8, 0, 3, 5], np.int64)]])
+
+
+def test_tied_weights_are_stored_once():
+    build = Builder()
+    table = build.weights(200, 16)
+    rows = GatherParameters(0)(table, build.input(1, 4, dtype=INT64))
+    graph = build.graph(MatMulParameters()(rows, transpose(table, (1, 0))))
+    for version in (graph, graphrewrite.optimize(graph)):
+        assert len(to_bytes(version)) < 1.25 * table.type.nbytes

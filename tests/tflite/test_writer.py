@@ -14,6 +14,7 @@ from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import INT8, INT16, INT32, UINT8, DType, Layout, QType
+from graphrewrite.generators.tflite.versions import version
 from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.importers.tflite.reader import from_bytes
@@ -211,3 +212,9 @@ def test_vela_places_a_written_model_on_the_npu(tmp_path):
     subprocess.run([sys.executable, "-m", "ethosu.vela", "net.tflite"], cwd=tmp_path, check=True, capture_output=True)
     compiled = parse((tmp_path / "output" / "net_vela.tflite").read_bytes())
     assert [operator.code for operator in compiled.subgraphs[0].operators] == ["ethos-u"]
+
+
+@pytest.mark.parametrize("name", ["kws_ref_model", "mww_v2_okay_nabu", "trained_lstm_int8", "keyword_scrambled"])
+def test_operator_versions_are_the_converters(name):
+    operators = parse(model_path(f"tflite/{name}.tflite").read_bytes()).subgraphs[0].operators
+    assert [version(operator) for operator in operators] == [operator.version for operator in operators]

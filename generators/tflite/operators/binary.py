@@ -5,8 +5,9 @@ from functools import reduce
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant_like
-from graphrewrite.core.types import BOOL, FLOAT32, INT16, INT32, DType, TensorType
+from graphrewrite.core.types import BOOL, FLOAT32, INT8, INT16, INT32, DType, TensorType
 from graphrewrite.generators.tflite.fallbacks import through_floats
+from graphrewrite.generators.tflite.ranks import MOST_AXES, expanded, with_axes_merged
 from graphrewrite.importers.tflite.operators.binary import FUNCTIONS, NUMBERS, has_narrow_slopes
 from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
@@ -15,8 +16,10 @@ from graphrewrite.ops.arithmetic import Binary
 from graphrewrite.ops.binary import Choice, WhereParameters, add, mul, sub
 from graphrewrite.ops.conversion import cast, quantize
 from graphrewrite.ops.elementary import ModParameters
+from graphrewrite.ops.movement import reshape
 from graphrewrite.ops.unary import SqrtParameters
 
+_MOST_BROADCAST_AXES = 6
 _CODES = {function.kind: code for code, function in FUNCTIONS.items()}
 
 
@@ -44,7 +47,12 @@ def write_function(node: Binary, y: TensorType, left: Value, right: Value) -> Va
     else:
         require(left.dtype in plain and y.dtype in (left.dtype, BOOL), f"TFLite has no {code} of {left.dtype}")
         right = right if right.dtype is left.dtype else cast(right, left.dtype)
-    require(y.rank <= 6, "TFLite broadcasts at most 6 axes")
+    most = MOST_AXES if code in ("PRELU", "MAXIMUM", "MINIMUM") else _MOST_BROADCAST_AXES
+    if y.rank > most:
+        return reshape(node(*with_axes_merged([left, right], y.shape, most)), y.shape)
+    if isinstance(node, Choice) and y.dtype is INT8:
+        # CMSIS-NN loses its place in an operand that is broadcast, unless that is one number or one row.
+        left, right = (x if x.size in (1, y.size, *x.shape[-1:]) else expanded(x, y.shape) for x in (left, right))
     if code in ("ADD", "SUB"):
         return emit(code, y, left, right, pot_scale_int16=False)
     return emit(code, y, left, right)

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant_like
-from graphrewrite.core.types import TensorType
+from graphrewrite.core.types import INT8, TensorType
 from graphrewrite.generators.tflite.fallbacks import is_wide, picked_in_floats
+from graphrewrite.generators.tflite.ranks import MOST_AXES, axis_by_axis
 from graphrewrite.importers.tflite.spelling import emit, emit_several, indices
 from graphrewrite.importers.tflite.table import Results, writes
 from graphrewrite.ops.indexing import GatherParameters
@@ -26,10 +26,13 @@ from graphrewrite.ops.movement import (
 )
 
 _MOST_PARTS = 10
-"""That TensorFlow Lite Micro concatenates at once."""
-_MOST_AXES = 5
-"""That it transposes or pads at once. A longer transpose moves one axis at a time."""
+"""The most tensors that TensorFlow Lite Micro concatenates at once."""
 _MIRRORS = ("reflect", "symmetric")
+
+
+def _has_too_many_axes(x: Value) -> bool:
+    """CMSIS-NN transposes and pads int8 in 4 axes at most. The other kernels take 5."""
+    return x.rank > (MOST_AXES if x.dtype is INT8 else 5)
 
 
 @writes(ReshapeParameters, IdentityParameters)
@@ -39,7 +42,10 @@ def write_reshape(node: ReshapeParameters | IdentityParameters, y: TensorType, x
 
 @writes(TransposeParameters)
 def write_transpose(node: TransposeParameters, y: TensorType, x: Value) -> Value:
-    if x.rank <= _MOST_AXES:
+    """One with too many axes moves one axis at a time."""
+    if list(node.perm) == sorted(node.perm):  # CMSIS-NN transposes a matrix whatever the permutation says.
+        return x
+    if not _has_too_many_axes(x):
         return emit("TRANSPOSE", y, x, indices(node.perm))
     order = [axis for axis in range(x.rank) if x.shape[axis] != 1]
     wanted, lengths = [axis for axis in node.perm if axis in order], x.shape
@@ -68,7 +74,10 @@ def write_split(node: SplitParameters, y: TensorType, x: Value) -> Results:
 
 @writes(ExpandParameters)
 def write_expand(node: ExpandParameters, y: TensorType, x: Value) -> Value:
-    return emit("BROADCAST_TO", y, x, indices(y.shape))
+    if y.rank <= 5:
+        return emit("BROADCAST_TO", y, x, indices(y.shape))
+    x = reshape(x, (1,) * (y.rank - x.rank) + x.shape)
+    return TileParameters(tuple(new if old == 1 else 1 for old, new in zip(x.shape, y.shape, strict=True)))(x)
 
 
 @writes(TileParameters)
@@ -84,7 +93,9 @@ def write_tile(node: TileParameters, y: TensorType, x: Value) -> Value:
 
 @writes(PadParameters)
 def write_pad(node: PadParameters, y: TensorType, x: Value) -> Value:
-    require(x.rank <= _MOST_AXES, f"TFLite pads at most {_MOST_AXES} axes")
+    if _has_too_many_axes(x):
+        padded = (axis for axis, pads in enumerate(node.pads) if any(pads))
+        return axis_by_axis(x, padded, lambda view, axis: node.but(pads=((0, 0), node.pads[axis], (0, 0)))(view))
     if node.mode == "constant":
         if node.value == 0:
             return emit("PAD", y, x, indices(node.pads))

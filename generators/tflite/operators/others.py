@@ -11,7 +11,8 @@ from graphrewrite.ops.hybrid import DynamicRoundParameters
 
 @writes(CompositeParameters)
 def write_composite(node: CompositeParameters, y: TensorType, *operands: Value) -> Results:
-    if node.format != FORMAT:
+    # TensorFlow Lite Micro miscomputes a WHILE as Keras exports it.
+    if node.format != FORMAT or node.op_type == "WHILE":
         return node.spelled_out(*operands)
     types = node.infer(*(operand.type for operand in operands))
     return OpaqueParameters(FORMAT, node.op_type, types, node.payload).apply(*operands)

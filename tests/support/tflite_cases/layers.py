@@ -23,7 +23,7 @@ def _window(d, dilated=True):
 @maker("CONV_2D", f"{ALL} int4", "uint8 hybrid")
 def _conv(d):
     image, kernel, options = _window(d)
-    groups = d.pick(1, 1, 2) if d.kind in ALL else 1
+    groups = d.pick(1, 1, 2) if d.kind in f"{ALL} int4" else 1
     depth, channels = d.number(1, 9), d.number(1, 7) * groups
     x = d.input((d.number(1, 2), *image, depth * groups))
     weights = d.weights((channels, *kernel, depth), 0, math.prod(kernel) * depth)
