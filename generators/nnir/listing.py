@@ -1,6 +1,6 @@
 """Turns a graph into NNIR's lines and binary files.
 
-Inside the model, a tensor of a rank below 4 has trailing axes of length 1, so its own axes keep their numbers.
+Every tensor is stored with four axes, in such a way that its first three keep their numbers.
 """
 
 import re
@@ -15,9 +15,18 @@ from graphrewrite.core.node import Parameters, Value, drafts_behind
 from graphrewrite.core.types import Array, Shape, TensorType
 from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.names import Names
-from graphrewrite.generators.nnir.operators import NEEDS, Line, fused, translate
-from graphrewrite.importers.nnir.node import padded
-from graphrewrite.importers.nnir.text import BINARY_FOLDER, GRAPH_FILE, Declaration, Statement, attributes_in, spelt
+from graphrewrite.generators.nnir.operators import NEEDS, fused, translate
+from graphrewrite.generators.nnir.table import Line, stored_shape
+from graphrewrite.importers.nnir.interface import Original, store_originals
+from graphrewrite.importers.nnir.text import (
+    BINARY_FOLDER,
+    GRAPH_FILE,
+    Declaration,
+    Statement,
+    attributes_in,
+    attributes_text,
+)
+from graphrewrite.ops.movement import ReshapeParameters
 
 _PREPARATION = ("reshape-insertion", "spell-out", "fold-remaining-constants")
 _LONGEST_FILE_NAME = 120
@@ -33,31 +42,34 @@ class Listing:
         self._binaries: dict[str, Array] = {}
         self._names: dict[Value, str] = {}
         self._stored: dict[tuple[Value, Shape], str] = {}
+        self._originals: dict[str, Original] = {}
         self._fresh = Names(ignore_case=True)
 
-        inputs = [(self._interface_name(v.node.name), v) for v in (*graph.inputs, *(s.read for s in graph.states))]
+        inputs = [
+            (self._interface_name("input", v.node.name, v), v) for v in (*graph.inputs, *(s.read for s in graph.states))
+        ]
         named = [
             *zip(graph.output_names, graph.outputs, strict=True),
             *((f"{s.read.name}_next", s.write) for s in graph.states),
         ]
-        outputs = [(self._interface_name(name), value) for name, value in named]
-        for role, tensors in (("input", inputs), ("output", outputs)):
-            self._declarations += [Declaration(role, name, _plain(value)) for name, value in tensors]
-        self._wanted = {value: name for name, value in outputs if value.shape == padded(value.shape)}
-        for name, value in inputs:
-            self._names[value] = (
-                name if value.shape == padded(value.shape) else self._reshape(name, self._local(value), value)
-            )
+        outputs = [(self._interface_name("output", name, value), value) for name, value in named]
+        self._wanted = {value: name for name, value in outputs}
+        self._names.update((value, name) for name, value in inputs)
         self._add_layers(graph)
         for name, value in outputs:
             if (held := self._name(value)) != name:
-                self._reshape(held, name, value)
+                self._statements.append(Statement("copy", [held], [name], {}))
+        # MIVisionX's shape inference fails on an input that nothing reads.
+        read = {name for statement in self._statements for name in statement.inputs}
+        self._statements += [Statement("copy", [name], [self._local(x)], {}) for name, x in inputs if name not in read]
 
     def store(self, folder: Path) -> None:
         (folder / BINARY_FOLDER).mkdir(parents=True)
         order = ("input", "output", "initializer", "local")
         lines = [*sorted(self._declarations, key=lambda tensor: order.index(tensor.role)), *self._statements]
         (folder / GRAPH_FILE).write_bytes("".join(f"{line}\n" for line in lines).encode())
+        if self._originals:
+            store_originals(folder, self._originals)
         for name, array in self._binaries.items():
             (folder / BINARY_FOLDER / f"{name}.raw").write_bytes(array.astype(array.dtype.newbyteorder("<")).tobytes())
 
@@ -74,18 +86,21 @@ class Listing:
 
     def _add(self, written: Line | Sequence[Value], results: Sequence[Value]) -> None:
         if not isinstance(written, Line):
-            self._names.update(
-                (old, self._name(new.named(old.name))) for old, new in zip(results, written, strict=True)
-            )
+            for old, new in zip(results, written, strict=True):
+                if old in self._wanted and new not in self._names:
+                    self._wanted.setdefault(new, self._wanted[old])
+                self._names[old] = self._name(new.named(old.name))
             return
         inputs = [self._name(value, written.verbatim) for value in written.inputs]
         outputs = [self._wanted.get(value) or self._local(value) for value in results]
-        self._statements.append(Statement(written.op_type, inputs, outputs, attributes_in(spelt(written.attributes))))
+        self._statements.append(
+            Statement(written.op_type, inputs, outputs, attributes_in(attributes_text(written.attributes)))
+        )
         self._names.update(zip(results, outputs, strict=True))
 
     def _name(self, value: Value, verbatim: bool = False) -> str:
         if (data := value.data) is not None:
-            shape = (value.shape if value.rank > 1 else (1, value.size)) if verbatim else padded(value.shape)
+            shape = (value.shape if value.rank > 1 else (1, value.size)) if verbatim else stored_shape(value.shape)
             if (value, shape) not in self._stored:
                 name = self._stored[value, shape] = self._inner_name(value)
                 self._declarations.append(Declaration("initializer", name, _plain(value).with_shape(shape)))
@@ -99,24 +114,27 @@ class Listing:
 
     def _local(self, value: Value) -> str:
         name = self._inner_name(value)
-        self._declarations.append(Declaration("local", name, _plain(value).with_shape(padded(value.shape))))
-        return name
-
-    def _reshape(self, source: str, name: str, value: Value) -> str:
-        self._statements.append(
-            Statement("reshape", [source], [name], attributes_in(spelt({"shape": padded(value.shape)})))
-        )
+        self._declarations.append(Declaration("local", name, _plain(value).with_shape(stored_shape(value.shape))))
         return name
 
     def _inner_name(self, value: Value) -> str:
-        """It may become a file's name, and an identifier in the code that MIVisionX generates."""
-        return self._fresh.fresh(re.sub(r"\W", "_", value.name, flags=re.ASCII)[-_LONGEST_FILE_NAME:] or "tensor")
+        return self._fresh.fresh(_identifier(value.name))
 
-    def _interface_name(self, wanted: str) -> str:
-        name = self._fresh.fresh(re.sub(r"[|;,\r\n]", "_", wanted).strip() or "tensor")
+    def _interface_name(self, role: str, wanted: str, value: Value) -> str:
+        """Declares an input or an output."""
+        name, shape = self._fresh.fresh(_identifier(wanted)), stored_shape(value.shape)
         if name != wanted:
-            progress.note(f"NNIR can't spell the name {wanted!r} there, so it is {name!r}")
+            progress.note(f"MIVisionX needs identifiers as names, so {wanted!r} is {name!r} there")
+        if (name, shape) != (wanted, value.shape):
+            self._originals[name] = Original(wanted, value.shape)
+        self._declarations.append(Declaration(role, name, _plain(value).with_shape(shape)))
         return name
+
+
+def _identifier(name: str) -> str:
+    """A tensor's name becomes a file's name, and a variable in the code that MIVisionX generates."""
+    plain = re.sub(r"\W", "_", name, flags=re.ASCII)[-_LONGEST_FILE_NAME:]
+    return plain if plain.isidentifier() else f"tensor_{plain}"
 
 
 def _plain(value: Value) -> TensorType:
@@ -128,6 +146,8 @@ def _plain(value: Value) -> TensorType:
 def _translated(node: Parameters, operands: Sequence[Value], results: Sequence[Value]) -> Line | Sequence[Value]:
     for value in (*operands, *results):
         _plain(value)
+    if isinstance(node, ReshapeParameters) and stored_shape(operands[0].shape) == stored_shape(results[0].shape):
+        return operands
     if (written := translate(node, operands, results[0])) is None:
         raise RequestError(f"NNIR has no operator for this {node.kind}")
     return [written] if isinstance(written, Value) else written

@@ -16,8 +16,9 @@ from graphrewrite.core.terminals import OpaqueParameters, constant, placeholder
 from graphrewrite.core.types import Shape
 from graphrewrite.importers.naming import credit
 from graphrewrite.importers.nnir import detection, layers, movement  # noqa: F401 (they fill HANDLERS)
+from graphrewrite.importers.nnir.interface import original_of, originals_in
 from graphrewrite.importers.nnir.node import HANDLERS, Node, shaped
-from graphrewrite.importers.nnir.text import BINARY_FOLDER, GRAPH_FILE, Declaration, Statement, parse, spelt
+from graphrewrite.importers.nnir.text import BINARY_FOLDER, GRAPH_FILE, Declaration, Statement, attributes_text, parse
 
 _PER_AXIS = {"kernel_shape": (1, 0), "strides": (1, 0), "dilations": (1, 0), "pads": (1, 0, 3, 2)}
 
@@ -35,13 +36,15 @@ class Folder:
         self._statements = [line for line in lines if isinstance(line, Statement)]
         self._declarations = [line for line in lines if isinstance(line, Declaration)]
         self._declared = {line.name: line for line in (*self._declarations, *self._with_role("initializer"))}
-        self._values = {t.name: placeholder(t.name, t.type.shape, t.type.dtype) for t in self._with_role("input")}
+        self._originals = originals_in(self._root)
+        self._values: dict[str, Value] = {}
 
     def _with_role(self, role: str) -> list[Declaration]:
         return [tensor for tensor in self._declarations if tensor.role == role]
 
     def graph(self) -> NNGraph:
-        inputs, outputs = list(self._values.values()), [tensor.name for tensor in self._with_role("output")]
+        inputs = {tensor.name: self._input(tensor) for tensor in self._with_role("input")}
+        outputs = self._with_role("output")
         check(outputs, "it declares no output")
         check(len(self._statements) <= limits.MAX_NODES, f"it is past the limit of {limits.MAX_NODES} nodes")
         for statement in self._statements:
@@ -50,7 +53,16 @@ class Folder:
             for name, result in zip(statement.outputs, results, strict=True):
                 self._values[name] = result.named(name)
                 credit(result, statement.outputs[0])
-        return NNGraph(inputs, {name: self._value(name) for name in outputs}, name=self._root.stem)
+        return NNGraph(list(inputs.values()), dict(map(self._output, outputs)), name=self._root.stem)
+
+    def _input(self, tensor: Declaration) -> Value:
+        value = placeholder(*original_of(tensor, self._originals), tensor.type.dtype)
+        self._values[tensor.name] = shaped(value, tensor.type.shape)
+        return value
+
+    def _output(self, tensor: Declaration) -> tuple[str, Value]:
+        (name, shape), value = original_of(tensor, self._originals), self._value(tensor.name)
+        return name, value if shape == tensor.type.shape else shaped(value, shape)
 
     def _value(self, name: str, true_shape: Shape | None = None) -> Value:
         if name not in self._values:
@@ -75,8 +87,9 @@ class Folder:
         return constant(array.astype(dtype, copy=False).reshape(shape), name=tensor.name)
 
     def _operands(self, node: Node) -> list[Value]:
-        """MIVisionX's Caffe importer declares grouped weights as if each filter saw every channel."""
-        names = node.statement.inputs
+        # MIVisionX's ONNX importer moves a reshape's second operand into an attribute, but leaves its name.
+        names = node.statement.inputs[: 1 if node.op_type == "reshape" and node.text("shape") else None]
+        # Its Caffe importer declares grouped weights as if each filter saw every channel.
         if node.op_type == "conv" and len(names) > 1 and (groups := node.integer("group", 1)) > 1:
             x, stated = self._value(names[0]), self._declared.get(names[1])
             if stated and (shape := stated.type.shape)[1:2] == x.shape[1:2] and len(shape) > 1:
@@ -88,7 +101,9 @@ class Folder:
         if node.op_type not in HANDLERS:
             check(all(name in self._declared for name in statement.outputs), f"there is no operator {node.op_type!r}")
             types = tuple(self._declared[name].type for name in statement.outputs)
-            return OpaqueParameters("nnir", node.op_type, types, spelt(statement.attributes).encode()).apply(*operands)
+            return OpaqueParameters("nnir", node.op_type, types, attributes_text(statement.attributes).encode()).apply(
+                *operands
+            )
         try:
             return _as_declared(node, operands)
         except ModelError as error:

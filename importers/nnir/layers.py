@@ -42,12 +42,21 @@ _ARITIES = {"muladd": 3, "sigmoid": 1, "exp": 1, "log": 1, "copy": 1}
 
 
 def _aligned(node: Node, operands: Sequence[Value]) -> list[Value]:
-    """Shapes line up from the first axis on, so that a tensor of 1,C has a value for each channel."""
     widest = max(range(len(operands)), key=lambda port: operands[port].rank)
     x, stated = operands[widest], node.declared.get(node.statement.inputs[widest])
     check(all(value.dtype is x.dtype for value in operands), "its inputs differ in type")
     last = (1, *x.shape[-1:]) if stated and stated.layout == "NHWC" else None
-    return [value if value.shape == last else shaped(value, padded(value.shape, x.rank)) for value in operands]
+    return [value if value.shape == last else shaped(value, _lined_up(value.shape, x.shape)) for value in operands]
+
+
+def _lined_up(shape: Shape, full: Shape) -> Shape:
+    """Shapes line up from the first axis on, so that 1,C has a value for each channel.
+
+    MIVisionX's ONNX importer leaves shapes such as C,1,1 as they are, and those line up from the last axis.
+    """
+    leading, trailing = padded(shape, len(full)), (1,) * (len(full) - len(shape)) + shape
+    choices = (trailing, leading) if len(shape) == 3 else (leading, trailing)
+    return next((c for c in choices if all(n in (1, length) for n, length in zip(c, full, strict=True))), leading)
 
 
 @reads(*ELEMENTWISE, "sum")
@@ -152,8 +161,8 @@ def product(node: Node, x: Value, weights: Value, bias: Value | None = None) -> 
 
 @reads("softmax")
 def probabilities(node: Node, x: Value) -> Value:
-    """MIVisionX takes axis 0, the default, for the channels."""
-    return softmax(x, node.integer("axis") or min(1, x.rank - 1))
+    """MIVisionX takes any axis below 2, such as the default of 0, for the channels."""
+    return softmax(x, axis if (axis := node.integer("axis")) > 1 else min(1, x.rank - 1))
 
 
 @reads("lrn")

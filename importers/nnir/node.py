@@ -9,7 +9,7 @@ from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Shape
-from graphrewrite.importers.nnir.text import RANK, Declaration, Statement, spelt
+from graphrewrite.importers.nnir.text import RANK, Declaration, Statement, attributes_text
 from graphrewrite.ops.composite import composite
 from graphrewrite.ops.movement import reshape
 
@@ -45,7 +45,9 @@ class Node:
         return self.declared.get(self.statement.outputs[0])
 
     def text(self, name: str, default: str = "") -> str:
-        return self.statement.attributes.get(name.lower(), default).lower()
+        """Names match in any letter case, since version 0.1.0 wrote `transb`."""
+        attributes = {key.lower(): setting for key, setting in self.statement.attributes.items()}
+        return attributes.get(name.lower(), default).lower()
 
     def numbers(self, name: str, kind: Callable[[str], Number], default: Sequence[Number]) -> tuple[Number, ...]:
         try:
@@ -67,7 +69,7 @@ class Node:
 
     def as_one(self, operands: Sequence[Value], result: Value) -> Sequence[Value]:
         """The drafts that lead to the result as one composite node, which is written back as this node."""
-        return composite("nnir", self.op_type, spelt(self.statement.attributes).encode(), operands, [result])
+        return composite("nnir", self.op_type, attributes_text(self.statement.attributes).encode(), operands, [result])
 
 
 def _only(name: str, numbers: Sequence[Number]) -> Number:

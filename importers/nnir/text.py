@@ -42,10 +42,12 @@ class Statement(NamedTuple):
     attributes: Mapping[str, str]
 
     def __str__(self) -> str:
-        return f"node|{self.op_type}|{','.join(self.inputs)}|{','.join(self.outputs)}|{spelt(self.attributes)}"
+        return (
+            f"node|{self.op_type}|{','.join(self.inputs)}|{','.join(self.outputs)}|{attributes_text(self.attributes)}"
+        )
 
 
-def spelt(attributes: Mapping[str, Setting]) -> str:
+def attributes_text(attributes: Mapping[str, Setting]) -> str:
     def text(setting: Setting) -> str:
         return ",".join(map(str, setting)) if isinstance(setting, list | tuple) else str(setting)
 
@@ -55,7 +57,7 @@ def spelt(attributes: Mapping[str, Setting]) -> str:
 def attributes_in(text: str) -> dict[str, str]:
     pairs = [_fields(entry, "=") for entry in _fields(text, ";") if entry]
     check(all(len(pair) == 2 for pair in pairs), "an attribute should be KEY=VALUE")
-    return {name.lower(): setting for name, setting in pairs}
+    return dict(pairs)
 
 
 def parse(text: str) -> Iterator[Declaration | Statement]:

@@ -58,7 +58,7 @@ def fix_dimensions(graph: GraphProto, shapes: Mapping[str, Shape]) -> None:
             if dimension.dim_param in symbols:
                 dimension.dim_value = symbols[dimension.dim_param]
     flags = [
-        f"--input-shape {name}={_spelt(tensor.shape.dim) if tensor.HasField('shape') else 'D0,D1,...'}"
+        f"--input-shape {name}={_shape_text(tensor.shape.dim) if tensor.HasField('shape') else 'D0,D1,...'}"
         for name, tensor in tensors.items()
         if not (tensor.HasField("shape") and all(map(_is_fixed, tensor.shape.dim)))
     ]
@@ -78,7 +78,7 @@ def _fix(name: str, stated: TypeProto, shape: Shape, symbols: dict[str, int]) ->
         _is_fixed(dimension) and dimension.dim_value != length
         for dimension, length in zip(dimensions, shape, strict=True)
     ):
-        raise RequestError(f"input {name!r} has the shape {_spelt(dimensions)}, which {list(shape)} doesn't fit")
+        raise RequestError(f"input {name!r} has the shape {_shape_text(dimensions)}, which {list(shape)} doesn't fit")
     for dimension, length in zip(dimensions, shape, strict=True):
         if _symbol(dimension):
             symbols.setdefault(dimension.dim_param, length)
@@ -104,7 +104,7 @@ def _symbol(dimension: TensorShapeProto.Dimension) -> str:
     return "" if dimension.dim_param in ("?", "None", "-1") else str(dimension.dim_param)
 
 
-def _spelt(dimensions: Sequence[TensorShapeProto.Dimension]) -> str:
+def _shape_text(dimensions: Sequence[TensorShapeProto.Dimension]) -> str:
     return ",".join(str(d.dim_value) if _is_fixed(d) else _symbol(d) or f"D{axis}" for axis, d in enumerate(dimensions))
 
 

@@ -10,13 +10,13 @@ from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.types import Array, DType, TensorType
 
-_SPELT_OTHERWISE = {"FLOAT": "float32", "DOUBLE": "float64"}
-_SPELT_ALIKE = ["BOOL", "FLOAT16", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16, 32, 64))]
+_NAMED_OTHERWISE = {"FLOAT": "float32", "DOUBLE": "float64"}
+_NAMED_ALIKE = ["BOOL", "FLOAT16", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16, 32, 64))]
 
 DTYPES: dict[int, DType] = {
-    code: DType.of(_SPELT_OTHERWISE.get(name, name))
+    code: DType.of(_NAMED_OTHERWISE.get(name, name))
     for name, code in TensorProto.DataType.items()
-    if name in _SPELT_OTHERWISE or name in _SPELT_ALIKE
+    if name in _NAMED_OTHERWISE or name in _NAMED_ALIKE
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 

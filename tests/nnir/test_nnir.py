@@ -9,14 +9,15 @@ import graphrewrite
 from graphrewrite import ModelError, RequestError
 from graphrewrite.core.builder import Builder, random_inputs
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.terminals import constant
+from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import INT8, QType
 from graphrewrite.importers.nnir.text import Declaration, parse
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import add
+from graphrewrite.ops.movement import transpose
 from tests.support.c import assert_matches_executor
 from tests.support.models import model_path
-from tests.support.nnir import nnir_folder
+from tests.support.nnir import assert_fits_mivisionx, nnir_folder
 from tests.support.onnx import assert_close, parsed, run_onnx
 from tests.support.random_graphs import random_graph
 
@@ -25,6 +26,7 @@ X, V, W, M = (RANDOM.standard_normal(shape, np.float32) for shape in ((2, 4, 5, 
 CHANNELS = V[:, None, None]
 HEADER = """input|x;F032;2,4,5,6;NCHW
 initializer|v;F032;1,4;NCHW
+initializer|c;F032;4,1,1;NCHW
 initializer|p;F032;1,4;NCHW
 initializer|w;F032;4,2,3,2;NCHW
 initializer|m;F032;3,120;NCHW
@@ -87,6 +89,14 @@ LAYERS = {
     "gemm|x,m|y|transB=1;alpha=2": lambda: (2 * X.reshape(2, -1) @ M.T)[..., None, None],
     "permute|m|t|order=1,0\nnode|matmul|x,t|y|": lambda: (X.reshape(2, -1) @ M.T)[..., None, None],
     "softmax|x|y|": lambda: softmax(1),
+    "softmax|x|y|axis=-1": lambda: softmax(1),
+    "reshape|x,undeclared|y|shape=2,-1": lambda: X.reshape(2, 120, 1, 1),
+    "mul|x,c|y|": lambda: X * CHANNELS,
+    "div|v,x|y|": lambda: CHANNELS / X,
+    "gemm|x,m|y|transb=1": lambda: (X.reshape(2, -1) @ M.T)[..., None, None],
+    "upsample|x|y|factor=3": lambda: X.repeat(3, 2).repeat(3, 3),
+    "argmax|x|y|axis=2": lambda: X.argmax(2, keepdims=True),
+    "concat|x,x,x,x,x,x,x,x,x|y|axis=3": lambda: np.tile(X, 9),
     "softmax|x|y|axis=3": lambda: softmax(3),
     "slice|x|a,b|\nnode|concat|b,a|y|axis=2": lambda: np.concatenate([X[:, 2:], X[:, :2]], 2),
     "reshape|x|y|shape=0,-1,3": lambda: X.reshape(2, 40, 3, 1),
@@ -106,12 +116,13 @@ LAYERS = {
 
 def rewritten(graph, folder):
     graphrewrite.save(graph, folder / "copy.nnir")
+    assert_fits_mivisionx(folder / "copy.nnir")
     return graphrewrite.load(folder / "copy.nnir")
 
 
 def one_layer(folder, line, expected):
     output = Declaration("output", "y", constant(expected).type)
-    return nnir_folder(folder / "layer.nnir", f"{HEADER}{output}\nnode|{line}\n", v=V, p=V * V, w=W, m=M)
+    return nnir_folder(folder / "layer.nnir", f"{HEADER}{output}\nnode|{line}\n", v=V, c=V, p=V * V, w=W, m=M)
 
 
 @pytest.mark.parametrize("line", LAYERS)
@@ -134,6 +145,26 @@ def test_random_graphs_are_written_or_refused(tmp_path):
         inputs, done = random_inputs(graph), done + 1
         assert_close(graphrewrite.run(copy, inputs), graphrewrite.run(graph, inputs))
     assert done >= 40
+
+
+def test_every_permutation_is_written_as_changes_of_layout(tmp_path):
+    build = Builder()
+    x = build.input(2, 3, 1, 4, 5)
+    graph = NNGraph([x], [transpose(x, perm) for perm in itertools.permutations(range(5))])
+    inputs = random_inputs(graph)
+    assert_close(graphrewrite.run(rewritten(graph, tmp_path), inputs), graphrewrite.run(graph, inputs), 0)
+
+
+def test_names_and_shapes_come_back_and_the_folder_opens_without_them(tmp_path):
+    x = placeholder("input.1", (2, 3))
+    copy = rewritten(NNGraph([x], {"0/y": relu(x)}), tmp_path)
+    assert (copy.input_names, copy.output_names, copy.outputs[0].shape) == (("input.1",), ("0/y",), (2, 3))
+    (tmp_path / "copy.nnir" / "interface.json").write_text("[1]")
+    with pytest.raises(ModelError, match=r"interface\.json is damaged"):
+        graphrewrite.load(tmp_path / "copy.nnir")
+    (tmp_path / "copy.nnir" / "interface.json").unlink()
+    bare = graphrewrite.load(tmp_path / "copy.nnir")
+    assert (bare.input_names, bare.outputs[0].shape) == (("input_1",), (2, 3, 1, 1))
 
 
 def test_mobilenet_ssd_has_its_declared_shapes_and_survives(tmp_path):
@@ -221,7 +252,7 @@ def test_text_as_users_save_it(resave, tmp_path):
         ("relu|x,x|y|", "can't have 2 inputs"),
         ("global_avg_pool|x|y|", "is declared as"),
         ("leaky_relu|x|y|alpha=steep", "can't be 'steep'"),
-        ("relu|x|y|\nlocal|t;F032;65536,65536;NCHW", "line 8: .*past the limit"),
+        ("relu|x|y|\nlocal|t;F032;65536,65536;NCHW", "line 9: .*past the limit"),
     ],
 )
 def test_a_malformed_folder_is_refused(line, message, tmp_path):
