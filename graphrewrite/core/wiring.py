@@ -31,6 +31,8 @@ class Wiring:
         self._out_of: dict[Parameters, dict[Parameters, dict[int, dict[str, Value]]]] = inside._succ
         self._operands: dict[Parameters, tuple[Value, ...]] = {}
         """What `operands` has read from the edges, until one of them moves."""
+        self._uses: dict[Value, dict[Use, None]] = {}
+        """An index of the edges that leave nodes with several results, since a split may have thousands."""
 
     def __contains__(self, node: object) -> bool:
         return node in self._data
@@ -56,8 +58,9 @@ class Wiring:
         return qrec_of(self.operands(node), self.results(node))
 
     def uses(self, value: Value) -> list[Use]:
-        successors = self._out_of[value.node].items()
-        return [Use(user, port) for user, edges in successors for port, edge in edges.items() if edge["value"] is value]
+        if len(self.results(value.node)) > 1:
+            return list(self._uses.get(value, ()))
+        return [Use(user, port) for user, edges in self._out_of[value.node].items() for port in edges]
 
     def users(self, value: Value) -> list[Parameters]:
         """The nodes that read a value, output nodes included, each once."""
@@ -76,10 +79,20 @@ class Wiring:
     def _connect(self, value: Value, user: Parameters, port: int) -> None:
         edges = self._into[user][value.node] = self._out_of[value.node].setdefault(user, {})
         edges[port] = {"value": value}
+        self._index(value, user, port)
+
+    def _index(self, value: Value, user: Parameters, port: int) -> None:
+        if len(self.results(value.node)) > 1:
+            self._uses.setdefault(value, {})[Use(user, port)] = None
+
+    def _unindex(self, value: Value, user: Parameters, port: int) -> None:
+        if uses := self._uses.get(value):
+            del uses[Use(user, port)]
 
     def _disconnect(self, value: Value, user: Parameters, port: int) -> None:
         edges = self._into[user][value.node]
         del edges[port]
+        self._unindex(value, user, port)
         if not edges:
             del self._into[user][value.node], self._out_of[value.node][user]
         self._operands.pop(user, None)
@@ -87,8 +100,10 @@ class Wiring:
     def _remove(self, node: Parameters) -> Iterable[Parameters]:
         """Takes out a node that nothing reads, and gives those that it read."""
         sources = self._into.pop(node)
-        for source in sources:
+        for source, edges in sources.items():
             del self._out_of[source][node]
+            for port, edge in edges.items():
+                self._unindex(edge["value"], node, port)
         del self._data[node], self._out_of[node]
         self._operands.pop(node, None)
         return sources
@@ -102,3 +117,4 @@ class Wiring:
             for user, edges in users.items():
                 self._out_of[node][user] = self._into[user][node] = edges.copy()
         self._operands = other._operands.copy()
+        self._uses = {value: uses.copy() for value, uses in other._uses.items() if uses}
