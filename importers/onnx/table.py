@@ -5,9 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from onnx.helper import get_attribute_value
+
+from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import Registry
 from graphrewrite.importers.onnx.node import KnownSequence, Node
+from graphrewrite.importers.onnx.schemas import schema_of
 
 Read: TypeAlias = Callable[..., Value | Sequence[Value] | KnownSequence]
 AnyRead = TypeVar("AnyRead", bound=Read)
@@ -63,13 +67,26 @@ def reads(*op_types: str, domains: Sequence[str] = ("",), quantized: bool = Fals
 
 
 def twin(op_type: str, kind: type[Parameters], domain: str = "", **defaults: float) -> None:
-    """Reads and writes an operator one to one. `defaults` are ONNX's, for its integer and float attributes."""
+    """Reads and writes an operator one to one. `defaults` are ONNX's, for its integer and float attributes.
+
+    A node that sets any other attribute means something else, so it stays opaque and is written back as it was.
+    """
     TWINS[kind] = Twin(op_type, defaults, domain)
 
     @reads(op_type, domains=[domain])
     def read(node: Node, *operands: Value) -> Sequence[Value]:
+        for name in node.attributes.keys() - defaults.keys():
+            require(_is_at_default(node, name), f"it sets the attribute {name}, which its twin doesn't list")
         settings: dict[str, Any] = {
             name: node.real(name, default) if isinstance(default, float) else node.integer(name, default)
             for name, default in defaults.items()
         }
         return kind(**settings).apply(*operands)
+
+
+def _is_at_default(node: Node, name: str) -> bool:
+    schema = schema_of(node.domain, node.op_type, node.opset)
+    formal = schema.attributes.get(name) if schema else None
+    if not (formal and formal.default_value.type == node.attributes[name].type):
+        return False
+    return bool(get_attribute_value(formal.default_value) == get_attribute_value(node.attributes[name]))
