@@ -8,7 +8,7 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from graphrewrite import api
-from graphrewrite.core.engine import Step
+from graphrewrite.core.engine import Rewrite
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.reports.terminal import Terminal
@@ -30,7 +30,7 @@ class Snapshot:
     path: Path
     cause: str = ""
     """The command that made it."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Rewrite, ...] = ()
     calibration: Calibration | None = None
     reports: Mapping[str, Mapping[str, Any]] = field(factory=dict)
     """The latest of each kind for this very graph, so that one build's figures never mix with another's."""
@@ -69,7 +69,7 @@ class Session:
         return self.present.path if self.past else None
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[Rewrite]:
         return [step for snapshot in self.past for step in snapshot.steps]
 
     def editable_graph(self) -> NNGraph:
@@ -79,7 +79,7 @@ class Session:
     def open(self, graph: NNGraph, path: Path) -> None:
         self.past, self.undone = (Snapshot(graph, path, self.line),), ()
 
-    def commit(self, graph: NNGraph, steps: tuple[Step, ...] = (), calibration: Calibration | None = None) -> None:
+    def commit(self, graph: NNGraph, steps: tuple[Rewrite, ...] = (), calibration: Calibration | None = None) -> None:
         snapshot = Snapshot(graph, self.present.path, self.line, steps, calibration or self.present.calibration)
         self.past, self.undone = (*self.past, snapshot), ()
 

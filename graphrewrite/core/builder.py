@@ -9,9 +9,12 @@ from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.terminals import InputParameters, constant, placeholder
 from graphrewrite.core.types import BIPOLAR, FLOAT32, Array, DType, QType, Shape, TensorType
 
+ROUND_NUMBERS = np.array([0, 1, -1, 2, -2, 3, 6, 0.5, -0.5, 1.5, 2.5])
+"""Numbers at which operators have their steps, ties and poles."""
+
 
 def random_array(tensor: TensorType, random: np.random.Generator, spread: float = 1.0) -> Array:
-    """Signed normal floats, or integers over their whole range. Wide plain integers are 0 or 1: they may be indices."""
+    """Signed normal floats, or integers over their whole range. Wide plain integers may be indices, so are 0 or 1."""
     dtype = tensor.dtype
     array: Array
     if dtype is BIPOLAR:
@@ -23,6 +26,13 @@ def random_array(tensor: TensorType, random: np.random.Generator, spread: float 
     else:
         array = random.integers(0, 2, tensor.shape)
     return np.asarray(array).astype(dtype.numpy)
+
+
+def round_array(tensor: TensorType, random: np.random.Generator) -> Array:
+    """Like `random_array`, but its floats are zeros, whole numbers and halves."""
+    if tensor.dtype.is_float:
+        return np.asarray(random.choice(ROUND_NUMBERS, tensor.shape), tensor.dtype.numpy)
+    return random_array(tensor, random)
 
 
 def random_inputs(graph: NNGraph, seed: int = 0, spread: float = 1.0) -> list[Array]:

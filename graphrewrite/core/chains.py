@@ -80,5 +80,5 @@ class Chain(Op):
         )
 
     def entering(self, operands: Sequence[type[Parameters]]) -> Sequence[type[Parameters]]:
-        """Of the nodes that a link's operands come from, those that `entry` might choose."""
+        """Given the classes of the nodes that feed a link, those through which the chain might enter it."""
         return operands[:1]

@@ -1,9 +1,8 @@
 """Applies matchers until none fits."""
 
-import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from attrs import Factory, define
 
 from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.errors import GraphRewriteError, MatcherError
+from graphrewrite.core.exposure import Exposure
 from graphrewrite.core.graph import Edit, NNGraph, is_layer
 from graphrewrite.core.matcher import Declined, GraphMatcher, Match, Matcher, Replacements, Rule
 from graphrewrite.core.node import Parameters
@@ -20,6 +20,8 @@ from graphrewrite.core.verify import Verifier
 
 REWRITES_PER_NODE = 50
 """Rules that need more than this are going round in a cycle."""
+EXPOSURE_ANALYSES = 4
+"""The most times that a run analyses exposure. Each takes linear time, and may free rewrites that the last held up."""
 
 
 class Stop(Enum):
@@ -28,8 +30,8 @@ class Stop(Enum):
     CYCLE = "matchers keep undoing or repeating each other's work"
 
 
-class Step(NamedTuple):
-    """One rewrite. It tells the layers that it removed and added each as "Kind 'name'"."""
+class Rewrite(NamedTuple):
+    """The record of one rewrite. `removed` and `added` name each layer as "Kind 'name'"."""
 
     matcher: str
     at: str
@@ -47,7 +49,7 @@ class Step(NamedTuple):
 
 @define
 class Outcome:
-    steps: list[Step] = Factory(list)
+    steps: list[Rewrite] = Factory(list)
     stop: Stop = Stop.FIXPOINT
 
     @property
@@ -103,7 +105,9 @@ def explain(graph: NNGraph, rule: Rule, node: Parameters) -> str:
     for match in rule.matches(node, search):
         try:
             with _blamed(rule, node):
-                rule.propose(match, graph)
+                replacements = rule.propose(match, graph)
+                if rule.rounds(match):
+                    Exposure(graph).check_may_round(replacements)
         except Declined as declined:
             reason = reason or f"the pattern fits, but {declined}"
         else:
@@ -144,14 +148,29 @@ class _Engine:
         """The number of each rewrite that hasn't been followed up, and the nodes that it touched."""
         self.tried: dict[Parameters, int] = {}
         """How many rewrites had been made when each node was last tried."""
-        # A change matters as far downstream as patterns look back. A rule that reads the graph may look anywhere.
-        depths = [math.inf if "graph" in r.arguments else p.depth for r in self.local for p in r.patterns]
-        self.reach = max(depths, default=0)
+        self.reach = max((pattern.depth for rule in self.local for pattern in rule.patterns), default=0)
+        """A change matters as far downstream as patterns look back."""
+        self.declined: dict[tuple[Parameters, Matcher], int] = {}
+        """Where a rule that reads the graph declined, and after how many rewrites. A change anywhere may sway it."""
+        self.exposure: Exposure | None = None
+        """Made when a rule that rounds first fits."""
+        self.held_up: dict[Parameters, None] = {}
+        """The nodes at which a rewrite was refused because it would round an exposed value."""
 
     def run(self) -> None:
         for rule in self.whole:
             rule.begin(self.graph)
-        self._settle([self.at] if self.at else self.graph.order())
+        nodes = [self.at] if self.at else self.graph.order()
+        for _ in range(EXPOSURE_ANALYSES):
+            steps_before = len(self.outcome.steps)
+            self._run_to_fixpoint(nodes)
+            if not self.held_up or len(self.outcome.steps) == steps_before:
+                break
+            # A fusion may have taken a pole in, or folded constants may have turned out to be trained weights.
+            nodes, self.held_up, self.exposure = list(self.held_up), {}, None
+
+    def _run_to_fixpoint(self, nodes: list[Parameters]) -> None:
+        self._settle(nodes)
         quiet = turn = 0
         while quiet < len(self.whole):
             steps_before = len(self.outcome.steps)
@@ -162,20 +181,29 @@ class _Engine:
 
     def _settle(self, nodes: list[Parameters]) -> None:
         """Tries the pattern rules at these nodes, and then around every change, until nothing changes."""
-        while nodes or self.changed:
+        while nodes or self.changed or self._retry_declined():
             queue = deque(nodes or self._stale())
             queued, nodes = set(queue), []
             while queue:
                 node = queue.popleft()
                 queued.discard(node)
-                if node in self.graph and is_layer(node) and (edit := self._try_at(node)):
+                if node in self.graph and is_layer(node) and (edit := self._visit(node)):
                     fresh = [near for near in dict.fromkeys(edit.added + edit.rewired) if near not in queued]
                     queue.extendleft(reversed(fresh))
                     queued.update(fresh)
 
+    def _retry_declined(self) -> bool:
+        """Asks the rules that read the graph again, if it has changed since they declined. Says if any fired."""
+        steps = len(self.outcome.steps)
+        for node, rule in [where for where, when in self.declined.items() if when < steps]:
+            del self.declined[node, rule]
+            if node in self.graph and rule in self._candidates(node):
+                self._try(rule, node)
+        return bool(self.changed)
+
     def _stale(self) -> list[Parameters]:
         """The nodes that were last tried before a change at them or within reach upstream."""
-        stale, reached = [], dict[Parameters, float]()
+        stale, reached = [], dict[Parameters, int]()
         # The latest change goes first, so that earlier ones need go no further than where it has been.
         while self.changed:
             number, touched = self.changed.pop()
@@ -186,23 +214,29 @@ class _Engine:
                     stale.append(node)
                 if reached.get(node, -1) < reach:
                     reached[node] = reach
-                    pending += [(user, reach - 1) for user in self.graph.successors(node)]
+                    pending += [(user, reach - 1) for user in self.graph.successors(node) if reach]
         return stale
 
-    def _try_at(self, node: Parameters) -> Edit | None:
+    def _visit(self, node: Parameters) -> Edit | None:
         self.tried[node] = len(self.outcome.steps)
         for rule in self._candidates(node):
-            try:
-                greedy = rule.greedy_over and not self.at
-                for match in self._longest_first(rule, node) if greedy else rule.matches(node, self.search):
-                    try:
-                        return self._apply(rule, rule.propose(match, self.graph))
-                    except Declined:
-                        continue
-            except (_Stopped, MatcherError):
-                raise
-            except Exception as error:
-                raise _failure(rule, node, error) from error
+            if edit := self._try(rule, node):
+                return edit
+        return None
+
+    def _try(self, rule: Matcher, node: Parameters) -> Edit | None:
+        try:
+            greedy = rule.greedy_over and not self.at
+            for match in self._longest_first(rule, node) if greedy else rule.matches(node, self.search):
+                try:
+                    return self._apply(rule, rule.propose(match, self.graph), match)
+                except Declined:
+                    if "graph" in rule.arguments:
+                        self.declined[node, rule] = len(self.outcome.steps)
+        except (_Stopped, MatcherError):
+            raise
+        except Exception as error:
+            raise _failure(rule, node, error) from error
         return None
 
     def _longest_first(self, rule: Matcher, node: Parameters) -> Iterator[Match]:
@@ -240,25 +274,35 @@ class _Engine:
             for replacements in rule.rewrites(self.graph):
                 if self.at and all(old.node is not self.at for old in replacements):
                     continue
-                try:
+                with suppress(Declined):
                     rule.check_faithful_enough(replacements)
-                except Declined:
-                    continue
-                self._apply(rule, replacements)
+                    self._apply(rule, replacements, None)
 
-    def _apply(self, rule: Rule, replacements: Replacements) -> Edit | None:
+    def _apply(self, rule: Rule, replacements: Replacements, match: Match | None) -> Edit | None:
         graph = self.graph
         if all(old is new or not graph.uses(old) for old, new in replacements.items()):
             return None
+        if rule.rounds(match):
+            try:
+                self._exposure().check_may_round(replacements)
+            except Declined:
+                self.held_up.update((old.node, None) for old in replacements)
+                raise
         if self.verifier:
-            self.verifier.check(rule, replacements)
+            self.verifier.check(rule, replacements, match, self._exposure())
         edit = graph.replace(replacements, rule.name)
+        if self.exposure:
+            self.exposure.follow(replacements, edit.added)
         self.changed.append((len(self.outcome.steps) + 1, edit.added + edit.rewired + edit.relieved))
         at = next(iter(replacements)).node.name
         removed, added = list(filter(is_layer, edit.removed)), list(filter(is_layer, edit.added))
-        self.outcome.steps.append(Step(rule.name, at, removed, added))
+        self.outcome.steps.append(Rewrite(rule.name, at, removed, added))
         if self.once:
             raise _Stopped(Stop.ONCE)
         if len(self.outcome.steps) > self.budget:
             raise _Stopped(Stop.CYCLE)
         return edit
+
+    def _exposure(self) -> Exposure:
+        self.exposure = self.exposure or Exposure(self.graph)
+        return self.exposure

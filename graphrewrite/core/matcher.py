@@ -28,6 +28,7 @@ Examples: TypeAlias = Iterator[Value | Sequence[Value]]
 class Faithfulness(Enum):
     EXACT = "exact"
     ROUNDING = "equal up to float rounding"
+    """The engine keeps such a rule from values whose error could cross a pole, a domain's edge or a step."""
     ONE_STEP = "within one quantization step"
     """Only for turning simulated quantization into integer arithmetic."""
 
@@ -40,6 +41,15 @@ def require(condition: object, reason: str) -> None:
     """A guard: unless the condition holds, its caller declines with this reason."""
     if not condition:
         raise Declined(reason)
+
+
+class Match(NamedTuple):
+    roots: tuple[Parameters, ...]
+    captures: Captures
+
+    @property
+    def nodes(self) -> list[Parameters]:
+        return [key for key in self.captures if not isinstance(key, str)]
 
 
 class Rule:
@@ -73,6 +83,13 @@ class Rule:
         if self.faithfulness is Faithfulness.ROUNDING:
             require(all(old.dtype.is_float for old in replacements), "integer values get only exact rules")
 
+    def rounds(self, match: Match | None) -> bool:
+        """Whether this rewrite must keep off exposed values. A rule may know that some of its matches are exact.
+
+        Lowering is exempt, since a target has no other way to compute the operator. A whole-graph rule has no match.
+        """
+        return self.faithfulness is Faithfulness.ROUNDING and self.group != "lower"
+
 
 class GraphMatcher(Rule):
     """A rule that looks at the whole graph."""
@@ -89,15 +106,6 @@ class GraphMatcher(Rule):
         return cls.rewrites is not GraphMatcher.rewrites
 
 
-class Match(NamedTuple):
-    roots: tuple[Parameters, ...]
-    captures: Captures
-
-    @property
-    def nodes(self) -> list[Parameters]:
-        return [key for key in self.captures if not isinstance(key, str)]
-
-
 class Matcher(Rule):
     """A rule with a pattern. A tuple of patterns that share a capture describes a match with several outputs."""
 
@@ -105,10 +113,10 @@ class Matcher(Rule):
     patterns: ClassVar[tuple[Pattern, ...]]
     arguments: ClassVar[tuple[str, ...]]
     greedy_over: ClassVar[tuple[type[Parameters], ...]] = ()
-    """Where a match is followed by such nodes, a longer one that ends among them goes first, which saves rewrites."""
+    """If nodes of these kinds follow a match, the engine first tries longer matches that end at one of them."""
 
     def replace(self, *_: Any, **captures: Any) -> Value | Sequence[Value]:
-        """What stands for the results of the pattern's last node. It takes captures by name, and `graph` to read."""
+        """What replaces the results of the pattern's last node. It takes captures by name, and `graph` to read."""
         raise NotImplementedError
 
     def __init_subclass__(cls) -> None:
@@ -184,7 +192,7 @@ def _would_loop(graph: NNGraph, replacements: Replacements) -> bool:
     replaced = {old.node for old in replacements}
     new = list(replacements.values())
     read = [value for draft in drafts_behind(new) for value in draft.operands] + new
-    # What every replaced node reads lies before all of them, which spares most matches the walk.
+    # A node that all replaced nodes read can't depend on any of them, so the walk stops there.
     safe = set.intersection(*({value.node for value in graph.operands(node)} for node in replaced))
     starts = [value.node for value in read if value.draft is None and value.node not in replaced]
     ancestors = post_order(starts, lambda node: () if node in safe else graph.nx.predecessors(node))

@@ -6,8 +6,9 @@ from typing import ClassVar, NoReturn, Self
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import RequestError, check
+from graphrewrite.core.exposure import Exposure
 from graphrewrite.core.graph import NNGraph, is_layer
-from graphrewrite.core.node import NO_ORIGIN, Draft, Parameters, Value, operator
+from graphrewrite.core.node import NO_ORIGIN, Draft, Parameters, Singularity, Value, operator
 from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.types import TensorType
 from graphrewrite.core.walk import post_order
@@ -76,6 +77,12 @@ class Body(NNGraph):
     def size(self) -> int:
         return flat_size(self.computing)
 
+    @cached_property
+    def exposes_inputs(self) -> bool:
+        """Whether an input's last bit could cross a pole or a step inside it."""
+        exposure = Exposure(self)
+        return any(value in exposure for value in self.inputs)
+
     def signature(self) -> Hashable:
         """Equal for bodies that compute the same."""
         values = [*self.inputs, *(value for node in self.computing for value in self.results(node))]
@@ -110,6 +117,9 @@ class Nested(Parameters):
     def size(self) -> int:
         """How many nodes it stands for."""
         return sum(body.size for body in self.bodies.values())
+
+    def singularity_at(self, port: int, operands: Sequence[Value]) -> Singularity | None:
+        return Singularity.STEP if any(body.exposes_inputs for body in self.bodies.values()) else None
 
     def body_inputs(self, *operands: TensorType) -> Sequence[TensorType]:
         return operands

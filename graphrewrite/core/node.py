@@ -5,6 +5,7 @@ and matchers only ever make drafts. A graph takes them in through one door, `NNG
 """
 
 from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import attrs
@@ -54,6 +55,30 @@ class Permuted(NamedTuple):
     results: tuple[Axes | None, ...]
 
 
+class Singularity(Enum):
+    """A place in an operand's range where an error in the last bit can change the result by much more."""
+
+    POLE = auto()
+    """The result grows without bound there, or the domain ends, as for a logarithm or a root."""
+    STEP = auto()
+    """The result jumps there, as for a floor, a comparison, a cast to integers or the index of a maximum."""
+    GRID = auto()
+    """A quantizer's steps. A model accepts an error of one of them, so rounding may cross them."""
+
+
+class Noise(Enum):
+    """When an operator's float result is noisy: rounded in a way that no format specifies, so never exact by design."""
+
+    LOST = auto()
+    """Never. Like a clip or a sigmoid, it may give exactly 0 or 1 whatever its operands are."""
+    KEPT = auto()
+    """If all operands but the constants are noisy."""
+    ADDED = auto()
+    """If any operand is noisy."""
+    MADE = auto()
+    """If any operand is noisy, or if it sums products with trained weights."""
+
+
 OPERATORS: "Registry[type[Parameters]]" = Registry("operator", "graphrewrite.ops.builtin")
 ParametersType = TypeVar("ParametersType", bound="type[Parameters]")
 
@@ -86,6 +111,9 @@ class Parameters:
     """The operands that say which elements it `selects`."""
     saturates: ClassVar[bool] = False
     """Whether its `bounds` are the same for any operands, so that an analysis need not look further back."""
+    singularity: ClassVar[Singularity | None] = None
+    """What all of its operands meet. An operator for which that depends overrides `singularity_at`."""
+    noise: ClassVar[Noise] = Noise.LOST
 
     def infer(self, *operands: Any, **_: Any) -> TensorType | tuple[TensorType, ...]:
         """The results' types, given a TensorType for each operand. Raises a ModelError if these don't fit."""
@@ -110,6 +138,10 @@ class Parameters:
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
         """Bounds on all of its results, if it knows any, given those on operands that are floats or plain integers."""
         return hull(*(x for port, x in enumerate(operands) if port not in self.index_ports)) if self.selects else None
+
+    def singularity_at(self, port: int, operands: Sequence["Value"]) -> Singularity | None:
+        """What the operand at this port meets in it."""
+        return self.singularity
 
     @property
     def selects(self) -> bool:

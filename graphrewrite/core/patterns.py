@@ -21,7 +21,7 @@ from graphrewrite.core.terminals import ConstantParameters
 Captures: TypeAlias = dict[Any, Any]
 """What names have captured. It also maps each matched node to whether it may have other users.
 
-A capture that takes work may be a `partial`, which is called only once the whole pattern fits.
+A capture that is costly to compute may be a `partial`, which is called only once the whole pattern fits.
 """
 Kinds: TypeAlias = type[Parameters] | tuple[type[Parameters], ...]
 

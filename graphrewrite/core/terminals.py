@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphrewrite.core.errors import ModelError
-from graphrewrite.core.node import Parameters, Value, operator
+from graphrewrite.core.node import Parameters, Singularity, Value, operator
 from graphrewrite.core.types import FLOAT32, Array, DType, QRec, QType, TensorType
 
 
@@ -78,6 +78,7 @@ class OpaqueParameters(Parameters):
 
     takes_unknown_shapes: ClassVar[bool] = True
     evaluable: ClassVar[bool] = False
+    singularity = Singularity.STEP  # For all we know.
 
     @property
     def kind(self) -> str:

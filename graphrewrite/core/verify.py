@@ -1,41 +1,123 @@
 """Checks single rewrites by evaluating the matched values and their replacements."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from graphrewrite.core.builder import random_array
-from graphrewrite.core.errors import MatcherError
+from graphrewrite.core.builder import ROUND_NUMBERS, random_array, round_array
+from graphrewrite.core.errors import MatcherError, ModelError
 from graphrewrite.core.executor import evaluate
+from graphrewrite.core.exposure import Exposure, singular_operands
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Faithfulness, Replacements, Rule
-from graphrewrite.core.node import Value, qrec_of
+from graphrewrite.core.matcher import Faithfulness, Match, Matcher, Replacements, Rule
+from graphrewrite.core.node import Parameters, Value, drafts_behind, qrec_of
 from graphrewrite.core.types import Array, TensorType
 from graphrewrite.core.walk import post_order
 
-PROBE_SPREADS = (1.0, 8.0)
-"""The standard deviations of the random inputs: one for the ordinary range, and one that reaches the clips."""
+Sampler: TypeAlias = Callable[[TensorType, np.random.Generator], Array]
+
+SAMPLERS: tuple[Sampler, ...] = (random_array, partial(random_array, spread=8.0), round_array)
+"""Inputs in the ordinary range, wide ones that reach the clips, and round ones that fall on steps and ties."""
+MOST_FOLLOWED = 16
+"""The most nodes after a rewrite through which its error is followed, so that verifying takes linear time."""
+MOST_CONSTANTS = 8
+"""The most numbers of a match from which edge cases are made."""
+
+_MULTIPLES = np.array([1, -1, 2, 3, -3, 5, 7, 10])
 
 
 class Verifier:
-    """Feeds the graph random inputs, so that each rewrite is checked on values that could really reach it."""
+    """Checks each rewrite on the values that reach it from the graph's inputs, and on edge cases at the match."""
 
     def __init__(self, graph: NNGraph) -> None:
-        self._probes = [_Probe(graph, seed, spread) for seed, spread in enumerate(PROBE_SPREADS)]
+        self._graph = graph
+        random = np.random.default_rng(0)
+        self._probes = [_Probe(graph, partial(_input_array, sample, random)) for sample in SAMPLERS]
 
-    def check(self, rule: Rule, replacements: Replacements) -> None:
+    def check(self, rule: Rule, replacements: Replacements, match: Match | None, exposure: Exposure) -> None:
         """Raises a MatcherError unless the replacements are as faithful as the rule says."""
+        pairs = {old: new for old, new in replacements.items() if old.type == new.type and old.type.static}
+        # Only a target that lacks an operator may have it rounded at an exposed value.
+        exempt = rule.faithfulness is not Faithfulness.EXACT and rule.group in ("integer", "lower")
+        followers = [] if exempt else self._followers(pairs, exposure)
+        trials = [[probe] for probe in self._probes]
+        if match and isinstance(rule, Matcher) and "graph" not in rule.arguments:
+            trials.append(list(self._edge_probes(match, pairs, followers)))
+        for probes in trials:
+            for value, (before, after) in self._compared(probes, pairs, followers).items():
+                if fault := difference(before, after, value.type, rule.faithfulness):
+                    raise MatcherError(f"matcher {rule.name} changes the result of {value.node}: {fault}")
         for probe in self._probes:
-            drifted = []
-            for old, new in replacements.items():
-                if old.type != new.type or not old.type.static:
-                    continue
-                before, after = probe.array(old), probe.array(new)
-                if fault := difference(before, after, old.type, rule.faithfulness):
-                    raise MatcherError(f"matcher {rule.name} changes the result of {old.node}: {fault}")
-                if not np.array_equal(before, after):
-                    drifted.append(old)
-            probe.forget_after(drifted)
+            probe.forget_after(old for old in pairs if not np.array_equal(probe.array(old), probe.array(pairs[old])))
+
+    def _followers(self, values: Iterable[Value], exposure: Exposure) -> list[Parameters]:
+        """The nearest nodes that lead from these values to a pole or a step, and those that have one."""
+        found: dict[Parameters, None] = {}
+        pending = [value for value in values if value in exposure]
+        while pending and len(found) < MOST_FOLLOWED:
+            for user in list(self._graph.successors(pending.pop(0).node))[:MOST_FOLLOWED]:
+                exposed = [result for result in self._graph.results(user) if result in exposure]
+                if user.evaluable and user not in found and (exposed or any(singular_operands(self._graph, [user]))):
+                    found[user] = None
+                    pending += exposed
+        return list(found)
+
+    def _compared(
+        self, probes: Sequence["_Probe"], pairs: Replacements, followers: Sequence[Parameters]
+    ) -> dict[Value, Array]:
+        """The replaced values and their followers' results, before and after, stacked over the probes."""
+        found: defaultdict[Value, list[tuple[Array, Array]]] = defaultdict(list)
+        later = [result for node in followers for result in self._graph.results(node) if result not in pairs]
+        for probe in probes:
+            replaced = {old: probe.array(new) for old, new in pairs.items()}
+            for old, after in replaced.items():
+                found[old].append((probe.array(old), after))
+            changed = probe.but(replaced, followers)
+            try:
+                for value in later:
+                    found[value].append((probe.array(value), changed.array(value)))
+            except ModelError:
+                continue  # The probe is no valid input for what follows: it may give an index outside its axis.
+        return {value: np.stack(arrays, 1) for value, arrays in found.items() if arrays}
+
+    def _edge_probes(self, match: Match, pairs: Replacements, followers: Sequence[Parameters]) -> Iterator["_Probe"]:
+        """Probes that put each edge case at the match's float operands, as far as it is in their range."""
+        graph, inside = self._graph, [*match.nodes, *followers]
+        leaves = [x for node in match.nodes for x in graph.operands(node) if x.node not in match.captures]
+        leaves = [x for x in dict.fromkeys(leaves) if x.dtype.is_float and x.data is None and x.size]
+        if not leaves:
+            return
+        cases = self._edge_cases(inside)
+        inside += [draft.node for draft in drafts_behind(pairs.values())]
+        size = min(x.size for x in leaves)
+        for start in range(0, len(cases), size):
+            arrays = {x: self._in_range(x, np.resize(np.roll(cases, -start), x.shape)) for x in leaves}
+            yield self._probes[0].but(arrays, inside)
+
+    def _edge_cases(self, nodes: Iterable[Parameters]) -> Array:
+        """Zero, whole numbers and halves, and the nodes' constants with some of their multiples."""
+        numbers: list[float] = []
+        for node in nodes:
+            numbers += [setting for setting in node.attributes.values() if isinstance(setting, float)]
+            for x in self._graph.operands(node):
+                numbers += x.array.flat[:2].tolist() if x.data is not None and x.dtype.is_float else []
+        usable = [number for number in dict.fromkeys(numbers) if 0 < abs(number) < 2**20][:MOST_CONSTANTS]
+        return np.concatenate([ROUND_NUMBERS, np.outer(usable, _MULTIPLES).ravel()])
+
+    def _in_range(self, value: Value, cases: Array) -> Array:
+        """A computed value keeps within what the graph's inputs gave it, since a rule may rely on its range."""
+        if value.node.evaluable:
+            seen = np.stack([probe.array(value) for probe in self._probes])
+            cases = np.clip(cases, seen.min(), seen.max())
+        largest = np.sqrt(np.finfo(value.dtype.numpy).max)
+        return np.asarray(np.clip(cases, -largest, largest), value.dtype.numpy)
+
+
+def _input_array(sample: Sampler, random: np.random.Generator, value: Value) -> Array:
+    return sample(value.type, random)
 
 
 def difference(before: Array, after: Array, tensor: TensorType, faithfulness: Faithfulness) -> str:
@@ -51,7 +133,8 @@ def difference(before: Array, after: Array, tensor: TensorType, faithfulness: Fa
         allowed = max(1e-4, 8 * float(np.finfo(before.dtype).eps)) * np.abs(old[finite]).max(initial=0.0) + 1e-7
         wrong = finite & (error > allowed)
         if faithfulness is Faithfulness.ONE_STEP and np.count_nonzero(wrong) <= 0.01 * wrong.size:
-            return ""  # Simulated quantization has no step in its type, but only values at a tie may move.
+            # Only values at a tie may move, and only to the next level. A float's type has no step to go by.
+            wrong &= error > np.diff(np.unique(old[finite])).max(initial=0.0) + allowed
     else:
         step = 2 if tensor.dtype.name == "bipolar" else 1
         wrong = error > step if faithfulness is Faithfulness.ONE_STEP else before != after
@@ -62,18 +145,27 @@ def difference(before: Array, after: Array, tensor: TensorType, faithfulness: Fa
 
 
 class _Probe:
-    """One random input, and the arrays that follow from it, computed when they are first asked for."""
+    """The arrays that follow from one set of inputs, computed when they are first asked for."""
 
-    def __init__(self, graph: NNGraph, seed: int, spread: float) -> None:
-        self._graph, self._random, self._spread = graph, np.random.default_rng(seed), spread
+    def __init__(
+        self, graph: NNGraph, given: Callable[[Value], Array], computed: Collection[Parameters] | None = None
+    ) -> None:
+        """It computes the results of these nodes, or of all that can be evaluated, and is `given` the others."""
+        self._graph, self._given, self._computed = graph, given, computed
         self._arrays: dict[Value, Array] = {}
+
+    def but(self, arrays: Mapping[Value, Array], recomputed: Iterable[Parameters]) -> "_Probe":
+        """This probe with other arrays for some values. Only the `recomputed` nodes see them."""
+        probe = _Probe(self._graph, self.array, set(recomputed))
+        probe._arrays.update(arrays)
+        return probe
 
     def array(self, wanted: Value) -> Array:
         for value in post_order([wanted], self._missing_operands):
             if value in self._arrays:
                 continue
-            if not value.node.evaluable:
-                self._arrays[value] = random_array(value.type, self._random, self._spread)
+            if not self._computes(value.node):
+                self._arrays[value] = self._given(value)
                 continue
             operands, results = self._around(value)
             arrays = evaluate(value.node, qrec_of(operands, results), [self._arrays[operand] for operand in operands])
@@ -88,8 +180,11 @@ class _Probe:
         for stale in post_order([result for value in values for result in computed_from(value)], computed_from):
             del self._arrays[stale]
 
+    def _computes(self, node: Parameters) -> bool:
+        return node.evaluable and (self._computed is None or node in self._computed)
+
     def _missing_operands(self, value: Value) -> Sequence[Value]:
-        return () if value in self._arrays or not value.node.evaluable else self._around(value)[0]
+        return () if value in self._arrays or not self._computes(value.node) else self._around(value)[0]
 
     def _around(self, value: Value) -> tuple[Sequence[Value], Sequence[Value]]:
         if value.draft:

@@ -8,7 +8,7 @@ import numpy as np
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import ChannelRescale, centred, stored
 from graphrewrite.core.intervals import Interval, dot_bounds, hull
-from graphrewrite.core.node import operator
+from graphrewrite.core.node import Noise, operator
 from graphrewrite.core.types import INT32, Array, QRec, QType
 from graphrewrite.ops.arithmetic import Arithmetic
 
@@ -21,6 +21,8 @@ def _between(x: QType, weights: QType, y: QType, nearest: bool, wide: bool) -> C
 @operator
 class Accumulating(Arithmetic):
     """Trait: it sums products of its first two operands. An integer bias is added to the sums as it stands."""
+
+    noise = Noise.MADE
 
     def channel_axis(self, rank: int) -> int:
         """Where the result has its channels."""

@@ -6,7 +6,7 @@ import numpy as np
 from attrs import field
 
 from graphrewrite.core.intervals import Interval, corners
-from graphrewrite.core.node import Parameters, Permuted, operator
+from graphrewrite.core.node import Noise, Parameters, Permuted, operator
 from graphrewrite.core.types import Array, Axes, DType, QRec, QType, Shape, TensorType
 from graphrewrite.ops.axes import broadcast
 
@@ -21,6 +21,7 @@ class Arithmetic(Parameters):
     qtype: QType | None = field(default=None, kw_only=True)
     dtype: DType | None = field(default=None, kw_only=True)
     """The type of a result that isn't quantized, such as a sum of products of plain integers."""
+    noise = Noise.KEPT
 
     def result_shape(self, *shapes: Any, **_: Any) -> Shape:
         """The result's shape, given each operand's. Raises a ModelError if they don't fit."""
@@ -80,6 +81,8 @@ class Elementwise(Arithmetic):
 @operator
 class Unary(Elementwise):
     """Trait: a function of one number."""
+
+    noise = Noise.LOST
 
     def result_shape(self, x: Shape) -> Shape:
         return x

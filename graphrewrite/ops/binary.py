@@ -1,5 +1,6 @@
 """Elementwise functions of several operands, which broadcast as in numpy."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from graphrewrite.core import fixedpoint
 from graphrewrite.core.fixedpoint import Rescale, centred, converted, stored
 from graphrewrite.core.intervals import Interval, corners
-from graphrewrite.core.node import Value, operator
+from graphrewrite.core.node import Noise, Singularity, Value, operator
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import BOOL, Array, QRec, TensorType
 from graphrewrite.ops.arithmetic import Binary, Elementwise
@@ -26,6 +27,9 @@ class BinaryFunction(Binary):
 @operator
 class Comparison(BinaryFunction):
     """Trait: it gives booleans."""
+
+    singularity = Singularity.STEP
+    noise = Noise.LOST
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(super().infer(*operands).shape, BOOL)
@@ -47,6 +51,7 @@ class Choice(BinaryFunction):
     """Trait: it gives one of its operands, once both are in the result's quantization."""
 
     selects = monotone = homogeneous = True
+    noise = Noise.LOST
 
     def compute_quantized(self, qrec: QRec, *operands: Array) -> Array:
         return self.compute(*(converted(x, qrec.in_q(index), qrec.out_q()) for index, x in enumerate(operands)))
@@ -79,6 +84,7 @@ class Additive(BinaryFunction):
     """Trait: a sum or a difference."""
 
     homogeneous = True
+    noise = Noise.ADDED
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return corners(self.compute, *operands)
@@ -148,6 +154,11 @@ class PowParameters(BinaryFunction):
     """a to the power of b, in a's type."""
 
     function = np.power
+
+    def singularity_at(self, port: int, operands: Sequence[Value]) -> Singularity | None:
+        exponent = operands[1].data
+        polynomial = exponent is not None and ((exponent >= 0) & (exponent == np.floor(exponent))).all()
+        return None if polynomial else Singularity.POLE
 
 
 @operator
@@ -258,6 +269,9 @@ class DivParameters(Binary):
         quotient = fixedpoint.doubling_high_multiply(left << headroom, inverse)
         return stored(fixedpoint.requantize(quotient, multiplier, shift - bits - headroom), qrec.out_q())
 
+    def singularity_at(self, port: int, operands: Sequence[Value]) -> Singularity | None:
+        return Singularity.POLE if port == 1 else None
+
 
 @operator
 class PreluParameters(Binary):
@@ -293,6 +307,8 @@ class AffineParameters(Elementwise):
 @operator
 class WhereParameters(Elementwise):
     """The second operand where the first is true, and the third elsewhere."""
+
+    noise = Noise.LOST
 
     def infer(self, *operands: TensorType) -> TensorType:
         _, chosen, _ = operands

@@ -1,9 +1,11 @@
 """Changes of element type and of quantization."""
 
+from collections.abc import Sequence
+
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import Rescale, converted
 from graphrewrite.core.intervals import Interval, hull
-from graphrewrite.core.node import Parameters, Permuted, Value, operator
+from graphrewrite.core.node import Parameters, Permuted, Singularity, Value, operator
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, Array, Axes, DType, QRec, QType, TensorType
 
@@ -87,6 +89,9 @@ class CastParameters(Conversion):
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return hull(*operands)
+
+    def singularity_at(self, port: int, operands: Sequence[Value]) -> Singularity | None:
+        return None if self.dtype.is_float else Singularity.STEP
 
 
 def quantize(x: Value, qtype: QType, ties_to_even: bool = False) -> Value:

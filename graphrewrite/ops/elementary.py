@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphrewrite.core.node import operator
+from graphrewrite.core.node import Noise, Singularity, operator
 from graphrewrite.core.types import BOOL, Array, TensorType
 from graphrewrite.ops.arithmetic import Binary, Unary
 from graphrewrite.ops.binary import BinaryFunction
@@ -18,6 +18,7 @@ class TanParameters(UnaryFunction):
     """The tangent."""
 
     function = np.tan
+    singularity = Singularity.POLE
 
 
 @operator
@@ -25,6 +26,7 @@ class AsinParameters(UnaryFunction):
     """The inverse sine."""
 
     function = np.arcsin
+    singularity = Singularity.POLE
 
 
 @operator
@@ -32,6 +34,7 @@ class AcosParameters(UnaryFunction):
     """The inverse cosine."""
 
     function = np.arccos
+    singularity = Singularity.POLE
 
 
 @operator
@@ -70,6 +73,7 @@ class AcoshParameters(UnaryFunction):
     """The inverse hyperbolic cosine."""
 
     function = np.arccosh
+    singularity = Singularity.POLE
 
 
 @operator
@@ -77,6 +81,7 @@ class AtanhParameters(UnaryFunction):
     """The inverse hyperbolic tangent."""
 
     function = np.arctanh
+    singularity = Singularity.POLE
 
 
 @operator
@@ -92,6 +97,7 @@ class Log1pParameters(UnaryFunction):
     """log(1 + x), precise near zero."""
 
     function = np.log1p
+    singularity = Singularity.POLE
 
 
 @operator
@@ -148,6 +154,8 @@ class ModParameters(Binary):
     """The remainder of a / b. It has b's sign, as in Python, or a's if `truncated`, as in C."""
 
     truncated: bool = False
+    singularity = Singularity.STEP
+    noise = Noise.LOST
 
     def compute(self, left: Array, right: Array) -> Array:
         return np.asarray(np.fmod(left, right) if self.truncated else np.mod(left, right))
@@ -195,6 +203,7 @@ class ThresholdedReluParameters(Unary):
     """x where it is above alpha, and 0 elsewhere."""
 
     alpha: float = 1.0
+    singularity = Singularity.STEP
 
     def compute(self, x: Array) -> Array:
         return np.where(x > self.alpha, x, 0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import round_half_away
-from graphrewrite.core.node import Value, operator
+from graphrewrite.core.node import Noise, Singularity, Value, operator
 from graphrewrite.core.types import Array, Shape
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.arithmetic import Arithmetic
@@ -23,6 +23,8 @@ class DynamicRoundParameters(Arithmetic):
     axis: int
     asymmetric: bool = False
     """Whether the grid runs from the least element to the greatest, or evenly to both sides of 0."""
+    singularity = Singularity.GRID
+    noise = Noise.LOST
 
     def result_shape(self, x: Shape) -> Shape:
         check(0 <= self.axis < len(x), f"axis {self.axis} is outside rank {len(x)}")

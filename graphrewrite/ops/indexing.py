@@ -6,7 +6,7 @@ import numpy as np
 
 from graphrewrite.core.errors import check
 from graphrewrite.core.intervals import Interval
-from graphrewrite.core.node import Parameters, Permuted, operator
+from graphrewrite.core.node import Parameters, Permuted, Singularity, operator
 from graphrewrite.core.types import INT64, Array, Axes, DType, QRec, Shape, TensorType
 from graphrewrite.ops.axes import check_axes, with_length, without
 from graphrewrite.ops.movement import moved_type
@@ -154,6 +154,7 @@ class ArgMaxParameters(Parameters):
 
     other_kinds = ("ArgMin",)
     selects = True
+    singularity = Singularity.STEP
 
     @property
     def kind(self) -> str:
@@ -187,6 +188,7 @@ class TopKParameters(Parameters):
     dtype: DType = INT64
 
     selects = True
+    singularity = Singularity.STEP
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         check_axes([self.axis], x.rank)

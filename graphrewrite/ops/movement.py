@@ -8,7 +8,7 @@ import numpy as np
 
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.intervals import Interval, hull
-from graphrewrite.core.node import Parameters, Permuted, Value, operator
+from graphrewrite.core.node import Noise, Parameters, Permuted, Value, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape, TensorType
 from graphrewrite.ops.axes import broadcast, check_axes, normalized, permute, reshaped_axis, with_length
 
@@ -22,6 +22,7 @@ class Movement(Parameters):
     """Trait: every element of a result is an element of an operand, so any unary function can cross it."""
 
     selects = monotone = homogeneous = True
+    noise = Noise.KEPT
 
 
 def moved_type(x: TensorType, shape: Shape) -> TensorType:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from graphrewrite.core.errors import check
 from graphrewrite.core.intervals import Interval
-from graphrewrite.core.node import Parameters, Permuted, Value, operator
+from graphrewrite.core.node import Noise, Parameters, Permuted, Singularity, Value, operator
 from graphrewrite.core.types import BIPOLAR, FLOAT32, Array, Axes, DType, QRec, Shape, TensorType
 from graphrewrite.ops.axes import broadcast, check_axes
 from graphrewrite.ops.binary import add, mul
@@ -88,6 +88,7 @@ class Quantizer(Grid):
     """Trait: a rising staircase. It picks an integer code, and gives (code - code_of_zero) * step."""
 
     scale: Array = field(converter=_floats)
+    singularity = Singularity.GRID
 
     def codes(self, x: Array) -> Array:
         """The code that it picks for each element, as a whole float."""
@@ -226,6 +227,7 @@ class ThresholdParameters(Parameters):
     dtype: DType = FLOAT32
 
     saturates = True
+    singularity = Singularity.GRID
 
     def least_type(self, count: int) -> DType:
         """The least type that holds its results, given this many thresholds in a row."""
@@ -269,6 +271,8 @@ class QuantAvgPoolParameters(Pool):
     input_bits: int = field(kw_only=True)
     bits: int = field(kw_only=True)
     signed: bool = field(kw_only=True)
+    singularity = Singularity.GRID
+    noise = Noise.LOST
 
     @property
     def shift(self) -> int:

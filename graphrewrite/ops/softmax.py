@@ -8,7 +8,7 @@ import numpy as np
 from graphrewrite.core import fixedpoint
 from graphrewrite.core.fixedpoint import Rescale, doubling_high_multiply, leading_zeros, rounding_shift, stored
 from graphrewrite.core.intervals import Interval
-from graphrewrite.core.node import Permuted, Value, operator
+from graphrewrite.core.node import Noise, Permuted, Value, operator
 from graphrewrite.core.types import INT8, INT16, Array, Axes, QRec, QType, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import check_axes, normalized
@@ -58,6 +58,7 @@ class AlongAxis(Arithmetic):
     """Trait: it keeps the shape, and mixes elements along one axis only."""
 
     axis: int
+    noise = Noise.LOST
 
     def result_shape(self, x: Shape) -> Shape:
         check_axes([self.axis], len(x))

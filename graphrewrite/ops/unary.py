@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrewrite.core.fixedpoint import Rescale, centred, inverse_sqrt, requantize, stored
 from graphrewrite.core.intervals import Interval, corners, hull
-from graphrewrite.core.node import operator
+from graphrewrite.core.node import Noise, Singularity, operator
 from graphrewrite.core.types import Array, QRec
 from graphrewrite.ops.arithmetic import Unary
 
@@ -33,6 +33,7 @@ class AbsParameters(UnaryFunction):
     """|x|."""
 
     function = np.abs
+    noise = Noise.KEPT
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         x, sizes = hull(*operands), corners(np.abs, hull(*operands))
@@ -50,6 +51,7 @@ class NegParameters(UnaryFunction):
     """-x."""
 
     function = np.negative
+    noise = Noise.KEPT
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return corners(np.negative, *operands)
@@ -61,6 +63,7 @@ class SignParameters(UnaryFunction):
 
     function = np.sign
     monotone = True
+    singularity = Singularity.STEP
 
 
 @operator
@@ -69,6 +72,7 @@ class FloorParameters(UnaryFunction):
 
     function = np.floor
     monotone = True
+    singularity = Singularity.STEP
 
 
 @operator
@@ -77,6 +81,7 @@ class CeilParameters(UnaryFunction):
 
     function = np.ceil
     monotone = True
+    singularity = Singularity.STEP
 
 
 @operator
@@ -85,6 +90,7 @@ class RoundParameters(UnaryFunction):
 
     function = np.rint
     monotone = True
+    singularity = Singularity.STEP
 
 
 @operator
@@ -92,6 +98,8 @@ class SqrtParameters(UnaryFunction):
     """The square root."""
 
     function = np.sqrt
+    singularity = Singularity.POLE
+    noise = Noise.KEPT
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return corners(lambda x: np.sqrt(np.maximum(x.astype(float), 0)), *operands)
@@ -102,6 +110,8 @@ class ReciprocalParameters(UnaryFunction):
     """1 / x."""
 
     function = np.reciprocal
+    singularity = Singularity.POLE
+    noise = Noise.KEPT
 
 
 @operator
@@ -117,6 +127,8 @@ class LogParameters(UnaryFunction):
     """The natural logarithm."""
 
     function = np.log
+    singularity = Singularity.POLE
+    noise = Noise.KEPT
 
 
 @operator
@@ -153,6 +165,8 @@ class RsqrtParameters(Unary):
     """1 / sqrt(x)."""
 
     approximated = True
+    singularity = Singularity.POLE
+    noise = Noise.KEPT
 
     def compute(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphrewrite.core.engine import Step
+from graphrewrite.core.engine import Rewrite
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.reports import costs
@@ -59,7 +59,7 @@ def quantization_row(graph: NNGraph, node: Parameters) -> dict[str, Any]:
     return {"name": node.name, "kind": node.kind, "input": None, "second operand": None} | described
 
 
-def step_rows(steps: Iterable[Step]) -> list[dict[str, Any]]:
+def step_rows(steps: Iterable[Rewrite]) -> list[dict[str, Any]]:
     return [{"matcher": s.matcher, "removed": ", ".join(s.removed), "added": ", ".join(s.added)} for s in steps]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from graphrewrite.core.engine import Step
+from graphrewrite.core.engine import Rewrite
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.reports import describe, drawing
 from graphrewrite.reports.terminal import cell, totals_of
@@ -26,10 +26,10 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["cell"] = cell
 
 
-def html(graph: NNGraph, steps: Sequence[Step], figures: Mapping[str, Any]) -> str:
+def html(graph: NNGraph, steps: Sequence[Rewrite], figures: Mapping[str, Any]) -> str:
     """`figures` may hold a build's report, and `qerror`'s rows under "errors"."""
     details = [describe.node_lines(graph, node) for node in drawing.drawn_nodes(graph)]
-    by_matcher: dict[str, list[Step]] = {}
+    by_matcher: dict[str, list[Rewrite]] = {}
     for step in steps:
         by_matcher.setdefault(step.matcher, []).append(step)
     layers = figures.get("layers", [])

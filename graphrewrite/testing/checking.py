@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from graphrewrite.core import engine
-from graphrewrite.core.builder import Builder, random_inputs
+from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import MatcherError, ModelError
 from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Faithfulness, Rule
 from graphrewrite.core.node import Value
-from graphrewrite.core.verify import PROBE_SPREADS, difference
+from graphrewrite.core.verify import SAMPLERS, difference
 from graphrewrite.testing.variations import variations
 
 OTHER_SIZES: tuple[dict[int, int], ...] = (
@@ -23,7 +25,8 @@ def check_matcher(rule: type[Rule]) -> None:
     """Raises an AssertionError unless the rule rewrites each of its examples, and changes no result.
 
     Each example is also tried in other shapes, with inner values that are outputs or have another consumer, with
-    shared constants, with other signs, and quantized. The rule may decline those, but must not get them wrong.
+    shared constants, with other signs, quantized, and before a step. The rule may decline those, but must
+    not get them wrong. Every rewrite is verified on edge cases too: zeros, whole numbers, multiples of its constants.
     """
     examples = list(_examples(rule, Builder()))
     if not examples:
@@ -42,12 +45,13 @@ def check_matcher(rule: type[Rule]) -> None:
 
 
 def assert_equivalent(before: NNGraph, after: NNGraph, faithfulness: Faithfulness = Faithfulness.ROUNDING) -> None:
-    """Raises an AssertionError unless both graphs have the same interface, and agree on random inputs."""
+    """Raises an AssertionError unless both graphs have the same interface, and agree on random and round inputs."""
     for part in ("input_names", "output_names"):
         if getattr(before, part) != getattr(after, part):
             raise AssertionError(f"{getattr(before, part)} became {getattr(after, part)}")
-    for seed, spread in enumerate(PROBE_SPREADS):
-        inputs = random_inputs(before, seed, spread)
+    for seed, sample in enumerate(SAMPLERS):
+        random = np.random.default_rng(seed)
+        inputs = [sample(value.type, random) for value in before.inputs]
         for value, old, new in zip(before.outputs, run(before, inputs), run(after, inputs), strict=True):
             if fault := difference(old, new, value.type, faithfulness):
                 raise AssertionError(f"output {value.name!r} differs: {fault}")

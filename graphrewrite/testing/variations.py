@@ -18,9 +18,10 @@ from graphrewrite.ops.convolution import Convolution
 from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.ops.movement import IdentityParameters
 from graphrewrite.ops.pooling import Pool
+from graphrewrite.ops.unary import CeilParameters, FloorParameters
 
 MOST_VALUES = 6
-"""Of a large example, only so many inner values and constants are varied."""
+"""The most inner values, and the most constants, of an example that are varied."""
 
 
 def variations(graph: NNGraph) -> Iterator[tuple[str, NNGraph]]:
@@ -51,6 +52,10 @@ def _recipes(graph: NNGraph) -> Iterator[tuple[str, Callable[[], NNGraph]]]:
             partial(_with_constant, graph, value, np.where(first_only, -value.array, value.array)),
         )
         yield f"{value.name} a little greater", partial(_with_constant, graph, value, value.array + 0.01)
+    if any(value.dtype.is_float for value in graph.outputs):
+        yield "steps after it", partial(_before_steps, graph)
+        for value in [value for value in constants if value.dtype.is_float][:MOST_VALUES]:
+            yield f"steps after it, and {value.name} at 61", partial(_before_steps, graph, value)
     if all(value.dtype is FLOAT32 for value in (*graph.inputs, *inner, *graph.outputs)):
         yield "int8 quantization", partial(_quantized, graph, repeat(-5))
         yield "int8 quantization that changes in each layer", partial(_quantized, graph, cycle(range(-5, 6)))
@@ -60,6 +65,16 @@ def _exposed(graph: NNGraph, values: list[Value], consume: Callable[[Value], Val
     drafts = graph.redraft()
     exposed = [drafts[value] for value in graph.outputs] + [consume(drafts[value]) for value in values]
     return graph.rebuilt(drafts, outputs=exposed)
+
+
+def _before_steps(graph: NNGraph, awkward: Value | None = None) -> NNGraph:
+    """With each float output rounded down and up. A constant may become 61, which times its reciprocal is below 1."""
+    if awkward:
+        graph = _with_constant(graph, awkward, np.full(awkward.shape, 61))
+    drafts = graph.redraft()
+    outputs = [drafts[value] for value in graph.outputs]
+    steps = [step(y) for y in outputs if y.dtype.is_float for step in (FloorParameters(), CeilParameters())]
+    return graph.rebuilt(drafts, outputs=outputs + steps)
 
 
 def _with_constant(graph: NNGraph, value: Value, data: Array) -> NNGraph:

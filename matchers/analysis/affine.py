@@ -1,4 +1,4 @@
-"""x * scale + offset with constant coefficients, however it is spelt: patterns that find it, and its algebra."""
+"""x * scale + offset with constant coefficients: patterns that find it in any form, and its algebra."""
 
 from collections.abc import Callable, Sequence
 
@@ -96,7 +96,7 @@ def _batch_norm(link: Link, scale: Array, offset: Array, mean: Array, variance: 
     return Affine(factor, offset - mean * factor).each(lambda v: v.reshape(-1, *[1] * (link.x.rank - 1 - norm["axis"])))
 
 
-_SPELLINGS: dict[type[Parameters], Callable[..., Affine]] = {
+_FORMS: dict[type[Parameters], Callable[..., Affine]] = {
     AddParameters: lambda link, c: Affine(offset=c),
     SubParameters: lambda link, c: Affine(-_ONE, c) if link.port else Affine(offset=-c),
     MulParameters: lambda link, c: Affine(c),
@@ -104,7 +104,7 @@ _SPELLINGS: dict[type[Parameters], Callable[..., Affine]] = {
     AffineParameters: lambda link, scale, offset: Affine(scale, offset),
     BatchNormParameters: _batch_norm,
 }
-AFFINE_KINDS = tuple(_SPELLINGS)
+AFFINE_KINDS = tuple(_FORMS)
 
 
 class AffineOf(Chain):
@@ -118,7 +118,7 @@ class AffineOf(Chain):
     def entry(self, result: Value, operands: tuple[Value, ...]) -> int | None:
         varying = [port for port, value in enumerate(operands) if value.data is None]
         either_side = isinstance(result.node, AddParameters | SubParameters | MulParameters)
-        if not (varying == [0] or (varying == [1] and either_side)) or type(result.node) not in _SPELLINGS:
+        if not (varying == [0] or (varying == [1] and either_side)) or type(result.node) not in _FORMS:
             return None
         floats = result.dtype.is_float and all(value.dtype is result.dtype for value in operands)
         return varying[0] if floats and operands[varying[0]].shape == result.shape and result.size else None
@@ -132,7 +132,7 @@ class AffineOf(Chain):
         with np.errstate(all="ignore"):
             for link in links:
                 arrays = (value.array.astype(np.float64) for value in link.operands if value is not link.x)
-                step = _SPELLINGS[type(link.node)](link, *arrays)
+                step = _FORMS[type(link.node)](link, *arrays)
                 whole = step.merged(whole, link.x.dtype) if whole else step
         return whole or Affine()
 

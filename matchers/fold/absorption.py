@@ -6,7 +6,7 @@ import numpy as np
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.chains import Chain, Link, replayed
-from graphrewrite.core.matcher import Declined, Examples, Matcher, require
+from graphrewrite.core.matcher import Declined, Examples, Match, Matcher, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import Const, Maybe, Op, Rest, Through
 from graphrewrite.core.types import INT8, INT32, Array, Layout
@@ -26,7 +26,7 @@ from graphrewrite.matchers.building import raised, transposed
 from graphrewrite.ops.accumulation import Accumulating, Weighted
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.axes import broadcast, with_length
-from graphrewrite.ops.binary import add, div, mul, sub
+from graphrewrite.ops.binary import AddParameters, add, div, mul, sub
 from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters, conv
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected, matmul
 from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
@@ -117,6 +117,13 @@ class AffineIntoProducer(Folding):
         if f.scales:
             weights = _scaled(weights.array.reshape(len(scale), -1), scale[:, None], weights)
         return replayed(between, layer(x, weights, _bias(bias.array * scale + offset if bias else offset, y)))
+
+    def rounds(self, match: Match | None) -> bool:
+        """A first bias only joins the sum. That is safe if no weights cancel, as in a mel filter bank."""
+        if match is None or "bias" in match.captures or match.captures["weights"].array.min() < 0:
+            return True
+        computing = [node for node in match.nodes if node is not match.captures["layer"] and not node.selects]
+        return [type(node) for node in computing] != [AddParameters]
 
     def examples(self, build: Builder) -> Examples:
         x, filters = build.input(1, 4, 6, 6), build.weights(3, 4, 2, 2)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.matcher import Examples, require
+from graphrewrite.core.matcher import Examples, Match, Matcher, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.types import FLOAT16
@@ -73,9 +73,10 @@ class AffinePastAdd(Folding):
         yield add(mul(x, 3), add(x, 1))
 
 
-class SubToAdd(Folding):
+class SubToAdd(Matcher):
     """x - c = x + (-c)."""
 
+    group = "fold"
     pattern = Op(SubParameters, "x", Const("c"), name="node")
 
     def replace(self, x: Value, c: Value, node: SubParameters) -> Value:
@@ -94,6 +95,10 @@ class DivToMul(Folding):
     def replace(self, x: Value, f: Affine) -> Value:
         require(np.abs(f.scale).min() >= np.finfo(x.dtype.numpy).tiny, "the reciprocal would lose precision")
         return f(x)
+
+    def rounds(self, match: Match | None) -> bool:
+        """A power of two has an exact reciprocal."""
+        return not (match and (np.abs(np.frexp(match.captures["f"]().scale)[0]) == 0.5).all())
 
     def examples(self, build: Builder) -> Examples:
         yield div(build.input(2, 3), build.positive(3))

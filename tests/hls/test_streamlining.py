@@ -38,6 +38,14 @@ def kinds(graph):
     return [node.kind for node in graph.layers()]
 
 
+def assert_equal_but_for_one_tie(results):
+    """Of pairs of outputs, one may differ, by no more than a step of a 2-bit inner layer moves it."""
+    misses = [(found, expected) for found, expected in results if not np.allclose(found, expected, atol=1e-4)]
+    assert len(misses) <= 1
+    for found, expected in misses:
+        assert np.abs(found - expected).max() <= 0.2 * np.abs(expected).max()
+
+
 def block(build, x, number):
     """One of the shapes that quantized networks are made of."""
     channels, bits = x.shape[1], build.random.choice([1, 2, 3, 4, 8], 2).tolist()
@@ -78,7 +86,7 @@ def test_only_the_ends_of_a_network_stay_in_floats(seed):
     ]
     assert floats == ["Threshold", "Scaled"]
     runs = [random_inputs(graph, number) for number in range(10)]
-    assert sum(np.allclose(run(graph, x)[0], run(simpler, x)[0], atol=1e-4) for x in runs) >= 9
+    assert_equal_but_for_one_tie([(run(simpler, x)[0], run(graph, x)[0]) for x in runs])
 
 
 @pytest.mark.parametrize("seed", range(BLOCKS))
@@ -132,13 +140,13 @@ def test_transposes_go_into_thresholds_and_flattens():
 
 @pytest.mark.parametrize(
     ("factor", "uses_values", "left"),
-    [(2.5, False, ["TopK", "Reshape"]), (-2.5, False, ["TopK", "Reshape", "Affine"]), (2.5, True, ["Affine"])],
+    [(2.5, False, set()), (-2.5, False, {"Mul"}), (2.5, True, {"Mul", "Add"})],
 )
 def test_only_a_positive_affine_vanishes_before_unused_top_values(factor, uses_values, left):
     build = Builder()
     values, indices = TopKParameters(1, 2).apply(add(mul(reshape(build.input(1, 6, 1, 1), [1, 6]), factor), 1))
     found = kinds(streamlined(build.graph(*[values] * uses_values, indices)))
-    assert ("Affine" in found) == ("Affine" in left) and set(left) - {"Affine"} <= set(found)
+    assert set(found) == {"TopK", "Reshape", *left}
 
 
 def test_the_group_works_with_no_other():
@@ -156,14 +164,14 @@ def test_common_steps_are_as_large_as_they_can_be(terms, step):
 
 def test_random_qonnx_networks_equal_qonnx_and_stream_whole():
     """With scales of both signs and for each channel. Now and then float rounding decides a tie."""
-    agreeing = 0
+    results = []
     for seed in range(30):
         model = random_qonnx(seed)
         graph = from_model(model)
         inputs, parts = random_inputs(graph, seed), project_of(graph, cycles=10**6).design.partition
         assert {node.kind for node in parts.reasons} <= {"Mul", "Threshold", "Transpose", "Reshape", "Scaled"}, seed
-        agreeing += np.allclose(run(parts.graph, inputs)[0], run_qonnx(model, inputs)[0], atol=1e-4)
-    assert agreeing >= 29
+        results.append((run(parts.graph, inputs)[0], run_qonnx(model, inputs)[0]))
+    assert_equal_but_for_one_tie(results)
 
 
 def test_padded_integers_are_written_in_floats_as_qonnx_holds_them():
