@@ -1,10 +1,11 @@
 """From a graph of TFLite operators to a Model."""
 
 from base64 import b64decode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphrewrite.core.graph import NNGraph, State, distinct
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import INT32, TensorType
@@ -13,17 +14,23 @@ from graphrewrite.importers.tflite import opaque
 from graphrewrite.importers.tflite.model import RESOURCE, Model, Operator, Signature, Subgraph, Tensor
 from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.importers.tflite.spelling import indices
+from graphrewrite.ops.control import IfParameters, WhileParameters
 
 
-def assemble(graph: NNGraph) -> Model:
+def assemble(graph: NNGraph, legalize: Callable[[Body], NNGraph]) -> Model:
+    """`legalize` gives a body as TFLite operators."""
     kept = graph.metadata.get(opaque.FORMAT, {})
     source = _source(graph, kept)
-    main = _main(graph, initializer=max(len(source.subgraphs), 1))
-    subgraphs = [main, *source.subgraphs[1:], *([_initializer(graph.states)] if graph.states else [])]
-    for operator in main.operators:
-        operator.version = max(operator.version, version(operator))
+    others = [*source.subgraphs[1:], *([_initializer(graph.states)] if graph.states else [])]
+
+    def number(body: Body) -> int:
+        others.append(_subgraph(legalize(body), number))
+        others[-1].name = f"body_{len(others)}"
+        return len(others)
+
+    main = _subgraph(graph, number, initializer=len(others))
     return Model(
-        subgraphs,
+        [main, *others],
         kept.get("description") or "Written by graphrewrite.",
         {name: b64decode(held) for name, held in kept.get("metadata", {}).items()},
         _signatures(main, kept) + [signature for signature in source.signatures if signature.subgraph],
@@ -37,7 +44,8 @@ def _source(graph: NNGraph, kept: Mapping[str, Any]) -> Model:
     return source if called or any(signature.subgraph for signature in source.signatures) else Model([])
 
 
-def _main(graph: NNGraph, initializer: int) -> Subgraph:
+def _subgraph(graph: NNGraph, number: Callable[[Body], int], initializer: int = 0) -> Subgraph:
+    """`number` adds a body to the model, and gives its index there."""
     tensors = _tensors(graph)
     inputs, operators = [tensors[value] for value in graph.inputs], []
     handles = [_handle(state) for state in graph.states]
@@ -46,9 +54,15 @@ def _main(graph: NNGraph, initializer: int) -> Subgraph:
     accesses = list(zip(graph.states, handles, strict=True))
     operators += [Operator("READ_VARIABLE", [*handle.outputs], [tensors[state.read]]) for state, handle in accesses]
     for node in graph.order():
+        operands, results = ([tensors[v] for v in side] for side in (graph.operands(node), graph.results(node)))
         if isinstance(node, OpaqueParameters):
-            operands, results = ([tensors[v] for v in side] for side in (graph.operands(node), graph.results(node)))
             operators.append(opaque.to_operator(node, operands, results))
+        elif isinstance(node, IfParameters):
+            options = {"then_subgraph_index": number(node.then_body), "else_subgraph_index": number(node.else_body)}
+            operators.append(Operator("IF", [*operands], results, "IfOptions", options))
+        elif isinstance(node, WhileParameters):
+            options = {"cond_subgraph_index": number(node.condition), "body_subgraph_index": number(node.body)}
+            operators.append(Operator("WHILE", [*operands], results, "WhileOptions", options))
     operators += [
         Operator("ASSIGN_VARIABLE", [*handle.outputs, tensors[state.write]], []) for state, handle in accesses
     ]
@@ -61,6 +75,8 @@ def _main(graph: NNGraph, initializer: int) -> Subgraph:
             tensor = operators[-1].outputs[0]
         tensor.name = name
         outputs.append(tensor)
+    for operator in operators:
+        operator.version = max(operator.version, version(operator))
     return Subgraph(inputs, outputs, operators)
 
 

@@ -22,6 +22,7 @@ from graphrewrite.importers.tflite.opaque import FORMAT
 from graphrewrite.importers.tflite.table import STATEFUL_WRITINGS, WRITINGS, Results
 from graphrewrite.importers.tflite.variables import reset_contents
 from graphrewrite.ops.arithmetic import Arithmetic, Unary
+from graphrewrite.ops.control import IfParameters, WhileParameters
 from graphrewrite.ops.conversion import ReinterpretParameters
 from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters
 from graphrewrite.ops.spelling import spell_out
@@ -32,7 +33,7 @@ import_submodules("graphrewrite.generators.tflite.operators")
 
 
 def legalized(graph: NNGraph) -> NNGraph:
-    """A graph of opaque TFLite operators. Raises one error that lists every layer that the format can't hold."""
+    """A graph of opaque TFLite operators, Ifs and Whiles. Raises one error that lists every layer that can't be."""
     refuse_opaque(graph, unless_from=FORMAT)
     graph = _in_rounds(_with_states_inside(graph), patient=True)
     return with_reshapes_merged(_in_rounds(with_activations_fused(graph), patient=False))
@@ -53,6 +54,8 @@ def _in_rounds(graph: NNGraph, patient: bool) -> NNGraph:
 
 
 def _is_illegal(node: Parameters, patient: bool) -> bool:
+    if isinstance(node, IfParameters | WhileParameters):
+        return False
     if not is_layer(node) or (isinstance(node, OpaqueParameters) and node.format == FORMAT):
         return False
     return not (patient and type(node) in WRITINGS and WRITINGS[type(node)].last)

@@ -22,6 +22,7 @@ from graphrewrite.importers.tflite.opaque import FORMAT
 from graphrewrite.ops.activation import HardSigmoidParameters, clip
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.composite import CompositeParameters
+from graphrewrite.ops.control import ControlFlow
 from graphrewrite.ops.conversion import QuantizeParameters
 from graphrewrite.ops.indexing import TopKParameters
 from graphrewrite.ops.scan import Scan
@@ -49,8 +50,11 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 
 def to_bytes(graph: NNGraph) -> bytes:
-    graph = with_int32_indices(_with_gates_folded(_prepared(graph)), keep_interface=FORMAT in graph.metadata)
-    return serialize(assemble(legalized(graph)))
+    return serialize(assemble(_lowered(graph, keep_interface=FORMAT in graph.metadata), _lowered))
+
+
+def _lowered(graph: NNGraph, keep_interface: bool = True) -> NNGraph:
+    return legalized(with_int32_indices(_with_gates_folded(_prepared(graph)), keep_interface=keep_interface))
 
 
 def _prepared(graph: NNGraph) -> NNGraph:
@@ -85,7 +89,7 @@ def _with_gates_folded(graph: NNGraph) -> NNGraph:
 
 
 def _is_native(node: Parameters, qrec: QRec) -> bool:
-    return not isinstance(node, CompositeParameters) or node.format == FORMAT
+    return node.format == FORMAT if isinstance(node, CompositeParameters) else not isinstance(node, ControlFlow)
 
 
 def _is_foreign_window(node: Parameters) -> bool:

@@ -9,6 +9,7 @@ from attrs import frozen
 from graphrewrite.core.errors import check
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.matcher import require
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array, QType, Shape, TensorType
@@ -34,6 +35,8 @@ class OperatorView:
     """Runs a subgraph to give variables their first values."""
     call: Callable[[int, Sequence[Value]], list[Value]]
     """Drafts of a subgraph's outputs, given its inputs. Declines unless all of it is understood."""
+    body: Callable[[int, tuple[TensorType, ...]], Body]
+    """A subgraph as a body, given its inputs' types. Raises unless all of it is understood."""
 
     def __getitem__(self, option: str) -> Any:
         return self.options[option]

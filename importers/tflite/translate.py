@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphrewrite.core import limits
 from graphrewrite.core.errors import check, located
 from graphrewrite.core.executor import evaluate, run
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Draft, Origin, Value, drafts_behind, qrec_of
 from graphrewrite.core.terminals import InputParameters, constant
-from graphrewrite.core.types import Array
+from graphrewrite.core.types import Array, TensorType
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.tflite import opaque, schema
 from graphrewrite.importers.tflite.layer import OperatorView
@@ -33,7 +35,9 @@ class Translation:
         self.initializers: set[int] = set()
         self._model, self._values, self._resized = model, dict(inputs), resized
         self._seen: set[Draft | None] = set()
-        self._nested = False
+        self._bodies: dict[tuple[int, tuple[TensorType, ...]], Body] = {}
+        """By subgraph and input types."""
+        self._depth = 0
         self._constants: dict[Tensor, Value] = {}
         """Those of called subgraphs, which all calls share."""
 
@@ -67,7 +71,7 @@ class Translation:
                 return self._read(operator, CODES[operator.code])
             except Declined as declined:
                 reason = str(declined)
-        check(not self._nested, f"it is not supported{f' ({reason})' if reason else ''}")
+        check(not self._depth, f"it is not supported{f' ({reason})' if reason else ''}")
         tensors = [tensor for tensor in operator.inputs if tensor and not tensor.variable]
         has_effects = not operator.outputs or any(tensor.type.dtype is RESOURCE for tensor in tensors)
         check(not has_effects, f"it is not supported, and works by side effects{f' ({reason})' if reason else ''}")
@@ -81,7 +85,12 @@ class Translation:
         require(all(operand.type.static for operand in operands if operand), "its input's shape is unknown")
         given = operator.options if operator.options_table == entry.options_table else {}
         layer = OperatorView(
-            operator, default_options(entry.options_table) | given, self.variables, self._initialize, self._call
+            operator,
+            default_options(entry.options_table) | given,
+            self.variables,
+            self._initialize,
+            self._call,
+            self._body,
         )
         made = entry.read(layer, *operands)
         results = [made] if isinstance(made, Value) else made
@@ -117,24 +126,40 @@ class Translation:
             vars(draft.node).update(name=own, origin=origin)
 
     def _call(self, index: int, operands: Sequence[Value]) -> list[Value]:
-        require(not self._nested, "it is inside another subgraph")
+        require(not self._depth, "it is inside another subgraph")
+        return self._drafted(index, operands)
+
+    def _body(self, index: int, types: tuple[TensorType, ...]) -> Body:
+        if (index, types) not in self._bodies:
+            # A body shares no draft with the graph around it.
+            apart = self._inside({})
+            apart._depth = self._depth
+            self._bodies[index, types] = Body.of(types, lambda *inputs: apart._drafted(index, inputs))
+        return self._bodies[index, types]
+
+    def _inside(self, inputs: dict[Tensor, Value], resized: bool = True) -> "Translation":
+        check(self._depth < limits.MAX_NESTING, f"graphs are nested past the limit of {limits.MAX_NESTING}")
+        inner = Translation(self._model, inputs, resized)
+        inner._depth, inner._bodies = self._depth + 1, self._bodies
+        return inner
+
+    def _drafted(self, index: int, operands: Sequence[Value]) -> list[Value]:
         check(0 < index < len(self._model.subgraphs), f"there is no subgraph {index} to call")
         called = self._model.subgraphs[index]
         check(len(called.inputs) == len(operands) and called.outputs, f"subgraph {index} doesn't fit its caller")
-        inner = Translation(self._model, self._constants | dict(zip(called.inputs, operands, strict=True)), True)
-        inner._nested, inner._seen = True, self._seen
+        inner = self._inside(self._constants | dict(zip(called.inputs, operands, strict=True)))
+        inner._seen = self._seen
         inner.run(index)
         require(not inner.variables.current, "its body has variables")
         self._constants |= {tensor: value for tensor, value in inner._values.items() if tensor.data is not None}
         return [inner.value(tensor) for tensor in called.outputs]
 
     def _initialize(self, subgraph: int) -> None:
-        check(not self._nested, "one initializer calls another")
+        check(not self._depth, "one initializer calls another")
         check(0 < subgraph < len(self._model.subgraphs), f"there is no subgraph {subgraph} to call")
         if subgraph not in self.initializers:
             self.initializers.add(subgraph)
-            inner = Translation(self._model, {})
-            inner._nested = True
+            inner = self._inside({}, resized=False)
             inner.run(subgraph)
             assigned = inner.variables.current
             arrays = run(NNGraph([], list(assigned.values()), inner.variables.states()), [])

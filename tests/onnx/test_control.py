@@ -91,6 +91,26 @@ def test_a_loop_of_no_steps_stacks_nothing():
         assert np.array_equal(last, X) and stacked.shape == (0, 2, 3)
 
 
+def test_a_branch_is_written_as_tflite_and_refused_by_c(tmp_path):
+    graph = from_model(model_of(IF))
+    for condition in (True, False):
+        inputs = [X, np.array(condition)]
+        assert_close(run_litert(graph, [inputs])[0], graphrewrite.run(graph, inputs))
+    with pytest.raises(graphrewrite.ModelError, match=r"If \("):
+        graphrewrite.compile(graph, "generic", tmp_path)
+
+
+def test_weights_that_two_branches_share_are_stored_once(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(3, 4000)).astype(np.float32)
+    branches = """then_branch = a() => (float[2, 4000] t) { t = MatMul(x, w) },
+                  else_branch = b() => (float[2, 4000] e) { n = Abs(x)  e = MatMul(n, w) }"""
+    text = f"(float[2, 3] x, bool c) => (float[2, 4000] y) {{ y = If<{branches}>(c) }}"
+    graph = graphrewrite.optimize(from_model(parsed(text, w=weights)))
+    for suffix in (".onnx", ".tflite", ".grw"):
+        graphrewrite.save(graph, tmp_path / f"model{suffix}")
+        assert (tmp_path / f"model{suffix}").stat().st_size < 1.5 * weights.nbytes  # TFLite adds a bias.
+
+
 def test_branches_of_different_shapes_stay_opaque():
     branches = """then_branch = a() => (float[2] t) { t = Neg(x) },
                   else_branch = b() => (float[4] e) { e = Concat<axis = 0>(x, x) }"""

@@ -1,5 +1,7 @@
 """WHILE loops as Keras 3 exports its recurrent layers, held to LiteRT, and to tflite-micro once written."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -15,7 +17,8 @@ from graphrewrite.importers.tflite.reader import from_bytes
 from graphrewrite.importers.tflite.table import CODES
 from graphrewrite.quantization.error import output_sqnr
 from tests.support.c import assert_matches_executor
-from tests.support.tflite import assert_executor_matches, run_litert
+from tests.support.onnx import assert_close
+from tests.support.tflite import as_bytes, assert_executor_matches, run_litert, run_micro
 from tests.support.tflite_cases import numbers
 
 STEPS, DEPTH, UNITS = 5, 3, 4
@@ -115,8 +118,50 @@ def test_a_loop_compiles():
     assert_matches_executor(from_bytes(looped(lstm, 2)))
 
 
-@pytest.mark.parametrize(("end", "reason"), [(None, "depends on the data"), (STEPS + 1, "can't be unrolled|index")])
-def test_a_loop_that_cannot_be_unrolled_says_why(end, reason):
-    with pytest.raises(ModelError, match=reason):
-        graph = from_bytes(looped(rnn, end=end))
+def test_a_loop_that_reads_past_its_sequence_says_why():
+    with pytest.raises(ModelError, match="index"):
+        graph = from_bytes(looped(rnn, end=STEPS + 1))
         graphrewrite.run(graph, random_inputs(graph))
+
+
+def assert_has_bodies(data, kind, samples):
+    graph = graphrewrite.optimize(from_bytes(data))
+    assert [node.kind for node in graph.layers()] == [kind]
+    written = parse(as_bytes(graph))
+    assert len(written.subgraphs) == 3
+    expected = run_litert(data, samples)
+    for ours in ([graphrewrite.run(graph, s) for s in samples], run_litert(graph, samples), run_micro(graph, samples)):
+        for results, reference in zip(ours, expected, strict=True):
+            assert_close(results, reference)
+    return written
+
+
+def test_a_loop_that_ends_on_the_data_runs_and_is_written_back():
+    data = looped(rnn, end=None)
+    x = random_inputs(from_bytes(data))[0]
+    assert_has_bodies(data, "While", [[x, np.array(end, np.int32)] for end in (0, 2, STEPS)])
+
+
+def branching(*branches):
+    flag, x, y = tensor(1, dtype=BOOL), tensor(3), tensor(3)
+    choice = Operator("IF", [flag, x], [y], "IfOptions", {"then_subgraph_index": 2, "else_subgraph_index": 1})
+    return serialize(Model([Subgraph([flag, x], [y], [choice]), *branches]))
+
+
+def chain(*codes):
+    op, x = Body(), tensor(3)
+    return Subgraph([x], [reduce(lambda y, code: op(code, y), codes, x)], op.operators)
+
+
+def test_the_branches_of_an_if_are_rewritten():
+    samples = [[np.array([flag]), np.array([1, -2, 7], np.float32)] for flag in (True, False)]
+    written = assert_has_bodies(branching(chain("NEG"), chain("RELU", "RELU6")), "If", samples)
+    assert [[op.code for op in each.operators] for each in written.subgraphs] == [["IF"], ["RELU", "RELU6"], ["NEG"]]
+
+
+def test_a_subgraph_that_calls_itself_stays_opaque():
+    flag, x, y = Tensor("flag", TensorType((1,), BOOL), np.array([True])), tensor(3), tensor(3)
+    again = Operator("IF", [flag, x], [y], "IfOptions", {"then_subgraph_index": 2, "else_subgraph_index": 2})
+    graph = from_bytes(branching(chain("NEG"), Subgraph([x], [y], [again])))
+    assert "nested past the limit" in graph.layers()[0].reason
+    assert len(parse(as_bytes(graph)).subgraphs) == 3

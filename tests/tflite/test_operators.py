@@ -14,7 +14,7 @@ from tests.support.tflite import assert_executor_matches, run_litert, run_micro
 from tests.support.tflite_cases import MAKERS, cases
 
 TESTED_ELSEWHERE = {
-    *("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "WHILE"),
+    *("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE"),
     *("BROADCAST_ARGS", "RANK", "RANGE", "SELECT", "LOCAL_RESPONSE_NORMALIZATION"),
 }
 

@@ -1,6 +1,6 @@
-"""Loops that run a fixed number of times, which is how Keras 3 exports its recurrent layers."""
+"""Branches and loops. Keras 3 exports its recurrent layers as loops that run a fixed number of times."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from graphrewrite.core.node import Draft, Value, drafts_behind, qrec_of
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant
 from graphrewrite.core.types import FLOAT32, Array
 from graphrewrite.importers.tflite.layer import OperatorView
+from graphrewrite.importers.tflite.model import RESOURCE
 from graphrewrite.importers.tflite.table import Results, reads
 from graphrewrite.ops.activation import Squashing
 from graphrewrite.ops.binary import Additive, AddParameters, MulParameters
+from graphrewrite.ops.control import ControlFlow, IfParameters, WhileParameters
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.ops.movement import Movement, reshape, sliced
@@ -34,8 +36,38 @@ _SMOOTH = (
 """Two functions made of these that agree at a random point are the same function."""
 
 
+@reads("IF")
+def read_if(layer: OperatorView, condition: Value, *operands: Value) -> Results:
+    return _with_bodies(layer, IfParameters, ("then", "else"), [condition], operands)
+
+
 @reads("WHILE")
 def read_while(layer: OperatorView, *operands: Value) -> Results:
+    """A counted loop is unrolled here, since the operators in its body often need the counter as a constant."""
+    try:
+        return _counted(layer, operands)
+    except Declined:
+        return _with_bodies(layer, WhileParameters, ("cond", "body"), [], operands)
+
+
+def _with_bodies(
+    layer: OperatorView,
+    kind: Callable[..., ControlFlow],
+    roles: Sequence[str],
+    own: list[Value],
+    passed: Sequence[Value],
+) -> Results:
+    types = tuple(value.type for value in passed)
+    try:
+        require(
+            all(tensor.type.dtype is not RESOURCE for tensor in layer.operator.inputs if tensor), "it has variables"
+        )
+        return kind(*(layer.body(layer[f"{role}_subgraph_index"], types) for role in roles)).apply(*own, *passed)
+    except ModelError as error:
+        raise Declined(str(error)) from error
+
+
+def _counted(layer: OperatorView, operands: Sequence[Value]) -> Results:
     """Its counters must be constants. Any other operand is a stand-in, so that the loop can be tried by itself."""
     start = [_stand_in(operand) for operand in operands]
     try:
