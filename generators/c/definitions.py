@@ -64,7 +64,7 @@ def assembly(twin: Definition | str, parameters: Sequence[str], condition: Defin
     return _SOURCES.define(
         "assembly.c.j2",
         stem_of(twin),
-        [condition, *twin.needs],
+        [condition, Definition("NAKED", _SOURCES.render("naked.h.j2")), *twin.needs],
         twin.headers,
         condition=condition.name,
         parameters=parameters,

@@ -121,7 +121,7 @@ class Workshop:
         if not strict:
             self._assemble_large_weights()
         sources = [name for name in self.compiled.sources if not (name.endswith("_weights.c") and self._is_built(name))]
-        self._tool([*self._model_compiler(), *defines, "-c", *sources])
+        self._tool([*self.model_compiler(), *defines, "-c", *sources])
         port = [f"ports/{'strict' if strict else 'pthreads'}.c", "-pthread"] if interface.on_cluster else []
         self._link("program", *self._objects, "-O2" if platform.board else "-O1", *defines, "harness-main.c", *port)
 
@@ -186,7 +186,7 @@ class Workshop:
         own = command[0] != self.settings.compiler
         return run_tool(command, self.folder, self.compiled.platform.toolchain.packages if own else command[0])
 
-    def _model_compiler(self) -> list[str]:
+    def model_compiler(self) -> list[str]:
         platform, compiler = self.compiled.platform, self.settings.compiler
         flags = [*platform.flags, *self.settings.flags, *self._sanitizing, *_SECTIONS]
         if platform.board is None or compiler is None or "clang" not in Path(compiler).name:
