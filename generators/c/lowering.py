@@ -20,8 +20,8 @@ from graphrewrite.core.types import Layout
 from graphrewrite.core.unsupported import opaque_refusals, refuse_opaque
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.kernel import Layer, portable_kernels
-from graphrewrite.generators.c.plan.portions import portions_of
 from graphrewrite.generators.c.plan.program import Call, Port, Program, State, Tensor, copy_call
+from graphrewrite.generators.c.plan.subviews import subviews_of
 from graphrewrite.ops.activation import FusedParameters
 from graphrewrite.ops.conversion import ReinterpretParameters
 from graphrewrite.ops.movement import IdentityParameters, ReshapeParameters
@@ -135,7 +135,7 @@ class Selection:
             kernel,
             [_next_port(ports[each]) if isinstance(each, Value) else each for each in kernel.arguments],
             node.macs(qrec_of(layer.inputs, layer.outputs)),
-            portions_of(layer, inputs, outputs),
+            subviews_of(layer, inputs, outputs),
             lambda **flags: self._try(node, evolve(layer, **flags)),
         )
 

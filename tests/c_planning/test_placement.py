@@ -80,3 +80,20 @@ def test_a_limit_below_the_bound_is_refused():
     moments = random_moments(0)
     with pytest.raises(ValueError, match="below the live-bytes bound"):
         place_within(moments, 4, max(live_bytes(moments)) - 4)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_placement_in_one_pass_is_sound(seed, monkeypatch):
+    monkeypatch.setattr("graphrewrite.generators.c.plan.placement._CROWDED", 0)
+    moments = random_moments(seed)
+    assert_sound(moments, place(moments, 4, 0))
+
+
+def test_thousands_of_outputs_leave_no_gaps():
+    x, usages = Buffer("x", 4000), []
+    outputs = [Buffer(f"y{index}", 4 + 4 * (index % 7)) for index in range(3000)]
+    for y in outputs:
+        hidden = Buffer("hidden", 20 * y.size)
+        usages += [Usage((x,), (hidden,)), Usage((hidden,), (y,))]
+    moments = lifetimes([Usage(writes=(x,)), *usages, Usage(reads=tuple(outputs))])
+    assert place(moments, 4, 0).size <= 1.02 * max(live_bytes(moments))

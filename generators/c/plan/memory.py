@@ -1,4 +1,4 @@
-"""Buffers, how steps use them, and the least memory that a sequence of steps can run in."""
+"""Buffers, how tasks use them, and the least memory that a sequence of tasks can run in."""
 
 from __future__ import annotations
 
@@ -30,17 +30,17 @@ class Lead(NamedTuple):
 
 @frozen
 class Usage:
-    """What one step does with memory. A buffer that only one step mentions is its scratch."""
+    """What one task does with memory. A buffer that only one task mentions is its scratch."""
 
     reads: tuple[Buffer, ...] = ()
     writes: tuple[Buffer, ...] = ()
     leads: Mapping[Buffer, Lead] = field(factory=dict)
-    """How `writes[0]` may overlap each input, provided that no later step needs that input."""
+    """How `writes[0]` may overlap each input, provided that no later task needs that input."""
 
 
 @frozen
 class Moment:
-    """A step, with the buffers whose lives begin and end there."""
+    """A task, with the buffers whose lives begin and end there."""
 
     born: tuple[Buffer, ...]
     dying: tuple[Buffer, ...]
@@ -81,13 +81,13 @@ def lifetimes(usages: Sequence[Usage], fixed: Collection[Buffer] = ()) -> list[M
 
 
 def held_bytes(moments: Sequence[Moment]) -> list[int]:
-    """The bytes that are live just before each step, and after the last."""
+    """The bytes that are live just before each task, and after the last."""
     changes = (total_size(moment.born) - total_size(moment.dying) for moment in moments)
     return list(itertools.accumulate(changes, initial=0))
 
 
 def live_bytes(moments: Sequence[Moment]) -> list[int]:
-    """The bytes that each step needs, with its output overlapped as far as allowed. No placement beats the largest."""
+    """The bytes that each task needs, with its output overlapped as far as allowed. No placement beats the largest."""
     return [
         held + total_size(moment.born) - moment.best_overlap[1]
         for held, moment in zip(held_bytes(moments), moments, strict=False)

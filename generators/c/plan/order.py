@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphrewrite.generators.c.plan.program import Call, Program, Tensor
@@ -12,12 +13,34 @@ _CHOICES = 6
 """How many of the ready layers are tried, so that a wide graph takes no longer than a narrow one."""
 
 
+class _Ready(NamedTuple):
+    """A linked list of layers, whose tail prefixes share, so that a step takes no longer where thousands wait."""
+
+    layer: int
+    rest: _Ready | None
+
+
+def _linked(indices: Sequence[int], rest: _Ready | None = None) -> _Ready | None:
+    for index in reversed(indices):
+        rest = _Ready(index, rest)
+    return rest
+
+
+def _choices(ready: _Ready | None) -> tuple[list[int], _Ready | None]:
+    """The layers to try next, and the rest."""
+    first: list[int] = []
+    while ready and len(first) < _CHOICES:
+        first.append(ready.layer)
+        ready = ready.rest
+    return first, ready
+
+
 class _Prefix(NamedTuple):
     peak: int
     live: int
     done: int
     """A bit for each layer."""
-    ready: tuple[int, ...]
+    ready: _Ready | None
     last: int
     previous: _Prefix | None
 
@@ -44,17 +67,18 @@ class _Search:
         )
         peak = prefix.live + made - (min(made, freed) if call.kernel.overlap else 0)
         users = dict.fromkeys(user for tensor in call.outputs for user in self.readers[tensor])
-        unblocked = [user for user in users if all(done >> need & 1 for need in self.needs[user])]
-        ready = (*unblocked, *(other for other in prefix.ready if other != index))
+        unblocked = [user for user in users if all(done >> need & 1 for need in reversed(self.needs[user]))]
+        first, rest = _choices(prefix.ready)
+        ready = _linked([*unblocked, *(other for other in first if other != index)], rest)
         return _Prefix(max(prefix.peak, peak), prefix.live + made - freed, done, ready, index, prefix)
 
 
 def order_for_memory(program: Program) -> list[Call]:
     search = _Search(program)
-    ready = tuple(index for index, needs in enumerate(search.needs) if not needs)
+    ready = _linked([index for index, needs in enumerate(search.needs) if not needs])
     beam = [_Prefix(0, 0, 0, ready, -1, None)]
     for _ in program.calls:
-        extended = [search.extend(prefix, index) for prefix in beam for index in prefix.ready[:_CHOICES]]
+        extended = [search.extend(prefix, index) for prefix in beam for index in _choices(prefix.ready)[0]]
         best: dict[int, _Prefix] = {}
         for prefix in sorted(extended, key=lambda prefix: (prefix.peak, prefix.live)):
             best.setdefault(prefix.done, prefix)

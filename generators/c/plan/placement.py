@@ -1,6 +1,6 @@
 """Gives every buffer an offset in the arena.
 
-A beam search walks through the steps within a given height, putting each new buffer at an end of a gap. An output
+A beam search walks through the tasks within a given height, putting each new buffer at an end of a gap. An output
 that overlaps its input starts lower, so a chain of layers creeps down the arena; where nothing else fits, the search
 slides live buffers out of the way. Sliding can always reach the live-bytes bound, and the search keeps it to the least.
 """
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
+from graphrewrite.generators.c.plan.first_fit import first_fit_offsets
 from graphrewrite.generators.c.plan.greedy import greedy_offsets
 from graphrewrite.generators.c.plan.memory import Buffer, Lead, Moment, live_bytes, round_up, total_size
 
@@ -24,6 +25,8 @@ _CLOSE_ENOUGH = 0.02
 _WIDEST_BEAM = 24
 _BEAM_EFFORT = 200
 """The beam narrows so that its width times the usual number of live buffers stays about this."""
+_CROWDED = 200
+"""With more live buffers than this, on average, no search is made, since each step of one visits them all."""
 
 
 class Move(NamedTuple):
@@ -33,14 +36,14 @@ class Move(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """What happens at one step: first the moves, in order, then the new buffers appear."""
+    """What happens at one task: first the moves, in order, then the new buffers appear."""
 
     moves: tuple[Move, ...]
     born: Offsets
 
     @property
     def arrivals(self) -> Offsets:
-        """The offsets that are new at this step."""
+        """The offsets that are new at this task."""
         return {move.buffer: move.destination for move in self.moves} | self.born
 
 
@@ -63,10 +66,11 @@ def place(moments: Sequence[Moment], alignment: int, movable_bytes: float) -> Pl
     """The smallest placement found that slides at most `movable_bytes`."""
     bound = max(live_bytes(moments), default=0)
     near = int(bound * (1 + _CLOSE_ENOUGH)) // alignment * alignment
+    if _mean_live(moments) > _CROWDED:
+        return _unmoved(moments, first_fit_offsets(moments, alignment, bound))
     if found := _search(moments, bound, 0):
         return found
-    offsets = greedy_offsets(moments, alignment, near)
-    best = Placement([Stop((), {buffer: offsets[buffer] for buffer in moment.born}) for moment in moments])
+    best = _unmoved(moments, greedy_offsets(moments, alignment, near))
     if best.size <= near:
         return best
     for height, allowance in dict.fromkeys(((near, 0), (bound, movable_bytes), (near, movable_bytes))):
@@ -93,6 +97,15 @@ def place_within(moments: Sequence[Moment], alignment: int, limit: int) -> Place
     return found
 
 
+def _unmoved(moments: Sequence[Moment], offsets: Offsets) -> Placement:
+    return Placement([Stop((), {buffer: offsets[buffer] for buffer in moment.born}) for moment in moments])
+
+
+def _mean_live(moments: Sequence[Moment]) -> float:
+    """How many buffers are live at once, on average."""
+    return sum(itertools.accumulate(len(each.born) - len(each.dying) for each in moments)) / max(len(moments), 1)
+
+
 class _State(NamedTuple):
     live: Offsets
     moved: int
@@ -101,8 +114,7 @@ class _State(NamedTuple):
 
 
 def _search(moments: Sequence[Moment], height: int, movable_bytes: float) -> Placement | None:
-    counts = list(itertools.accumulate(len(moment.born) - len(moment.dying) for moment in moments))
-    width = min(_WIDEST_BEAM, max(2, _BEAM_EFFORT * len(counts) // max(sum(counts), 1)))
+    width = max(2, int(min(_WIDEST_BEAM, _BEAM_EFFORT / max(_mean_live(moments), 1))))
     beam = [_State({}, 0, Stop((), {}), None)]
     for moment in moments:
         successors: dict[tuple[int, ...], _State] = {}

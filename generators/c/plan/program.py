@@ -55,7 +55,7 @@ class Port:
     written: bool
 
 
-class Portion(NamedTuple):
+class Subview(NamedTuple):
     """A call only copies, and `part` is `whole` from the byte `offset` on."""
 
     part: Tensor
@@ -76,8 +76,8 @@ class Call:
     kernel: Kernel
     arguments: Sequence[Port | Slot | Constant]
     macs: int = 0
-    portions: Sequence[Portion] = ()
-    """The views that would make the call needless."""
+    subviews: Sequence[Subview] = ()
+    """The subviews that would make the call needless."""
     variant: Callable[..., Call | None] = lambda **_: None
     """The same layer under other `Layer` flags, if a kernel takes it so."""
 

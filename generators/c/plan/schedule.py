@@ -1,4 +1,4 @@
-"""From a program to a plan: order, views, stripes and offsets."""
+"""From a program to a plan: order, subviews, stripes and offsets."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from attrs import evolve, frozen
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.generators.c.plan.grouping import Grouping
+from graphrewrite.generators.c.plan.homes import Subviews
 from graphrewrite.generators.c.plan.memory import Buffer, Moment, Usage, lifetimes, live_bytes, round_up, total_size
 from graphrewrite.generators.c.plan.order import order_for_memory
 from graphrewrite.generators.c.plan.placement import Placement, place, place_within
 from graphrewrite.generators.c.plan.program import Call, Program, copy_call
-from graphrewrite.generators.c.plan.subviews import Views
 from graphrewrite.generators.c.plan.tasks import Memory, Task
 
 _TIME_FOR_SLIDING = 0.01
@@ -25,7 +25,7 @@ _TIME_FOR_SLIDING = 0.01
 
 @frozen(slots=False)
 class Schedule:
-    """Steps in order. The arena starts with the `fixed` buffers: state, then any inputs that are kept."""
+    """Tasks in order. The arena starts with the `fixed` buffers: state, then any inputs that are kept."""
 
     program: Program
     memory: Memory
@@ -107,12 +107,12 @@ def too_small(ram: object, least: int, culprit: Task | None) -> RequestError:
 
 
 def schedules(program: Program, keep_inputs: bool, strided_views: bool = True) -> Iterator[Schedule]:
-    """The whole-tensor schedules worth comparing, fastest first. A view can keep a large tensor alive for longer."""
+    """The whole-tensor schedules worth comparing, fastest first. A subview can keep a large tensor alive for longer."""
     for order in dict.fromkeys((tuple(program.calls), tuple(order_for_memory(program)))):
         calls = _with_state_updates(order, program)
-        joins = [call for call in calls if call.portions and call.portions[0].whole in call.outputs]
-        for dropped in dict.fromkeys((tuple(call for call in calls if call.portions), tuple(joins), ())):
-            views = Views(program, calls, strided_views)
+        joins = [call for call in calls if call.subviews and call.subviews[0].whole in call.outputs]
+        for dropped in dict.fromkeys((tuple(call for call in calls if call.subviews), tuple(joins), ())):
+            views = Subviews(program, calls, strided_views)
             for call in dropped:
                 views.try_to_drop(call)
             memory = Memory(views.homes(), program.alignment)

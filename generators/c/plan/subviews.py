@@ -1,94 +1,44 @@
-"""Gives each tensor a home, and drops the concatenations, splits and slices that can be views."""
+"""Recognises the concatenations, splits and slices whose tensors could lie inside one another."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import itertools
+import math
 from collections.abc import Sequence
 
-from graphrewrite.generators.c.plan.memory import Buffer, round_up
-from graphrewrite.generators.c.plan.program import Call, Home, Homes, Portion, Program, Tensor
-from graphrewrite.generators.c.tiling import Axis
+from graphrewrite.core.node import Parameters
+from graphrewrite.core.types import Shape
+from graphrewrite.generators.c.kernel import Layer
+from graphrewrite.generators.c.plan.program import Subview, Tensor
+from graphrewrite.ops.movement import ConcatParameters, SliceParameters, SplitParameters
 
 
-class Views:
-    """Decides, call by call, which tensors live inside others."""
-
-    def __init__(self, program: Program, calls: Sequence[Call], strided: bool) -> None:
-        self._program = program
-        self._strided = strided
-        self._calls = {call: call for call in calls}
-        self._inside: dict[Tensor, Portion] = {}
-        self._outputs = {*program.outputs, *(state.new for state in program.states)}
-        self._old_states = {state.old for state in program.states}
-        self._producer = {tensor: call for call in calls for tensor in call.outputs}
-        self._readers: dict[Tensor, list[Call]] = defaultdict(list)
-        for call in calls:
-            for tensor in call.reads:
-                self._readers[tensor].append(call)
-
-    @property
-    def calls(self) -> list[Call]:
-        """Those that remain, in order."""
-        return list(self._calls.values())
-
-    def try_to_drop(self, call: Call) -> None:
-        parts = {portion.part for portion in call.portions}
-        if not parts or len(parts) < len(call.portions) or not all(map(self._can_nest, call.portions)):
-            return
-        replacements: dict[Call, Call] = {}
-        for portion in call.portions:
-            if portion.channels:
-                users = self._strided_users(call, portion)
-                if users is None:
-                    return
-                replacements |= users
-        before = sum(self._calls[user].cost for user in replacements) + call.cost
-        if sum(user.cost for user in replacements.values()) <= before:
-            self._calls |= replacements
-            self._inside |= {portion.part: portion for portion in call.portions}
-            del self._calls[call]
-
-    def homes(self) -> Homes:
-        alignment = self._program.alignment
-        tensors = [*self._program.inputs, *self._old_states, *self._producer]
-        homes = {
-            tensor: Home(Buffer(tensor.name, round_up(tensor.size, alignment)))
-            for tensor in tensors
-            if tensor not in self._inside
-        }
-        for tensor, portion in self._inside.items():
-            root, offset = portion.whole, portion.offset
-            while outer := self._inside.get(root):
-                root, offset = outer.whole, offset + outer.offset
-            homes[tensor] = Home(homes[root].buffer, offset, portion.channels[1] if portion.channels else None)
-        return homes
-
-    def _can_nest(self, portion: Portion) -> bool:
-        return (
-            portion.part in self._producer
-            and portion.part not in self._inside
-            and portion.whole.data is None
-            and self._old_states.isdisjoint((portion.part, portion.whole))
-            and portion.offset % max(4, portion.part.dtype.itemsize) == 0
-        )
-
-    def _strided_users(self, call: Call, portion: Portion) -> dict[Call, Call] | None:
-        """The other calls that touch the part, with kernels that take strides, if they all can."""
-        part, (channels, stride) = portion.part, portion.channels or (0, 0)
-        if not self._strided or part in self._outputs or stride * part.dtype.itemsize % 4:
-            return None
-        users = {}
-        for user in (self._producer[part], *self._readers[part]):
-            if user is call:
-                continue
-            striding = user if _takes_strides(user) else user.variant(tiled=True) if user.windowed else None
-            if not (striding and striding.windowed and _takes_strides(striding)) or part in user.inputs[1:]:
-                return None
-            if (striding.windowed.output if part in user.outputs else striding.windowed.input).channels != channels:
-                return None
-            users[user] = striding
-        return users
+def subviews_of(layer: Layer[Parameters], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Subview]:
+    """A subview for every part, or none at all."""
+    match layer.op:
+        case ConcatParameters(axis=axis):
+            return _end_to_end(inputs, outputs[0], layer.outputs[0].shape, axis)
+        case SplitParameters(axis=axis):
+            return _end_to_end(outputs, inputs[0], layer.inputs[0].shape, axis)
+        case SliceParameters(starts=starts, sizes=sizes, steps=steps) if set(steps) <= {1}:
+            return _slice(outputs[0], inputs[0], layer.inputs[0].shape, starts, sizes)
+    return []
 
 
-def _takes_strides(call: Call) -> bool:
-    return call.windowed is not None and Axis.CHANNELS in call.windowed.splits and call.batches == 1
+def _end_to_end(parts: Sequence[Tensor], whole: Tensor, shape: Shape, axis: int) -> list[Subview]:
+    runs = math.prod(shape[:axis])
+    starts = itertools.accumulate((part.size // runs for part in parts), initial=0)
+    return [_subview(part, whole, start, runs) for part, start in zip(parts, starts, strict=False)]
+
+
+def _slice(part: Tensor, whole: Tensor, shape: Shape, starts: Shape, sizes: Shape) -> list[Subview]:
+    axis = max((axis for axis in range(len(shape)) if sizes[axis] < shape[axis]), default=0)
+    runs = math.prod(sizes[:axis])
+    if runs not in (1, math.prod(shape[:axis])):
+        return []
+    first = sum(start * math.prod(shape[axis + 1 :]) for axis, start in enumerate(starts))
+    return [_subview(part, whole, first * whole.dtype.itemsize, runs)]
+
+
+def _subview(part: Tensor, whole: Tensor, offset: int, runs: int) -> Subview:
+    return Subview(part, whole, offset, (part.count // runs, whole.count // runs) if runs > 1 else None)
