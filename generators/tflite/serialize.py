@@ -9,7 +9,16 @@ import numpy as np
 from graphrewrite.core.errors import RequestError, located
 from graphrewrite.core.types import INT4, Array, DType, QType
 from graphrewrite.importers.tflite import schema
-from graphrewrite.importers.tflite.model import ELEMENT_TYPES, IDENTIFIER, Model, Operator, Signature, Subgraph, Tensor
+from graphrewrite.importers.tflite.model import (
+    ELEMENT_TYPES,
+    IDENTIFIER,
+    Blocks,
+    Model,
+    Operator,
+    Signature,
+    Subgraph,
+    Tensor,
+)
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -116,13 +125,15 @@ class _Serializer:
         inputs = _indices(subgraph.inputs, numbers)
         operators = [self._operator(operator, numbers) for operator in subgraph.operators]
         outputs = _indices(subgraph.outputs, numbers)
+        for blocks in [tensor.blocks for tensor in numbers if tensor.blocks]:
+            _indices([blocks.scales, blocks.zero_points], numbers)
         return self._table(
             "SubGraph",
             name=subgraph.name,
             inputs=inputs,
             outputs=outputs,
             operators=self._tables(operators),
-            tensors=self._tables([self._tensor(tensor) for tensor in numbers]),
+            tensors=self._tables([self._tensor(tensor, numbers) for tensor in numbers]),
         )
 
     def _operator(self, operator: Operator, numbers: dict[Tensor, int]) -> int:
@@ -131,7 +142,7 @@ class _Serializer:
             first = table in schema.numbers("BuiltinOptions")
             union, field = ("BuiltinOptions", "builtin_options") if first else ("BuiltinOptions2", "builtin_options2")
             if table not in schema.numbers(union):
-                raise RequestError(f"{operator.code} has options that the installed tflite package doesn't know")
+                raise RequestError(f"{operator.code} has options from a newer schema, which would be lost")
             options = {field: self._table(table, **operator.options), f"{field}_type": schema.numbers(union)[table]}
         return self._table(
             "Operator",
@@ -143,7 +154,8 @@ class _Serializer:
             **options,
         )
 
-    def _tensor(self, tensor: Tensor) -> int:
+    def _tensor(self, tensor: Tensor, numbers: dict[Tensor, int]) -> int:
+        qtype, blocks = tensor.type.qtype, tensor.blocks
         with located(f"tensor {tensor.name!r}"):
             return self._table(
                 "Tensor",
@@ -154,7 +166,7 @@ class _Serializer:
                 has_rank=True,
                 buffer=_numbered(self._buffers, _packed(tensor)),
                 is_variable=tensor.variable,
-                quantization=tensor.type.qtype and self._quantization(tensor.type.qtype),
+                quantization=self._blockwise(blocks, numbers) if blocks else qtype and self._quantization(qtype),
             )
 
     def _quantization(self, qtype: QType) -> int:
@@ -162,6 +174,17 @@ class _Serializer:
         return self._table(
             "QuantizationParameters", scale=scales, zero_point=qtype.zero_points, quantized_dimension=qtype.axis
         )
+
+    def _blockwise(self, blocks: Blocks, numbers: dict[Tensor, int]) -> int:
+        scales, zero_points = _indices([blocks.scales, blocks.zero_points], numbers)
+        details = self._table(
+            "BlockwiseQuantization",
+            scales=scales,
+            zero_points=zero_points,
+            block_size=blocks.size,
+            block_shape=blocks.shape,
+        )
+        return self._table("QuantizationParameters", details_type=schema.BLOCKWISE, details=details)
 
     def _signature(self, signature: Signature, numbers: dict[Tensor, int]) -> int:
         inputs, outputs = (

@@ -11,6 +11,8 @@ from graphrewrite.core.types import INT8, INT16, Array, QType
 
 UNIT_8, SIGNED_UNIT_8, UNIT_16 = QType.of(INT8, 2**-8, -128), QType.of(INT8, 2**-7), QType.of(INT16, 2**-15)
 """The quantizations that TFLite gives results between 0, or -1, and 1."""
+COARSE = 4
+"""From this scale on, both functions saturate within 3 steps of zero, and TFLite's kernels lose their accuracy."""
 
 
 def _in_q4(steps: Array, scale: float) -> tuple[Array, Array]:
@@ -39,6 +41,11 @@ def sigmoid_table() -> Array:
     """65536 * sigmoid(i / 24) for i up to 255, each moved by half the error of interpolating to the next."""
     here, middle, following = (2**16 / (1 + np.exp(-(np.arange(255) + offset) / 24)) for offset in (0, 0.5, 1))
     return np.append(np.rint(here + (middle - (here + following) / 2) / 2), 2**16 - 1).astype(np.uint16)
+
+
+def coarse_steps(scale: float) -> tuple[int, int]:
+    """`table_steps` for a scale of COARSE or more. Past 2**17, one step already saturates both functions."""
+    return min(int(scale * 12288), 2**17), 0
 
 
 def table_steps(scale: float, powers: range) -> tuple[int, int]:

@@ -7,6 +7,8 @@ from attrs import Factory, define
 from graphrewrite.core.types import Array, DType, TensorType
 
 IDENTIFIER = b"TFL3"
+UNKNOWN_OPTIONS = "unknown"
+"""Stands for an operator's table of options that is, or has a field that is, from a newer schema."""
 RESOURCE = DType.of("void")
 """The element type of a variable's handle."""
 _NUMERIC = "float16 float32 float64 int4 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool complex64 complex128"
@@ -21,11 +23,23 @@ ELEMENT_TYPES = {name.upper(): DType.of(name) for name in _NUMERIC.split()} | {
 class Tensor:
     name: str
     type: TensorType
+    """As the file has it, so a constant's scales may be negative."""
     data: Array | None = None
     variable: bool = False
     """Whether it keeps its contents from run to run, and operators update it in place."""
     dynamic: bool = False
     """Whether its shape is only a stand-in for one that follows from the inputs'."""
+    blocks: "Blocks | None" = None
+
+
+@define(eq=False)
+class Blocks:
+    """Blockwise quantization, in which each run of `size` weights has a scale of its own."""
+
+    scales: Tensor
+    zero_points: Tensor | None
+    size: int
+    shape: list[int] | None = None
 
 
 @define(eq=False)

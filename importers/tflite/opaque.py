@@ -4,10 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from attrs import evolve
+
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import DType, QType, TensorType
-from graphrewrite.importers.tflite.model import Operator, Tensor
+from graphrewrite.importers.tflite.model import Blocks, Operator, Tensor
 
 FORMAT = "tflite"
 _OPERAND = "operand"
@@ -23,6 +26,8 @@ def to_node(operator: Operator, reason: str = "", static: bool = True) -> Opaque
         "custom_options": None if operator.custom_options is None else operator.custom_options.hex(),
         "version": operator.version,
     }
+    if blocks := [(place, _described_blocks(t.blocks)) for place, t in enumerate(operator.inputs) if t and t.blocks]:
+        payload["blocks"] = blocks
     types = tuple(TensorType(t.type.shape, t.type.dtype, t.type.qtype, static) for t in operator.outputs)
     return OpaqueParameters(FORMAT, operator.code, types, json.dumps(payload).encode(), reason)
 
@@ -32,9 +37,12 @@ def to_operator(node: OpaqueParameters, operands: Sequence[Tensor], results: Seq
     try:
         payload = json.loads(node.payload)
         custom = payload["custom_options"]
+        inputs = [remaining.pop() if slot == _OPERAND else slot and _tensor(**slot) for slot in payload["inputs"]]
+        for place, blocks in payload.get("blocks", ()):
+            inputs[place] = evolve(inputs[place], blocks=_blocks(**blocks))
         return Operator(
             node.op_type,
-            [remaining.pop() if slot == _OPERAND else slot and _tensor(**slot) for slot in payload["inputs"]],
+            inputs,
             list(results),
             payload["options_table"],
             payload["options"],
@@ -60,6 +68,24 @@ def _described(tensor: Tensor) -> dict[str, Any]:
 def _tensor(name: str, shape: list[int], dtype: str, qtype: list[Any] | None, variable: bool) -> Tensor:
     element = DType.of(dtype)
     return Tensor(name, TensorType(tuple(shape), element, QType.of(element, *qtype) if qtype else None), None, variable)
+
+
+def _described_blocks(blocks: Blocks) -> dict[str, Any]:
+    scales, zero_points = (
+        (_described(tensor), tensor.data.tobytes().hex()) if tensor and tensor.data is not None else None
+        for tensor in (blocks.scales, blocks.zero_points)
+    )
+    return {"scales": scales, "zero_points": zero_points, "size": blocks.size, "shape": blocks.shape}
+
+
+def _blocks(scales: list[Any], zero_points: list[Any] | None, size: int, shape: list[int] | None) -> Blocks:
+    return Blocks(_constant(*scales), _constant(*zero_points) if zero_points else None, size, shape)
+
+
+def _constant(described: dict[str, Any], data: str) -> Tensor:
+    tensor = _tensor(**described)
+    tensor.data = np.frombuffer(bytes.fromhex(data), tensor.type.dtype.numpy).reshape(tensor.type.shape)
+    return tensor
 
 
 def with_options(node: OpaqueParameters, **options: Any) -> OpaqueParameters:

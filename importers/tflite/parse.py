@@ -4,12 +4,23 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
+from attrs import evolve
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check, located
 from graphrewrite.core.types import INT4, Array, DType, QType, Shape, TensorType
 from graphrewrite.importers.tflite import schema
-from graphrewrite.importers.tflite.model import ELEMENT_TYPES, IDENTIFIER, Model, Operator, Signature, Subgraph, Tensor
+from graphrewrite.importers.tflite.model import (
+    ELEMENT_TYPES,
+    IDENTIFIER,
+    UNKNOWN_OPTIONS,
+    Blocks,
+    Model,
+    Operator,
+    Signature,
+    Subgraph,
+    Tensor,
+)
 from graphrewrite.importers.tflite.schema import Source, Table
 
 Item = TypeVar("Item")
@@ -23,7 +34,7 @@ def parse(data: bytes) -> Model:
     codes = [_code(table) for table in root.tables("operator_codes", "OperatorCode")]
     tables = root.tables("subgraphs", "SubGraph")
     check(tables, "it has no graph")
-    tensors = [[_tensor(tensor, buffers) for tensor in table.tables("tensors", "Tensor")] for table in tables]
+    tensors = [_tensors(table.tables("tensors", "Tensor"), buffers) for table in tables]
     metadata = {
         entry.text("name"): source.copy(_at(buffers, entry["buffer"], "buffer"))
         for entry in root.tables("metadata", "Metadata")
@@ -56,12 +67,37 @@ def _code(table: Table) -> Operator:
     return Operator(name, [], [], version=table["version"])
 
 
+def _tensors(tables: Sequence[Table], buffers: Sequence[Array]) -> list[Tensor]:
+    tensors = [_tensor(table, buffers) for table in tables]
+    for table, tensor in zip(tables, tensors, strict=True):
+        quantization = table.table("quantization", "QuantizationParameters")
+        if quantization and quantization["details_type"]:
+            with located(f"tensor {tensor.name!r}"):
+                tensor.blocks = _blocks(quantization, tensor, tensors)
+    return tensors
+
+
+def _blocks(quantization: Table, tensor: Tensor, tensors: Sequence[Tensor]) -> Blocks:
+    blockwise = quantization["details_type"] == schema.BLOCKWISE
+    details = quantization.table("details", "BlockwiseQuantization") if blockwise else None
+    if details is None:
+        raise ModelError("its quantization is a custom or multi-axis one, which is not supported")
+    scales = _at(tensors, details["scales"], "tensor")
+    zero_points = _at(tensors, details["zero_points"], "tensor") if details["zero_points"] >= 0 else None
+    constant = all(part.data is not None for part in (tensor, scales, zero_points) if part)
+    check(constant, "it is quantized in blocks, but it or its scales are not constant")
+    # Copies keep a damaged file from giving blocks to the scales themselves.
+    parts = evolve(scales, blocks=None), zero_points and evolve(zero_points, blocks=None)
+    return Blocks(*parts, details["block_size"], details.vector("block_shape") or None)
+
+
 def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
     name = table.text("name")
     with located(f"tensor {name!r}"):
         type_name = schema.names("TensorType").get(table["type"], str(table["type"]))
         check(type_name in ELEMENT_TYPES, f"element type {type_name} is not supported")
         check("sparsity" not in table, "sparse tensors are not supported")
+        check(not table["external_buffer"], "its data is in another file, which is not supported")
         dtype, shape = ELEMENT_TYPES[type_name], tuple(table.vector("shape"))
         check(len(shape) <= limits.MAX_RANK, f"rank {len(shape)} is past the limit of {limits.MAX_RANK}")
         check(min(shape, default=0) >= 0, f"shape {list(shape)} is negative")
@@ -70,6 +106,8 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
         )
         raw = _at(buffers, table["buffer"], "buffer") if table["buffer"] else np.empty(0, np.uint8)
         data = _array(raw, tensor) if raw.size and not table["is_variable"] else None
+        positive = tensor.qtype is None or min(tensor.qtype.scales) > 0
+        check(positive or data is not None, "only a constant's scale may be negative")
     return Tensor(name, tensor, data, bool(table["is_variable"]), -1 in table.vector("shape_signature"))
 
 
@@ -79,7 +117,8 @@ def _quantization(table: Table | None, dtype: DType, shape: Shape) -> QType | No
     # Converters give a dead channel a scale of 0, and a depthwise layer's bias the axis of its weights.
     scales = [scale or float(np.finfo(np.float32).tiny) for scale in scales]
     axis = 0 if len(shape) == 1 else table["quantized_dimension"]
-    return QType.of(dtype, scales, table.vector("zero_point", "<i8") or 0, axis)
+    qtype = QType.of(dtype, np.abs(scales), table.vector("zero_point", "<i8") or 0, axis)
+    return qtype if min(scales) > 0 else evolve(qtype, scales=tuple(scales))
 
 
 def _array(raw: Array, tensor: TensorType) -> Array:
@@ -112,7 +151,7 @@ def _operator(table: Table, tensors: Sequence[Tensor], codes: Sequence[Operator]
         code.code,
         [None if index == -1 else _at(tensors, index, "tensor") for index in table.vector("inputs")],
         _listed(table, "outputs", tensors),
-        custom_options=None if code.custom_options is None else table.blob("custom_options"),
+        custom_options=None if code.custom_options is None else _custom_options(table),
         intermediates=_listed(table, "intermediates", tensors),
         version=code.version,
     )
@@ -120,8 +159,17 @@ def _operator(table: Table, tensors: Sequence[Tensor], codes: Sequence[Operator]
         if (number := table[f"{field}_type"]) and field in table:
             known = schema.names(union).get(number)
             options = table.table(field, known) if known else None
-            operator.options_table, operator.options = known or f"{union} {number}", options.flat() if options else {}
+            if known and options and not options.has_unknown_fields:
+                operator.options_table, operator.options = known, options.flat()
+            else:
+                operator.options_table = UNKNOWN_OPTIONS
     return operator
+
+
+def _custom_options(table: Table) -> bytes:
+    if (offset := table["large_custom_options_offset"]) > 1:
+        return table.source.copy(table.source.view("u1", offset, table["large_custom_options_size"]))
+    return table.blob("custom_options")
 
 
 def _signature(table: Table, tensors: Sequence[Sequence[Tensor]]) -> Signature:

@@ -41,8 +41,25 @@ def _generated(name: str) -> dict[str, Any]:
     return vars(module)
 
 
+_NEWER_FIELDS = {
+    "Model": {"external_buffer_groups": Field(OFFSET, 8, 0, 4), "external_buffers": Field(OFFSET, 9, 0, 4)},
+    "Tensor": {"external_buffer": Field("Uint32", 10, 0, 0)},
+}
+"""Fields that converters write, and that the `tflite` package may be too old to have."""
+_NEWER_TABLES = {
+    "BlockwiseQuantization": {
+        "scales": Field("Int32", 0, 0, 0),
+        "zero_points": Field("Int32", 1, 0, 0),
+        "block_size": Field("Int32", 2, 0, 0),
+        "block_shape": Field(OFFSET, 3, 0, 4),
+    }
+}
+BLOCKWISE = 2
+"""The number of BlockwiseQuantization among a quantization's kinds of details."""
+
+
 class _Recorder:
-    """Stands in for a flatbuffers builder, to hear what a generated function would ask of one."""
+    """Stands in for a flatbuffers builder, and records the last call that a generated function made on it."""
 
     call: tuple[Any, ...]
 
@@ -53,6 +70,8 @@ class _Recorder:
 @cache
 def fields(table: str) -> dict[str, Field]:
     """A table's fields, under names like those of schema.fbs."""
+    if table in _NEWER_TABLES:
+        return _NEWER_TABLES[table]
     module, recorder, found = _generated(table), _Recorder(), {}
     for name in (name.removeprefix(f"{table}Add") for name in module if name.startswith(f"{table}Add")):
         module[f"{table}Add{name}"](recorder, 0)
@@ -63,7 +82,12 @@ def fields(table: str) -> dict[str, Field]:
             element_bytes = recorder.call[1]
         kind = method.removeprefix("Prepend").removesuffix("Slot")
         found[re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()] = Field(kind, slot, default, element_bytes)
-    return found
+    return found | _NEWER_FIELDS.get(table, {})
+
+
+@cache
+def _slot_count(table: str) -> int:
+    return max((field.slot + 1 for field in fields(table).values()), default=0)
 
 
 @cache
@@ -77,7 +101,7 @@ def names(enum: str) -> dict[int, str]:
 
 
 class Source:
-    """A file's bytes. Parts can be pointed to many times over, so it limits how much is decoded from them."""
+    """A file's bytes. Many tables can point to the same part, so the total that is decoded from them is limited."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -112,6 +136,10 @@ class Table:
         layout = at - source.number("i", at)
         slots = min(source.number("H", layout) // 2 - 2, 32)
         self._offsets: list[int] = source.view("<u2", layout + 4, max(slots, 0)).tolist()
+        self.has_unknown_fields = any(self._offsets[_slot_count(kind) :])
+        # Unknown options affect one operator, which can stay opaque. Anything else may change the whole file's meaning.
+        if self.has_unknown_fields and not kind.endswith("Options"):
+            raise ModelError(f"one of its {kind} tables has a field from a newer schema, whose meaning is unknown")
 
     def _find(self, name: str) -> int:
         slot = self.fields[name].slot

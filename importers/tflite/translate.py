@@ -16,8 +16,9 @@ from graphrewrite.core.types import Array, TensorType
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.tflite import opaque, schema
 from graphrewrite.importers.tflite.layer import OperatorView
-from graphrewrite.importers.tflite.model import RESOURCE, Model, Operator, Tensor
+from graphrewrite.importers.tflite.model import RESOURCE, UNKNOWN_OPTIONS, Model, Operator, Tensor
 from graphrewrite.importers.tflite.names import layer_name
+from graphrewrite.importers.tflite.signs import with_positive_scales
 from graphrewrite.importers.tflite.table import CODES, Entry, default_options
 from graphrewrite.importers.tflite.variables import Variables
 from graphrewrite.ops.conversion import reinterpret
@@ -25,6 +26,7 @@ from graphrewrite.ops.movement import reshape
 
 _SHAPE_ELEMENTS = 64
 """Integer tensors up to this size are computed while reading, since they may be another operator's shape."""
+_COMPILED = "{0} has compiled the layers into code for {1} accelerator: use the .tflite file that {0} was given"
 
 
 class Translation:
@@ -59,12 +61,15 @@ class Translation:
         else:
             check(tensor.data is not None or not tensor.type.size, f"{tensor.name!r} is read before it is written")
             data = np.zeros(tensor.type.shape) if tensor.data is None else tensor.data
-            value = self._values[tensor] = constant(data, tensor.type.dtype, tensor.type.qtype, tensor.name)
+            data, qtype = with_positive_scales(data, tensor.type.qtype)
+            value = self._values[tensor] = constant(data, tensor.type.dtype, qtype, tensor.name)
         self._seen.add(value.draft)
         return value
 
     def _translate(self, operator: Operator) -> Sequence[Value]:
-        reason = ""
+        check(operator.code != "ethos-u", _COMPILED.format("Vela", "an Ethos-U"))
+        # A list in a loop was made outside it, where the advice is given once.
+        reason = "" if self._depth and operator.code.startswith("FlexTensorList") else _why_unknown(operator.code)
         is_builtin = operator.code in schema.numbers("BuiltinOperator")
         if operator.code in CODES and is_builtin == (operator.custom_options is None):
             try:
@@ -81,6 +86,8 @@ class Translation:
         return opaque.to_node(operator, reason, static).apply(*operands)
 
     def _read(self, operator: Operator, entry: Entry) -> Sequence[Value]:
+        require(operator.options_table != UNKNOWN_OPTIONS, "it has options from a newer schema")
+        require(not any(tensor and tensor.blocks for tensor in operator.inputs), "its weights are quantized in blocks")
         operands = _arguments(entry, [self.value(tensor) if tensor else None for tensor in operator.inputs])
         require(all(operand.type.static for operand in operands if operand), "its input's shape is unknown")
         given = operator.options if operator.options_table == entry.options_table else {}
@@ -164,6 +171,18 @@ class Translation:
             assigned = inner.variables.current
             arrays = run(NNGraph([], list(assigned.values()), inner.variables.states()), [])
             self.variables.initial.update(zip(assigned, arrays, strict=True))
+
+
+def _why_unknown(code: str) -> str:
+    """What to do about a custom operator that a converter or a compiler puts in."""
+    if code.startswith("FlexTensorList"):
+        return (
+            "a TensorFlow operator, for a loop of unknown size: convert the model again with a fixed batch size and"
+            " sequence length, and without SELECT_TF_OPS"
+        )
+    if code.startswith("Flex"):
+        return "a TensorFlow operator that TFLite lacks: replace that layer, and convert again without SELECT_TF_OPS"
+    return _COMPILED.format("edgetpu_compiler", "an Edge TPU") if code == "edgetpu-custom-op" else ""
 
 
 def _arguments(entry: Entry, operands: Sequence[Value | None]) -> list[Value | None]:

@@ -1,9 +1,7 @@
 """Single-operator models over random shapes, options and scales: in the executor, written back, and in C."""
 
-import numpy as np
 import pytest
 
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import FLOAT32, INT8, QType, TensorType
 from graphrewrite.generators.tflite.serialize import serialize
 from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
@@ -12,6 +10,7 @@ from graphrewrite.importers.tflite.table import CODES
 from tests.support.c import assert_matches_executor
 from tests.support.tflite import assert_executor_matches, run_litert, run_micro
 from tests.support.tflite_cases import MAKERS, cases
+from tests.support.tflite_cases.drawing import side_by_side
 
 TESTED_ELSEWHERE = {
     *("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE"),
@@ -57,21 +56,6 @@ def test_a_float_layer_between_integer_ones_stays_float_in_c():
     graph = from_bytes(data)
     assert_executor_matches(graph, data)
     assert_matches_executor(graph, "generic")
-
-
-def side_by_side(chosen):
-    """One graph of many cases, since each build of C takes a while. Also its samples."""
-    inputs, outputs, states = [], [], []
-    for case in chosen:
-        graph = from_bytes(case.data)
-        drafts = graph.redraft()
-        inputs += [drafts[value] for value in graph.inputs]
-        outputs += [(f"{case.operator.code}_{len(outputs)}_{n}", drafts[v]) for n, v in enumerate(graph.outputs)]
-        states += graph.states_among(drafts)
-    samples = [
-        [np.asarray(x) for part in parts for x in part] for parts in zip(*(c.samples for c in chosen), strict=True)
-    ]
-    return NNGraph(inputs, dict(outputs), states), samples
 
 
 @pytest.mark.parametrize("kind", sorted({kind for _, kind in MAKERS}))

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 import graphrewrite
-from graphrewrite.core.errors import ModelError
+from graphrewrite.core.errors import GraphRewriteError, ModelError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.terminals import placeholder
-from graphrewrite.core.types import BOOL, FLOAT32, INT8, INT32, QType, TensorType
-from graphrewrite.generators.tflite.serialize import serialize
+from graphrewrite.core.types import BOOL, FLOAT16, FLOAT32, INT4, INT8, INT32, QType, TensorType
+from graphrewrite.generators.tflite.serialize import _Serializer, serialize
 from graphrewrite.generators.tflite.writer import to_bytes
-from graphrewrite.importers.tflite import table
-from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
+from graphrewrite.importers.tflite import schema, table
+from graphrewrite.importers.tflite.model import Blocks, Model, Operator, Subgraph, Tensor
 from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.importers.tflite.reader import from_bytes
 from graphrewrite.importers.tflite.schema import Source, Table
@@ -80,6 +80,55 @@ def test_an_operator_with_unsupported_options_says_why_and_keeps_its_variables()
     with pytest.raises(ModelError, match=r"SVDF \(its fused activation is TANH"):
         graphrewrite.run(graph, samples[0])
     np.testing.assert_array_equal(run_litert(graph, samples, stream=True), run_litert(data, samples, stream=True))
+
+
+def test_blockwise_weights_are_kept(tmp_path):
+    random, x, y = np.random.default_rng(0), tensor("x", 1, 64), tensor("y", 1, 4)
+    scales = tensor("scales", 4, 2, dtype=FLOAT16, data=random.uniform(0.01, 0.1, (4, 2)).astype(np.float16))
+    data = random.integers(-8, 8, (4, 64)).astype(np.int8)
+    weights = tensor("w", 4, 64, dtype=INT4, data=data, blocks=Blocks(scales, None, 32))
+    source = file_of(
+        [x], [y], Operator("FULLY_CONNECTED", [x, weights, None], [y], "FullyConnectedOptions", version=12)
+    )
+    graphrewrite.save(graphrewrite.optimize(from_bytes(source)), tmp_path / "kept.grw")
+    graph, samples = graphrewrite.load(tmp_path / "kept.grw"), [[random.normal(size=(1, 64)).astype(np.float32)]]
+    with pytest.raises(ModelError, match="quantized in blocks"):
+        graphrewrite.run(graph, samples[0])
+    ours, theirs = (run_litert(model, samples, kernels="AUTO")[0][0] for model in (graph, source))
+    np.testing.assert_array_equal(ours, theirs)
+    np.testing.assert_allclose(ours, samples[0][0] @ (data * scales.data.repeat(32, 1)).T, atol=0.1)
+
+
+@pytest.mark.parametrize("kind", ["Model", "SubGraph", "Tensor", "Operator", "AddOptions"])
+def test_a_field_from_a_newer_schema_is_refused(kind, monkeypatch):
+    def with_a_new_field(self, name, /, **values):
+        return table_of(self, name, **values, **({"new": 1} if name == kind else {}))
+
+    x, y, table_of = tensor("x", 3), tensor("y", 3), _Serializer._table
+    with monkeypatch.context() as patch:
+        patch.setitem(schema.fields(kind), "new", schema.Field("Int32", 20, 0, 0))
+        patch.setattr(_Serializer, "_table", with_a_new_field)
+        data = file_of([x], [y], Operator("ADD", [x, x], [y], "AddOptions"))
+    for action in (to_bytes, lambda graph: graphrewrite.run(graph, [np.ones(3, np.float32)])):
+        with pytest.raises(GraphRewriteError, match="newer schema"):
+            action(from_bytes(data))
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("FlexTensorListReserve", "fixed batch size"),
+        ("FlexErf", "without SELECT_TF_OPS"),
+        ("ethos-u", "file that Vela was given"),
+        ("edgetpu-custom-op", "file that edgetpu_compiler was given"),
+    ],
+)
+def test_an_operator_that_a_tool_put_in_says_what_to_do(code, advice):
+    x, y = tensor("x", 3), tensor("y", 3)
+    with pytest.raises(ModelError, match=advice):
+        graphrewrite.run(
+            from_bytes(file_of([x], [y], Operator(code, [x], [y], custom_options=b""))), [np.ones(3, "f4")]
+        )
 
 
 def test_the_manuals_plugin_reads_and_writes_its_custom_operator(monkeypatch):

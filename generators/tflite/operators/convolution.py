@@ -15,7 +15,7 @@ from graphrewrite.importers.tflite.operators.convolution import (
     DEPTHWISE,
     rounds_asymmetrically,
 )
-from graphrewrite.importers.tflite.operators.weighted import is_hybrid, is_symmetric
+from graphrewrite.importers.tflite.operators.weighted import is_hybrid
 from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.conversion import reinterpret
@@ -34,7 +34,7 @@ def write_conv(node: ConvParameters, y: TensorType, *operands: Value) -> Value:
     # CMSIS-NN's general int4 depthwise kernel takes the wrong halves of bytes if the channels are odd in number.
     plain = node.groups == y.shape[3] and y.shape[0] == 1 and node.dilations == (1, 1)
     x, weights, bias = weighted.parts(*operands, takes_int4=not depthwise or plain or node.groups % 2 == 0)
-    if not (weighted.has_kernel(node, y, x, weights, bias) and is_symmetric(weights)):
+    if not (weighted.has_kernel(node, y, x, weights, bias) and weighted.can_be_symmetric(x, weights, bias)):
         return through_floats(node, y, *operands)
     options = window_options(node, x.shape[1:3], weights.shape[1:3], y.shape[1:3])
     if options is None:
@@ -52,7 +52,7 @@ def write_conv(node: ConvParameters, y: TensorType, *operands: Value) -> Value:
         if not source or source[1] != rounds_asymmetrically(weights, depthwise):
             return through_floats(node, y, *operands)
         x = source[0]
-    bias = weighted.written_bias(node, y, x, weights, bias)
+    weights, bias = weighted.written(node, y, x, weights, bias)
     if not depthwise:
         return emit("CONV_2D", y, x, weights, bias, **options)
     multiplier = y.shape[3] // x.shape[3]
@@ -82,7 +82,7 @@ def write_transposed(node: ConvTransposeParameters, y: TensorType, *operands: Va
     x, weights, bias = weighted.parts(*operands, takes_int4=False)
     if not is_planar(node):
         return as_planar(node, y, *operands)
-    has_kernel = weighted.has_kernel(node, y, x, weights, bias) and is_symmetric(weights)
+    has_kernel = weighted.has_kernel(node, y, x, weights, bias) and weighted.can_be_symmetric(x, weights, bias)
     source = weighted.unrounded(x, 1) if is_hybrid(x, weights) else (x, True)
     if not (has_kernel and source and source[1]):
         return through_floats(node, y, *operands)
@@ -94,7 +94,7 @@ def write_transposed(node: ConvTransposeParameters, y: TensorType, *operands: Va
         if min(map(min, node.pads)) < 0:
             return _as_convolution(node, x, weights, bias)
         return _cropped(node.but(pads=((0, 0), (0, 0)))(*operands), node.pads)
-    bias = weighted.written_bias(node, y, x, weights, bias)
+    weights, bias = weighted.written(node, y, x, weights, bias)
     return emit("TRANSPOSE_CONV", y, indices(y.shape), weights, source[0], bias, **options)
 
 

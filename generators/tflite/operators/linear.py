@@ -9,7 +9,7 @@ from graphrewrite.generators.tflite.fallbacks import through_floats
 from graphrewrite.generators.tflite.operators import weighted
 from graphrewrite.generators.tflite.ranks import MOST_AXES, expanded
 from graphrewrite.importers.tflite.operators.linear import swapped
-from graphrewrite.importers.tflite.operators.weighted import is_hybrid, is_symmetric
+from graphrewrite.importers.tflite.operators.weighted import is_hybrid
 from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.convolution import conv
@@ -30,7 +30,9 @@ def _needs_convolution(node: FullyConnectedParameters, x: Value, weights: Value,
 @writes(FullyConnectedParameters)
 def write_fully_connected(node: FullyConnectedParameters, y: TensorType, *operands: Value) -> Value:
     x, weights, bias = weighted.parts(*operands)
-    offsets_fit = is_symmetric(weights) or (x.dtype is INT8 and weights.qtype and weights.qtype.axis is None)
+    offsets_fit = weighted.can_be_symmetric(x, weights, bias) or (
+        x.dtype is INT8 and weights.qtype and weights.qtype.axis is None
+    )
     if not (weighted.has_kernel(node, y, x, weights, bias) and offsets_fit):
         return through_floats(node, y, *operands)
     if _needs_convolution(node, x, weights, bias):
@@ -45,7 +47,7 @@ def write_fully_connected(node: FullyConnectedParameters, y: TensorType, *operan
     one_scale = x.dtype is weights.dtype is INT8 and weights.qtype and weights.qtype.axis is None
     flat = y.with_shape((math.prod(y.shape[:-1]), y.shape[-1])) if one_scale and x.shape[-1] % 4 == 0 else y
     options = {"keep_num_dims": flat.rank > 2, "asymmetric_quantize_inputs": source[1]}
-    bias = weighted.written_bias(node, y, x, weights, bias)
+    weights, bias = weighted.written(node, y, x, weights, bias)
     written = emit("FULLY_CONNECTED", flat, source[0], weights, bias, **options)
     return written if flat == y else reshape(written, y.shape)
 

@@ -7,7 +7,9 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value, qrec_of
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, QType, TensorType
-from graphrewrite.importers.tflite.operators.weighted import BIASES, WEIGHTS, is_symmetric
+from graphrewrite.importers.tflite.layer import folded
+from graphrewrite.importers.tflite.operators.weighted import BIASES, WEIGHTS
+from graphrewrite.importers.tflite.signs import negated
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.conversion import reinterpret
 from graphrewrite.ops.hybrid import DynamicRoundParameters
@@ -30,6 +32,18 @@ def unrounded(x: Value, axis: int) -> tuple[Value, bool] | None:
     return None
 
 
+def is_symmetric(weights: Value) -> bool:
+    return weights.qtype is None or weights.dtype is UINT8 or not any(weights.qtype.zero_points)
+
+
+def can_be_symmetric(x: Value, weights: Value, bias: Value | None) -> bool:
+    """Whether it is, or becomes so with negative scales. The reader gives those channels a zero point of -1."""
+    qtype, constant_parts = weights.qtype, all(part.data is not None for part in (weights, bias) if part)
+    if is_symmetric(weights) or qtype is None:
+        return True
+    return constant_parts and x.dtype is INT8 and qtype.axis is not None and set(qtype.zero_points) <= {0, -1}
+
+
 def has_kernel(node: Accumulating, y: TensorType, x: Value, weights: Value, bias: Value | None) -> bool:
     """Whether TFLite computes the layer in these types."""
     if x.dtype.is_float:
@@ -45,7 +59,21 @@ def has_kernel(node: Accumulating, y: TensorType, x: Value, weights: Value, bias
     )
 
 
-def written_bias(node: Accumulating, y: TensorType, x: Value, weights: Value, bias: Value | None) -> Value:
+def written(node: Accumulating, y: TensorType, x: Value, weights: Value, bias: Value | None) -> tuple[Value, Value]:
+    """The weights and the bias, as the file holds them."""
+    bias = _checked_bias(node, y, x, weights, bias)
+    if is_symmetric(weights) or not (weights.qtype and bias.qtype) or weights.qtype.axis is None:
+        return weights, bias
+    channels = np.array(weights.qtype.zero_points) == -1
+    # Inverting the bits of w gives -(w + 1), which always fits.
+    flipped = np.where(channels.reshape(-1, *[1] * (weights.rank - 1)), ~weights.array, weights.array)
+    scales = tuple(np.where(channels, -1, 1) * np.array(weights.qtype.scales))
+    qtype = evolve(weights.qtype, scales=scales, zero_points=(0,) * len(scales))
+    data, bias_qtype = negated(folded(bias).array, bias.qtype, channels)
+    return constant(flipped, qtype=qtype, name=weights.node.name), constant(data, qtype=bias_qtype)
+
+
+def _checked_bias(node: Accumulating, y: TensorType, x: Value, weights: Value, bias: Value | None) -> Value:
     """The bias as runtimes check it: present, and with the scale of the sums."""
     if not (x.qtype and weights.qtype):
         return bias or constant(np.zeros(y.shape[-1]), FLOAT32)

@@ -24,7 +24,8 @@ def rounds_asymmetrically(weights: Value, depthwise: bool) -> bool:
 def _convolution(layer: OperatorView, x: Value, weights: Value, bias: Value | None, depthwise: bool) -> Value:
     check_rank(4, x, weights)
     weighted.check_types(layer, x, weights, bias)
-    require(weighted.is_symmetric(weights), "its weights have a zero point")
+    bias = weighted.bias_for_weights(layer, bias)
+    require(weighted.has_no_zero_points(layer), "its weights have a zero point")
     check(weights.size, "it has no weights")
     if weighted.is_hybrid(x, weights):
         x = DynamicRoundParameters(axis=1, asymmetric=rounds_asymmetrically(weights, depthwise))(x)
@@ -59,7 +60,8 @@ def read_conv_3d(layer: OperatorView, x: Value, weights: Value, bias: Value | No
 def read_transposed(layer: OperatorView, shape: Value, weights: Value, x: Value, bias: Value | None = None) -> Value:
     check_rank(4, x, weights)
     weighted.check_types(layer, x, weights, bias)
-    require(weighted.is_symmetric(weights), "its weights have a zero point")
+    bias = weighted.bias_for_weights(layer, bias)
+    require(weighted.has_no_zero_points(layer), "its weights have a zero point")
     if weighted.is_hybrid(x, weights):
         x = DynamicRoundParameters(axis=1, asymmetric=True)(x)
     lengths = tuple(integers(shape, "output shape", 4)[1:3])

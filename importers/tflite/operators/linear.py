@@ -16,6 +16,7 @@ from graphrewrite.ops.movement import reshape, transpose
 def read_fully_connected(layer: OperatorView, x: Value, weights: Value, bias: Value | None = None) -> Value:
     check_rank(2, weights)
     weighted.check_types(layer, x, weights, bias)
+    bias = weighted.bias_for_weights(layer, bias)
     require(layer["weights_format"] == 0, "its weights are shuffled")
     depth = weights.shape[1]
     if x.shape[-1:] != (depth,) or not (x.rank == 2 or layer["keep_num_dims"]):

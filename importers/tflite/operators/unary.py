@@ -2,17 +2,26 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from graphrewrite.core.fixedpoint import stored
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType
+from graphrewrite.core.terminals import constant, constant_like
+from graphrewrite.core.types import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, QType
 from graphrewrite.importers.tflite.layer import CLIPS, OperatorView, check_alike
 from graphrewrite.importers.tflite.table import reads
-from graphrewrite.ops import activation, unary
+from graphrewrite.ops import activation, sigmoids, unary
 from graphrewrite.ops.activation import ClipParameters, LeakyReluParameters, clip
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.binary import (
+    MaximumParameters,
+    MinimumParameters,
+    add,
     mul,
 )
+from graphrewrite.ops.conversion import cast, reinterpret
+from graphrewrite.ops.indexing import GatherParameters
 
 
 def _computed(node: Unary, layer: OperatorView, x: Value, plain: tuple[DType, ...] = (FLOAT32,)) -> Value:
@@ -56,7 +65,25 @@ def read_squashing(layer: OperatorView, x: Value) -> Value:
     """The signed kernels give a fixed quantization, whatever the file says."""
     kind = activation.TanhParameters if layer.operator.code == "TANH" else activation.SigmoidParameters
     y = _computed(kind(), layer, x)
-    return kind(qtype=kind.fixed_outputs[x.dtype])(x) if x.dtype in kind.fixed_outputs else y
+    if not (x.qtype and x.dtype in kind.fixed_outputs):
+        return y
+    if x.qtype.scale < sigmoids.COARSE:
+        return kind(qtype=kind.fixed_outputs[x.dtype])(x)
+    return layer.as_one([x], _coarse_squashing(layer.operator.code, x, x.qtype, kind.fixed_outputs[x.dtype]))
+
+
+def _coarse_squashing(code: str, x: Value, source: QType, target: QType) -> Value:
+    """TFLite's results, which are further from the real function than our operators allow, from a table of seven."""
+    steps = np.arange(-3, 4)
+    if x.dtype is INT8:
+        results = (sigmoids.tanh_8 if code == "TANH" else sigmoids.sigmoid_8)(steps, source.scale)
+    else:
+        results = (sigmoids.tanh_16 if code == "TANH" else sigmoids.sigmoid_16)(
+            steps, sigmoids.coarse_steps(source.scale)
+        )
+    place = add(cast(reinterpret(x, None), INT32), 3 - source.zero_point)
+    place = MinimumParameters()(MaximumParameters()(place, constant_like(place, 0)), constant_like(place, 6))
+    return GatherParameters(0)(constant(stored(results, target), qtype=target), place)
 
 
 @reads("SQUARE")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrewrite.core.builder import random_array
+from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import BOOL, FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, QType, TensorType
 from graphrewrite.generators.tflite.serialize import serialize
 from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
@@ -131,6 +132,21 @@ def cases(code, kind, count):
             tensor.type = tensor.type.with_shape(value.shape)
         samples = [[draw.sample(tensor) for tensor in draw.inputs] for _ in range(4)]
         yield Case(model_of(operator, draw.inputs), samples, operator)
+
+
+def side_by_side(chosen):
+    """One graph of many cases, since each build of C takes a while. Also its samples."""
+    inputs, outputs, states = [], [], []
+    for case in chosen:
+        graph = from_bytes(case.data)
+        drafts = graph.redraft()
+        inputs += [drafts[value] for value in graph.inputs]
+        outputs += [(f"{case.operator.code}_{len(outputs)}_{n}", drafts[v]) for n, v in enumerate(graph.outputs)]
+        states += graph.states_among(drafts)
+    samples = [
+        [np.asarray(x) for part in parts for x in part] for parts in zip(*(c.samples for c in chosen), strict=True)
+    ]
+    return NNGraph(inputs, dict(outputs), states), samples
 
 
 def maker(codes, micro="", litert=""):
