@@ -1,22 +1,18 @@
 """Commands that generate code, and that run a model."""
 
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphrewrite import api
+from graphrewrite.agreement import agreement
 from graphrewrite.commands import arguments, quantizing
 from graphrewrite.commands.command import Argument, Scope, UsageError, command, output
 from graphrewrite.commands.session import Session
 from graphrewrite.commands.steering import needs_of, with_free_layout
-from graphrewrite.core.errors import RequestError
-from graphrewrite.core.executor import run_each
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Faithfulness
 from graphrewrite.core.types import Array
-from graphrewrite.core.verify import difference
 from graphrewrite.files import write_arrays
 from graphrewrite.samples import Samples
 
@@ -136,22 +132,11 @@ def run(session: Session, args: Namespace) -> None:
         ]
     )
     if args.check:
-        session.out.say(f"{args.target} {_agreement(graph, samples, results, args.stream)} on {len(samples)} samples")
+        closeness = agreement(graph, samples, results, args.stream)
+        session.out.say(f"{args.target} matches the executor {closeness} on {len(samples)} samples")
     if args.output:
         write_arrays(args.output, outputs.items())
         session.out.say(f"wrote {args.output}")
-
-
-def _agreement(graph: NNGraph, samples: Samples, results: Sequence[Sequence[Array]], stream: bool) -> str:
-    # Generated code computes simulated quantization in integers, so that is the graph to hold it to.
-    reference = api.optimize(graph, ["cleanup", "integer"])
-    exact = True
-    for index, (expected, actual) in enumerate(zip(run_each(reference, samples, stream), results, strict=True)):
-        for name, value, old, new in zip(graph.output_names, graph.outputs, expected, actual, strict=True):
-            if fault := difference(old, new, value.type, Faithfulness.ROUNDING):
-                raise RequestError(f"sample {index}, output {name!r} differs from the executor's: {fault}")
-            exact = exact and np.array_equal(old, new)
-    return f"matches the executor {'bit for bit' if exact else 'to float rounding'}"
 
 
 @command(

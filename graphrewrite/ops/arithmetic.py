@@ -1,6 +1,6 @@
 """What operators that compute have in common."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from attrs import field
@@ -84,12 +84,20 @@ class Unary(Elementwise):
 
     noise = Noise.LOST
 
+    approximated: ClassVar[bool] = False
+    """Its integer form is TFLite's approximation, so a table of the real function serves a `nearest` 8-bit result."""
+
     def result_shape(self, x: Shape) -> Shape:
         return x
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
         """Of plain integers it bounds only those that it selects, since numpy has no curves for Python integers."""
         return super().bounds(qrec, *operands) if self.selects or qrec.inputs[0].dtype.is_float else None
+
+    def has_integer_form(self, qrec: QRec) -> bool:
+        if not super().has_integer_form(qrec):
+            return False
+        return not (self.approximated and qrec.out_q().nearest and qrec.inputs[0].dtype.bits <= 8)
 
     def table(self, qrec: QRec) -> Array:
         """Its result for each integer of its operand's type, from the least to the greatest."""

@@ -36,6 +36,10 @@ class QuantizeParameters(Conversion):
     def infer(self, x: TensorType) -> TensorType:
         return TensorType.quantized(x.shape, self.qtype)
 
+    @property
+    def rounds_to_even(self) -> bool:
+        return self.ties_to_even or self.qtype.nearest
+
     def rescale(self, qrec: QRec) -> Rescale | None:
         """From the centred operand to the result's steps, if each has one scale. Otherwise it goes through floats."""
         source = qrec.inputs[0].qtype

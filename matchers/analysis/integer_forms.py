@@ -17,7 +17,7 @@ from graphrewrite.ops.activation import (
     TanhParameters,
     relu,
 )
-from graphrewrite.ops.arithmetic import Arithmetic, Unary
+from graphrewrite.ops.arithmetic import Arithmetic, Binary, Unary
 from graphrewrite.ops.binary import (
     AddParameters,
     MulParameters,
@@ -101,6 +101,8 @@ def integer_form(node: Parameters, operands: Sequence[Value], qtype: QType) -> V
     """
     require(qtype.dtype in _SUM_HEADROOM_BITS, f"integer layers compute in int8 or int16, not in {qtype.dtype}")
     data = operands[:1] if isinstance(node, Weighted) else operands
+    if qtype.nearest and isinstance(node, Binary):  # Only TFLite needs a constant to be as wide as the rest.
+        data = [x for x in data if x.data is None or qtype_of(x).axis is not None or x.dtype is not INT16]
     for each in (qtype, *map(qtype_of, data)):
         require(each.dtype is qtype.dtype, "its operands and its result differ in width")
         require(each.axis is None, "an activation has a scale for each channel")
@@ -144,7 +146,7 @@ def _fine_enough_for(bias: Value, x: Value, weights: Value) -> Value:
     """
     grid = qtype_of(weights)
     offsets = _exact_reals(bias) / (qtype_of(x).scale * np.array(grid.scales))
-    gain = (INT8.max + 1) >> max(int(weights.array.max(initial=1)), ~int(weights.array.min(initial=0))).bit_length()
+    gain = 2**7 >> max(int(weights.array.max(initial=1)), ~int(weights.array.min(initial=0))).bit_length()
     if gain == 1 or any(grid.zero_points) or np.allclose(offsets, np.rint(offsets), rtol=1e-6, atol=1e-3):
         return weights
     finer = QType.of(INT8, np.divide(grid.scales, gain), 0, grid.axis)
@@ -186,7 +188,8 @@ def _require_room(largest_sum: Array | float, gain: Array | float, qtype: QType)
 @_form.register(AddParameters)
 @_form.register(SubParameters)
 def _sum(node: Arithmetic, qtype: QType, left: Value, right: Value) -> Value:
-    unit = 2 * max(qtype_of(left).scale, qtype_of(right).scale) / 2 ** _SUM_HEADROOM_BITS[qtype.dtype]
+    headroom = min(_SUM_HEADROOM_BITS[x.dtype] for x in (left, right))
+    unit = 2 * max(qtype_of(left).scale, qtype_of(right).scale) / 2**headroom
     require(4 * unit <= qtype.scale, "an operand's range is far wider than its result's")
     return node.but(qtype=qtype)(left, right)
 

@@ -212,7 +212,6 @@ def _with_constants_rounded(node: Arithmetic, operands: Sequence[Value], qtype: 
     """The operands with a float constant quantized, if that moves no result by more than half of a step."""
     if not isinstance(node, Binary) or all(value.qtype or value.data is None for value in operands):
         return operands
-    rounded = [value if value.qtype else quantized_constant(value.array, qtype.dtype) for value in operands]
 
     def at_extremes(values: Sequence[Value]) -> Array:
         columns = [
@@ -221,7 +220,12 @@ def _with_constants_rounded(node: Arithmetic, operands: Sequence[Value], qtype: 
         ]
         return node.compute(*columns)
 
-    error = np.abs(at_extremes(operands) - at_extremes(rounded)).max(initial=0)
+    # Any error tips a share of the results, so a layer that rounds to the nearest spends 16 bits to avoid it.
+    for dtype in (qtype.dtype, INT16) if qtype.nearest else (qtype.dtype,):
+        rounded = [value if value.qtype else quantized_constant(value.array, dtype) for value in operands]
+        error = np.abs(at_extremes(operands) - at_extremes(rounded)).max(initial=0)
+        if error <= qtype.scale / 1000:
+            break
     require(error <= qtype.scale / 2, "its constant needs more bits than its other operand has")
     return rounded
 

@@ -29,7 +29,7 @@ def qtype_of(node: Node, dtype: DType, scale: Value, zero: Value | None, axis: i
     scales = node.array(scale)
     require(scale.size == 1 or (scale.rank == 1 and axis is not None), "its scales are not along one axis")
     require(scale.size and np.isfinite(scales).all() and (scales > 0).all(), "a scale is not positive")
-    return QType.of(dtype, scales, node.array(zero) if zero else 0, axis)
+    return QType.of(dtype, scales, node.array(zero) if zero else 0, axis, nearest=True)
 
 
 def _stated(node: Node, x: Value, dtype: DType, scale: Value, zero: Value | None) -> QType:

@@ -28,7 +28,7 @@ def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
     require(x.dtype is FLOAT32 and qtype.axis is None and qtype.dtype.bits <= 8, "it is not from float32 to 8 bits")
     require(x.size >= _LEAST_SIZE and 1e-30 < qtype.scale < 1e30, "a table doesn't suit it")
     below, above = int(qtype.zero_point - qtype.dtype.min), int(qtype.dtype.max - qtype.zero_point)
-    thresholds = _thresholds(qtype.scale, max(below, above) + 1, layer.op.ties_to_even)
+    thresholds = _thresholds(qtype.scale, max(below, above) + 1, layer.op.rounds_to_even)
     fraction, exponent = math.frexp(1 / qtype.scale)
     function = _SOURCES.define(
         "quantize.c.j2",

@@ -67,7 +67,7 @@ def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
     if rescale := layer.op.rescale(qrec):
         micro = vector_multiply(Product(qrec, rescale, int(dtype.min), int(dtype.max)))
         return _converting(layer, micro.function, micro.cost)
-    function = _with_floats("quantize", qrec, qrec.out_q().scale, ties_to_even=layer.op.ties_to_even)
+    function = _with_floats("quantize", qrec, qrec.out_q().scale, ties_to_even=layer.op.rounds_to_even)
     return _converting(layer, function, 3.75)
 
 

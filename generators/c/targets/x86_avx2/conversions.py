@@ -21,7 +21,7 @@ _MOST_SHIFT = 13
 def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
     rescale = layer.op.rescale(qrec_of(layer.inputs, layer.outputs))
     require(rescale is None or rescale.shift <= _MOST_SHIFT, "its scales are too far apart")
-    return _converter(layer, rescale=rescale, ties_to_even=layer.op.ties_to_even)
+    return _converter(layer, rescale=rescale, ties_to_even=layer.op.rounds_to_even)
 
 
 def dequantize(layer: Layer[DequantizeParameters]) -> Kernel:
