@@ -17,6 +17,7 @@ from graphrewrite.generators.onnx.document import Document
 from graphrewrite.generators.onnx.qonnx import Containers
 from graphrewrite.generators.onnx.table import WIDE_QUANTIZATION_SINCE, Dialect
 from graphrewrite.generators.onnx.translation import is_one_node
+from graphrewrite.generators.rounding import note_rounding
 from graphrewrite.importers.onnx.schemas import NEWEST_OPSET
 
 OLDEST_OPSET = 13
@@ -60,6 +61,7 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
     if frozen:
         more = f" and {len(frozen) - 1} more" * (len(frozen) > 1)
         progress.note(f"inputs that had a default value are now constants: {frozen[0]!r}{more}")
+    note_rounding(graph, "ONNX", nearest=True)
     if graph.states:
         progress.note("ONNX has no state, so each state NAME is an input, and its next value the output NAME_next")
 

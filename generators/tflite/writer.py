@@ -12,6 +12,7 @@ from graphrewrite.core.matcher import DEFAULT_GROUPS, select
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout, QRec
+from graphrewrite.generators.rounding import note_rounding, rounding_as_tflite
 from graphrewrite.generators.tflite.assemble import assemble
 from graphrewrite.generators.tflite.legalize import legalized
 from graphrewrite.generators.tflite.narrow_indices import with_int32_indices
@@ -41,6 +42,7 @@ NEEDS = Needs(layout=Layout.NHWC, window_rank=2, takes=_takes)
 
 def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
     path.write_bytes(to_bytes(graph))
+    note_rounding(graph, "TFLite", nearest=False)
     if files := graph.metadata.get(FORMAT, {}).get("files"):
         import zipfile
 
@@ -54,7 +56,8 @@ def to_bytes(graph: NNGraph) -> bytes:
 
 
 def _lowered(graph: NNGraph, keep_interface: bool = True) -> NNGraph:
-    return legalized(with_int32_indices(_with_gates_folded(_prepared(graph)), keep_interface=keep_interface))
+    graph = _with_gates_folded(_prepared(rounding_as_tflite(graph)))
+    return legalized(with_int32_indices(graph, keep_interface=keep_interface))
 
 
 def _prepared(graph: NNGraph) -> NNGraph:

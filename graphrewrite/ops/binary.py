@@ -1,5 +1,6 @@
 """Elementwise functions of several operands, which broadcast as in numpy."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -70,6 +71,8 @@ class Alignment(NamedTuple):
         """`power` is the one that the shared scale has in the result."""
         left, right = qrec.in_q(0).scale, qrec.in_q(1).scale
         common = 2 * max(left, right)
+        if qrec.out_q().nearest and all((math.frexp(scale)[0] * 2**10).is_integer() for scale in (left, right)):
+            common = 2.0 ** math.ceil(math.log2(common))  # Scales of few bits then stay exact, and so do their ties.
         output = Rescale.of(common**power / (2 ** (headroom * power) * qrec.out_q().scale), qrec.out_q().nearest)
         return cls(headroom, Rescale.of(left / common), Rescale.of(right / common), output)
 
