@@ -81,7 +81,7 @@ def _subgraph(graph: NNGraph, number: Callable[[Body], int], initializer: int = 
 
 
 def _tensors(graph: NNGraph) -> dict[Value, Tensor]:
-    """With distinct names, none of which is an output's: the outputs get theirs later."""
+    """A tensor for each value. Their names are distinct, and leave free those that the outputs get later."""
     values = [value for node in graph.order() for value in graph.results(node) if value not in graph.inputs]
     reserved = list(dict.fromkeys([*graph.input_names, *graph.output_names]))
     names = [*graph.input_names, *distinct([*reserved, *(value.name for value in values)])[len(reserved) :]]
@@ -111,7 +111,7 @@ def _initializer(states: Sequence[State]) -> Subgraph:
 
 
 def _signatures(main: Subgraph, kept: Mapping[str, Any]) -> list[Signature]:
-    """The source's, or the usual one. An input or output that the source's didn't have goes by its own name."""
+    """The source file's signatures, or the default one. An input or output that they lack keeps its own name."""
     signatures = []
     for key, aliases in kept.get("signatures", {"serving_default": [{}, {}]}).items():
         inputs, outputs = (

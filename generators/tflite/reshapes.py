@@ -20,5 +20,5 @@ def with_reshapes_merged(graph: NNGraph) -> NNGraph:
 
 
 def _is_reshape(node: Parameters) -> bool:
-    """One with a `reason` was not understood, and its shape may be computed."""
+    """A RESHAPE with a `reason` doesn't count: the reader declined it, and its shape may be computed."""
     return isinstance(node, OpaqueParameters) and node.op_type == "RESHAPE" and not node.reason

@@ -1,4 +1,4 @@
-"""TensorFlow Lite Micro computes nothing in uint8, which quantized ONNX often does."""
+"""Turns uint8 layers, which quantized ONNX often has and TensorFlow Lite Micro lacks, into int8."""
 
 from collections.abc import Sequence
 

@@ -76,7 +76,7 @@ def _prepared(graph: NNGraph) -> NNGraph:
 
 
 def _with_gates_folded(graph: NNGraph) -> NNGraph:
-    """Each float hard sigmoid as a RELU6, which the layer before it takes in along with the slope and the offset."""
+    """Each float hard sigmoid as a RELU6, which the layer before it fuses along with the slope and the offset."""
 
     def translate(node: Parameters, operands: Sequence[Value]) -> Value | None:
         if isinstance(node, HardSigmoidParameters) and not graph.qrec(node).quantized:

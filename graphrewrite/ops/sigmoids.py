@@ -22,7 +22,7 @@ def _in_q4(steps: Array, scale: float) -> tuple[Array, Array]:
 
 
 def sigmoid_8(steps: Array, scale: float) -> Array:
-    """From centred integers of this scale to centred integers of UNIT_8."""
+    """The sigmoid of centred integers of this scale, as centred integers of UNIT_8."""
     x, in_range = _in_q4(steps, scale)
     upper = saturating_shift(fixedpoint.two_over_one_plus(fixedpoint.exp_of_negative(-np.abs(x), 4)), 1)
     exact = np.select([x > 0, x < 0], [upper, INT32_MAX - upper], 2**30)
@@ -30,7 +30,7 @@ def sigmoid_8(steps: Array, scale: float) -> Array:
 
 
 def tanh_8(steps: Array, scale: float) -> Array:
-    """From centred integers of this scale to those of SIGNED_UNIT_8."""
+    """The tanh of centred integers of this scale, as integers of SIGNED_UNIT_8."""
     x, in_range = _in_q4(steps, scale)
     size = saturating_shift(fixedpoint.two_over_one_plus(fixedpoint.exp_of_negative(-np.abs(x), 5)) - 2**29, 2)
     return np.where(in_range, rounding_shift(np.sign(x) * size, 24), np.where(steps > 0, 128, -128))
@@ -71,12 +71,12 @@ def _looked_up(x: Array, steps: tuple[int, int], bits: int, saturated: int) -> t
 
 
 def sigmoid_16(x: Array, steps: tuple[int, int]) -> Array:
-    """To UNIT_16, given the operand's `table_steps`."""
+    """The sigmoid in UNIT_16, given the operand's `table_steps`."""
     upper, positive = _looked_up(x, steps, 9, 0x7FFF << 10)
     return np.asarray(np.where(positive, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10)
 
 
 def tanh_16(x: Array, steps: tuple[int, int]) -> Array:
-    """To UNIT_16, given the operand's `table_steps`, as 2 * sigmoid(2 * x) - 1."""
+    """The tanh in UNIT_16, given the operand's `table_steps`, as 2 * sigmoid(2 * x) - 1."""
     upper, positive = _looked_up(x, steps, 8, 0xFFFF << 8)
     return np.asarray(np.where(positive, upper - 2**23 + 2**7, 2**23 - upper + 2**7 - 1) >> 8)

@@ -1,4 +1,4 @@
-"""What a file holds beside its graph. It waits in `graph.metadata` for the writer, as JSON would hold it."""
+"""What a file holds beside its graph. It is kept in `graph.metadata` for the writer, in types that JSON has."""
 
 import io
 from base64 import b64encode

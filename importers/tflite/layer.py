@@ -29,7 +29,7 @@ CLIPS = {"RELU": (0.0, math.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.
 class OperatorView:
     operator: Operator
     options: dict[str, Any]
-    """Those of a builtin, with defaults for any that the file leaves out."""
+    """A builtin's options, with defaults for any that the file leaves out."""
     variables: Variables
     initialize: Callable[[int], None]
     """Runs a subgraph to give variables their first values."""
@@ -65,7 +65,7 @@ class OperatorView:
 
     @property
     def custom_options(self) -> dict[str, Any]:
-        """Those of a custom operator that keeps them as a FlexBuffer map of numbers and text."""
+        """The options of a custom operator that keeps them as a FlexBuffer map of numbers and text."""
         return schema.flat_flexbuffer(self.operator.custom_options or b"")
 
     def state(self, operand: int, shape: Shape) -> Value:
@@ -108,7 +108,7 @@ def check_rank(rank: int, *values: Value) -> None:
 
 
 def check_alike(*values: Value | TensorType) -> None:
-    """They have one element type, and either all of them are quantized or none."""
+    """Declines unless the values have one element type, and either all are quantized or none."""
     if len({(value.dtype, value.qtype is None) for value in values}) > 1:
         described = (f"{'quantized ' * bool(value.qtype)}{value.dtype}" for value in values)
         require(False, f"it mixes {' and '.join(dict.fromkeys(described))}")

@@ -51,7 +51,7 @@ class Operator:
     options_table: str = ""
     options: dict[str, Any] = Factory(dict)
     custom_options: bytes | None = None
-    """None for a builtin."""
+    """A custom operator's options, or None for a builtin."""
     intermediates: list[Tensor] = Factory(list)
     version: int = 1
 

@@ -26,7 +26,7 @@ class Field(NamedTuple):
     slot: int
     default: Any
     element_bytes: int
-    """Of a vector, and 0 for anything else."""
+    """The size of a vector's elements, or 0 for any other field."""
 
 
 @cache

@@ -17,17 +17,17 @@ Handler = TypeVar("Handler", bound=Callable[..., Results])
 class Entry(NamedTuple):
     read: Callable[..., Results]
     options_table: str
-    """Empty for an operator that has no options, or custom ones."""
+    """The name of its table of options. It is empty if the operator has none, or custom ones."""
     optional: tuple[bool, ...]
     """For each operand that `read` names, whether it may be absent."""
     more_optional: bool | None
-    """The same for any further operands, or None if there can't be any."""
+    """Whether further operands may be absent, or None if there can't be any."""
 
 
 class Writing(NamedTuple):
     write: Callable[..., Results]
     last: bool = False
-    """It waits until all else is written, since another operator may fuse it."""
+    """Whether the node is written after all others, since one of those may fuse it."""
     states: int = 0
 
 

@@ -38,10 +38,10 @@ class Translation:
         self._model, self._values, self._resized = model, dict(inputs), resized
         self._seen: set[Draft | None] = set()
         self._bodies: dict[tuple[int, tuple[TensorType, ...]], Body] = {}
-        """By subgraph and input types."""
+        """The bodies that were made already, by subgraph and input types."""
         self._depth = 0
         self._constants: dict[Tensor, Value] = {}
-        """Those of called subgraphs, which all calls share."""
+        """The constants of called subgraphs, which all calls share."""
 
     def run(self, subgraph: int) -> None:
         for position, operator in enumerate(self._model.subgraphs[subgraph].operators):
@@ -107,7 +107,7 @@ class Translation:
         return [self._as_declared(v, tensor) for v, tensor in zip(results, operator.outputs, strict=True)]
 
     def _as_declared(self, value: Value, tensor: Tensor) -> Value:
-        """Kernels that only move bytes leave it to the file to say what these mean."""
+        """The value in the shape and quantization that the file declares. Kernels that only copy check neither."""
         declared = tensor.type
         if declared.dtype is RESOURCE:
             return value
@@ -196,7 +196,7 @@ def _arguments(entry: Entry, operands: Sequence[Value | None]) -> list[Value | N
 
 
 def _as_constants(results: Sequence[Value], operands: Sequence[Value | None]) -> Sequence[Value]:
-    """A layer's results, computed now if they and its constant operands are all small plain integers or truths."""
+    """A layer's results, computed now if they and its constant operands are all small plain integers or booleans."""
     given = [operand for operand in operands if operand]
     small = all(v.dtype.numpy.kind in "biu" and not v.qtype and v.size <= _SHAPE_ELEMENTS for v in (*given, *results))
     if not (small and given and all(operand.data is not None for operand in given)):

@@ -8,7 +8,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import ModelError
-from graphrewrite.core.types import BOOL, FLOAT32, INT32, TensorType
+from graphrewrite.core.types import BOOL, FLOAT16, FLOAT32, INT32, TensorType
 from graphrewrite.generators.tflite.serialize import serialize
 from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
@@ -112,6 +112,19 @@ def test_a_loop_is_a_recurrent_layer_only_if_it_computes_one(step, states, kind)
     quantized = graphrewrite.quantize(graph, samples)
     assert output_sqnr(graph, quantized, samples) > 20
     assert_executor_matches(quantized, steps=1)
+
+
+def test_a_loop_with_float16_weights_is_one_layer(monkeypatch):
+    def halves(op, *shape):
+        stored = Tensor("w", TensorType(shape, FLOAT16), op.random.normal(size=shape).astype(np.float16))
+        return op("DEQUANTIZE", stored, like=tensor(*shape))
+
+    monkeypatch.setattr(Body, "weights", halves)
+    data = looped(lstm, 2)
+    graph = from_bytes(data)
+    assert "LSTM" in [node.kind for node in graph.layers()[0].body.layers()]
+    assert_executor_matches(graph, data, run_litert)
+    assert_executor_matches(graph)
 
 
 def test_a_loop_compiles():

@@ -142,7 +142,7 @@ def test_the_manuals_plugin_reads_and_writes_its_custom_operator(monkeypatch):
 
 
 def test_the_manual_lists_the_operators_that_are_read():
-    rows = re.findall(r"^\|.*", MANUAL.split("## What is written")[0], re.MULTILINE)
+    rows = re.findall(r"^\|.*", MANUAL.split("| Family")[1].split("\n\n")[0], re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", "".join(rows))) == set(table.CODES)
 
 

@@ -60,7 +60,7 @@ def write_function(node: Binary, y: TensorType, left: Value, right: Value) -> Va
 
 @writes(binary.PowParameters)
 def write_power(node: Binary, y: TensorType, base: Value, exponent: Value) -> Value:
-    """The common ones without POW, which TensorFlow Lite Micro lacks."""
+    """Small whole powers and square roots are written without POW, which TensorFlow Lite Micro lacks."""
     if base.qtype or exponent.qtype:
         return through_floats(node, y, base, exponent)
     require(base.dtype is FLOAT32, f"TFLite has no POW of {base.dtype}")

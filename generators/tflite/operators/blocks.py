@@ -1,4 +1,4 @@
-"""Trades between blocks of pixels and channels."""
+"""Operators that move blocks of pixels into channels, and back."""
 
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import FLOAT32, INT8, Layout, TensorType

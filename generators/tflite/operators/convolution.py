@@ -113,7 +113,7 @@ def _cropped(x: Value, margins: Sequence[tuple[int, int]]) -> Value:
 
 
 def _as_convolution(node: ConvTransposeParameters, x: Value, weights: Value, bias: Value | None) -> Value:
-    """An ordinary one with mirrored weights, over an input with zeros between its pixels."""
+    """The same layer as an ordinary convolution with mirrored weights, over an input with zeros between its pixels."""
     (batch, height, width, depth), (down, across) = x.shape, node.strides
     if node.strides != (1, 1):
         gaps = [(0, 0), (0, down - 1), (0, 0), (0, (across - 1) * depth)]

@@ -18,7 +18,7 @@ from graphrewrite.ops.movement import reshape
 
 
 def _needs_convolution(node: FullyConnectedParameters, x: Value, weights: Value, bias: Value | None) -> bool:
-    """Whether only a 1x1 convolution gives its results on every runtime."""
+    """Whether the layer must become a 1x1 convolution to give its results on every runtime."""
     if x.dtype is UINT8:  # The uint8 kernel always rounds once.
         return not node.rounds_once
     if x.dtype is INT16 and bias and bias.dtype is INT32:  # CMSIS-NN reads that bias as int64.

@@ -42,7 +42,7 @@ def write_reshape(node: ReshapeParameters | IdentityParameters, y: TensorType, x
 
 @writes(TransposeParameters)
 def write_transpose(node: TransposeParameters, y: TensorType, x: Value) -> Value:
-    """One with too many axes moves one axis at a time."""
+    """A transpose with too many axes moves one axis at a time."""
     if list(node.perm) == sorted(node.perm):  # CMSIS-NN transposes a matrix whatever the permutation says.
         return x
     if not _has_too_many_axes(x):
@@ -82,7 +82,7 @@ def write_expand(node: ExpandParameters, y: TensorType, x: Value) -> Value:
 
 @writes(TileParameters)
 def write_tile(node: TileParameters, y: TensorType, x: Value) -> Value:
-    """As broadcasts, since TensorFlow Lite Micro has no TILE."""
+    """It is written as broadcasts, since TensorFlow Lite Micro has no TILE."""
     for axis, count in enumerate(node.repeats):
         if count != 1:
             rows = reshape(x, (math.prod(x.shape[:axis]), 1, -1))

@@ -20,5 +20,5 @@ def write_composite(node: CompositeParameters, y: TensorType, *operands: Value) 
 
 @writes(DynamicRoundParameters, last=True)
 def write_dynamic_round(node: DynamicRoundParameters, y: TensorType, x: Value) -> Value:
-    """Only where no hybrid layer has taken it in."""
+    """This is reached only if no hybrid layer has fused the rounding."""
     return node.spelled_out(x)

@@ -53,7 +53,7 @@ def write_average_pool(node: AveragePoolParameters, y: TensorType, x: Value) -> 
 
 
 def _rescaling_average(node: AveragePoolParameters, y: TensorType, x: Value) -> Value:
-    """TFLite's pools keep their scale, but a depthwise layer of ones need not."""
+    """TFLite's pools can't change the scale, so this one becomes a depthwise layer whose weights are all 1."""
     taps, channels = math.prod(node.kernel), x.shape[3]
     if (node.counts(x.shape) != taps).any():
         return through_floats(node, y, x)
@@ -66,7 +66,7 @@ def _oddly_padded_average(node: AveragePoolParameters, y: TensorType, x: Value) 
     if not x.qtype:
         shares = math.prod(node.kernel) / np.maximum(node.counts(x.shape), 1)
         return mul(node.but(counted_pads=node.pads)(x), shares)
-    # With a stride of 1, SAME padding has a window centred on every pixel. Ours may be among them.
+    # With a stride of 1, SAME padding has a window centred on every pixel. This pool's windows may be among them.
     same = same_pads(x.shape[1:3], node.kernel, (1, 1), (1, 1))
     axes = zip(same, node.pads, y.shape[1:3], node.strides, strict=True)
     kept = [slice(a[0] - b[0], a[0] - b[0] + (count - 1) * stride + 1, stride) for a, b, count, stride in axes]

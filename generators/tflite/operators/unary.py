@@ -59,7 +59,7 @@ def write_squashing(node: Squashing, y: TensorType, x: Value) -> Value:
 
 @writes(unary.SignParameters)
 def write_sign(node: Unary, y: TensorType, x: Value) -> Value:
-    """As comparisons, since TensorFlow Lite Micro has no SIGN."""
+    """It is written as comparisons, since TensorFlow Lite Micro has no SIGN."""
     if x.qtype:
         return through_floats(node, y, x)
     above, below = (cast(kind()(x, constant_like(x, 0)), x.dtype) for kind in (GreaterParameters, LessParameters))
@@ -73,7 +73,7 @@ def write_reciprocal(node: Unary, y: TensorType, x: Value) -> Value:
 
 @writes(unary.ErfParameters)
 def write_erf(node: Unary, y: TensorType, x: Value) -> Value:
-    """By formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7."""
+    """It is approximated by formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7."""
     if x.qtype:
         return by_table_or_floats(node, y, x)
     t = unary.ReciprocalParameters()(add(mul(unary.AbsParameters()(x), 0.3275911), 1))

@@ -37,7 +37,7 @@ def is_symmetric(weights: Value) -> bool:
 
 
 def can_be_symmetric(x: Value, weights: Value, bias: Value | None) -> bool:
-    """Whether it is, or becomes so with negative scales. The reader gives those channels a zero point of -1."""
+    """Whether the weights can be stored with no zero point. One of -1 is stored as a negative scale."""
     qtype, constant_parts = weights.qtype, all(part.data is not None for part in (weights, bias) if part)
     if is_symmetric(weights) or qtype is None:
         return True

@@ -1,4 +1,4 @@
-"""Trades between blocks of pixels and channels or batches."""
+"""Operators that move blocks of pixels into channels or batches, and back."""
 
 import math
 

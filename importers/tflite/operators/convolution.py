@@ -13,11 +13,11 @@ from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.movement import transpose
 
 DEPTHWISE = (3, 1, 2, 0)
-"""Between OHWI and the 1HWO of a depthwise layer's weights, either way."""
+"""The permutation between OHWI weights and a depthwise layer's 1HWO ones. It is its own inverse."""
 
 
 def rounds_asymmetrically(weights: Value, depthwise: bool) -> bool:
-    """How a hybrid layer rounds its input."""
+    """Whether a hybrid layer gives its rounded input a zero point."""
     return depthwise or bool(weights.qtype and weights.qtype.axis is not None)
 
 

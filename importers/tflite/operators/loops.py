@@ -10,12 +10,13 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Draft, Value, drafts_behind, qrec_of
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant
 from graphrewrite.core.types import FLOAT32, Array
-from graphrewrite.importers.tflite.layer import OperatorView
+from graphrewrite.importers.tflite.layer import OperatorView, folded
 from graphrewrite.importers.tflite.model import RESOURCE
 from graphrewrite.importers.tflite.table import Results, reads
 from graphrewrite.ops.activation import Squashing
 from graphrewrite.ops.binary import Additive, AddParameters, MulParameters
 from graphrewrite.ops.control import ControlFlow, IfParameters, WhileParameters
+from graphrewrite.ops.conversion import CastParameters
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.ops.movement import Movement, reshape, sliced
@@ -28,7 +29,7 @@ _CELLS: dict[int, tuple[Recurrent, list[int]]] = {
     3: (GRUParameters(linear_before_reset=True), [0, 1, 2]),
     4: (LSTMParameters(), [0, 3, 1, 2]),
 }
-"""By the number of gates, with the places where Keras has them."""
+"""The recurrent layer for each number of gates, with the place where Keras has each gate."""
 _SMOOTH = (
     *(ConstantParameters, InputParameters, Movement, GatherParameters),
     *(FullyConnectedParameters, Additive, MulParameters, Squashing),
@@ -77,7 +78,8 @@ def _counted(layer: OperatorView, operands: Sequence[Value]) -> Results:
     loop = layer.as_several(start, steps[-1])
     if len(steps) > 1 and (cell := _as_recurrent(start, steps)):
         rolled = layer.as_several(start, cell)
-        loop = rolled if _agree(start, loop, rolled) else loop
+        if _agree(start, loop, rolled):
+            return rolled[0].node.apply(*_widened(operands))
     return loop[0].node.apply(*operands)
 
 
@@ -100,15 +102,17 @@ def _steps(layer: OperatorView, start: Sequence[Value]) -> list[Sequence[Value]]
 
 def _as_recurrent(start: Sequence[Value], steps: Sequence[Sequence[Value]]) -> list[Value] | None:
     """The results if it is Keras' loop over (counters, outputs, states, sequence), which remains to be checked."""
-    body, last = drafts_behind(steps[1]), steps[-1]
+    body, last = [draft for draft in drafts_behind(steps[1]) if not _widens_constant(draft.results[0])], steps[-1]
     reals = [value for value in start if value.data is None]
     products = [draft for draft in body if isinstance(draft.node, FullyConnectedParameters)]
     products.sort(key=lambda draft: draft.operands[0] in reals)
     plain = all(isinstance(draft.node, _SMOOTH) for draft in body) and all(v.dtype is FLOAT32 for v in reals)
-    weighted = all(v.data is not None and v.dtype is FLOAT32 and v.size for p in products for v in p.operands[1:])
+    weighted = all(
+        v.data is not None and v.dtype is FLOAT32 and v.size for p in products for v in _widened(p.operands[1:])
+    )
     if not (plain and weighted and len(products) == 2 and len(reals) >= 3):
         return None
-    (outputs, *states, x), (weights, recurrent) = reals, (draft.operands[1].array for draft in products)
+    (outputs, *states, x), (weights, recurrent) = reals, (_widened(draft.operands)[1].array for draft in products)
     rows, units = recurrent.shape
     if rows // units not in _CELLS or len(weights) != rows or outputs.rank != 3:
         return None
@@ -124,12 +128,26 @@ def _as_recurrent(start: Sequence[Value], steps: Sequence[Sequence[Value]]) -> l
     return [results.get(old, new) for old, new in zip(start, last, strict=True)]
 
 
+def _widens_constant(value: Value) -> bool:
+    return (
+        isinstance(value.node, CastParameters) and value.draft is not None and value.draft.operands[0].data is not None
+    )
+
+
+def _widened(values: Sequence[Value]) -> list[Value]:
+    """The values, with float32 constants in place of casts of float16 ones."""
+    return [folded(value) if _widens_constant(value) else value for value in values]
+
+
 def _biases(body: Sequence[Draft], products: Sequence[Draft]) -> list[Array]:
     """What is added to the input's product, and what to the state's alone."""
     rows = products[0].results[0].shape[-1]
-    biases = [draft.operands[2].array if len(draft.operands) > 2 else np.zeros(rows, np.float32) for draft in products]
+    biases = [
+        _widened(draft.operands)[2].array if len(draft.operands) > 2 else np.zeros(rows, np.float32)
+        for draft in products
+    ]
     for draft in body:
-        terms = [value.array for value in draft.operands if value.data is not None and value.size == rows]
+        terms = [value.array for value in _widened(draft.operands) if value.data is not None and value.size == rows]
         if isinstance(draft.node, AddParameters) and terms:
             side = int(products[1].results[0] in draft.operands)
             biases[side] = biases[side] + terms[0].ravel()

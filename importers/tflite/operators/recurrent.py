@@ -24,7 +24,7 @@ from graphrewrite.ops.unrolling import lstm_step, stack
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _WEIGHTS, _RECURRENT, _BIASES, _HIDDEN, _CELL = range(1, 5), range(5, 9), range(12, 16), 18, 19
-"""Among its inputs. Each range has the input, forget, candidate and output gates."""
+"""Positions among the LSTM's inputs. Each range has the input, forget, candidate and output gates."""
 ONNX_GATES = (0, 3, 1, 2)
 _TYPES = {FLOAT32: (FLOAT32, FLOAT32, FLOAT32), INT8: (INT8, INT32, INT16), INT16: (INT8, INT64, INT16)}
 """For each type of input: those of the weights, the biases and the cell."""

@@ -49,7 +49,7 @@ def read_softmax(layer: OperatorView, x: Value) -> Value:
 
 
 def probabilities(x: Value, y: TensorType) -> QType:
-    """What the kernel gives, whatever the file says."""
+    """The quantization that the softmax kernel gives its result, whatever the file says."""
     return WIDE_PROBABILITY if (x.dtype, y.dtype) == (INT8, INT16) else PROBABILITIES[y.dtype]
 
 
