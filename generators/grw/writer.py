@@ -1,5 +1,6 @@
 """Writes a .grw file: everything that a graph holds, and the same bytes every time."""
 
+import hashlib
 import json
 import zipfile
 from pathlib import Path
@@ -9,7 +10,7 @@ from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Origin, Value
-from graphrewrite.core.types import Array
+from graphrewrite.core.types import Array, Shape
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.grw import codec
 
@@ -26,9 +27,8 @@ class _Contents:
     def __init__(self, graph: NNGraph, archive: zipfile.ZipFile) -> None:
         self._graph, self._archive = graph, archive
         self._origins: dict[Origin, int] = {}
-        self._arrays: list[Array] = []
-        self._stored: dict[int, int] = {}
-        """The index of each array by its id, since several bodies may hold the same weights."""
+        self._arrays: dict[tuple[str, Shape, bytes], int] = {}
+        """The index of each by its type, shape and digest, since several bodies may hold the same weights."""
 
     def document(self) -> dict[str, Any]:
         graph = self._graph
@@ -42,7 +42,7 @@ class _Contents:
             "inputs": [values[value] for value in graph.inputs],
             "outputs": [(name, values[value]) for name, value in zip(graph.output_names, graph.outputs, strict=True)],
             "states": [(values[state.read], values[state.write], self._store(state.initial)) for state in graph.states],
-            "arrays": [(array.dtype.name, array.shape) for array in self._arrays],
+            "arrays": [(dtype, shape) for dtype, shape, _ in self._arrays],
         }
 
     def _nodes(self, graph: NNGraph) -> tuple[list[dict[str, Any]], dict[Value, int]]:
@@ -69,12 +69,11 @@ class _Contents:
             nodes, values = self._nodes(held)
             inputs, outputs = ([values[value] for value in side] for side in (held.inputs, held.outputs))
             return {"nodes": nodes, "inputs": inputs, "outputs": outputs}
-        if id(held) not in self._stored:
-            data = held.astype(held.dtype.newbyteorder("<"), copy=False).tobytes()
+        data = held.astype(held.dtype.newbyteorder("<"), copy=False).tobytes()
+        if (key := (held.dtype.name, held.shape, hashlib.sha256(data).digest())) not in self._arrays:
             self._archive.writestr(zipfile.ZipInfo(codec.array_member(len(self._arrays))), data)
-            self._stored[id(held)] = len(self._arrays)
-            self._arrays.append(held)
-        return self._stored[id(held)]
+            self._arrays[key] = len(self._arrays)
+        return self._arrays[key]
 
 
 WRITERS.add(".grw", Writer(write))

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from attrs import Factory, define
 
+from graphrewrite.core import limits
 from graphrewrite.core.collector import collector_paused
-from graphrewrite.core.errors import GraphRewriteError, MatcherError
+from graphrewrite.core.errors import GraphRewriteError, MatcherError, located
 from graphrewrite.core.exposure import Exposure
 from graphrewrite.core.graph import Edit, NNGraph, is_layer
 from graphrewrite.core.matcher import Declined, GraphMatcher, Match, Matcher, Replacements, Rule
+from graphrewrite.core.nesting import Body, Nested, flat_size
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.patterns import Search, roots_of
 from graphrewrite.core.target import Needs
@@ -79,11 +81,7 @@ def rewrite(
     """
     engine = _Engine(graph, [rule(needs) for rule in rules], verify, once or at is not None, at)
     with collector_paused():
-        try:
-            engine.run()
-        except _Stopped as stopped:
-            engine.outcome.stop = stopped.args[0]
-    return engine.outcome
+        return engine.run()
 
 
 def optimize(
@@ -137,12 +135,15 @@ class _Stopped(Exception):  # noqa: N818 (not an error)
 class _Engine:
     def __init__(self, graph: NNGraph, rules: Sequence[Rule], verify: bool, once: bool, at: Parameters | None) -> None:
         self.graph, self.once, self.at = graph, once, at
+        self.rules = rules
+        self.settled: set[Body] = set()
+        """The bodies in which no rule fits."""
         self.outcome = Outcome()
         self.local = [rule for rule in rules if isinstance(rule, Matcher)]
         self.whole = [rule for rule in rules if isinstance(rule, GraphMatcher)]
         self.verifier = Verifier(graph) if verify else None
         self.search = Search(graph)
-        self.budget = 1000 + REWRITES_PER_NODE * len(graph)
+        self.budget = 1000 + REWRITES_PER_NODE * min(flat_size(graph), limits.MAX_NODES)
         self.index: dict[tuple[type[Parameters], ...], list[Matcher]] = {}
         self.changed: list[tuple[int, list[Parameters]]] = []
         """The number of each rewrite that hasn't been followed up, and the nodes that it touched."""
@@ -154,13 +155,50 @@ class _Engine:
         """Where a rule that reads the graph declined, and after how many rewrites. A change anywhere may sway it."""
         self.exposure: Exposure | None = None
         """Made when a rule that rounds first fits."""
+        self.exposed_by: Parameters | None = None
+        """For a body whose outputs are exposed, the node that holds it."""
         self.held_up: dict[Parameters, None] = {}
         """The nodes at which a rewrite was refused because it would round an exposed value."""
 
-    def run(self) -> None:
+    def run(self) -> Outcome:
         for rule in self.whole:
             rule.begin(self.graph)
-        nodes = [self.at] if self.at else self.graph.order()
+        try:
+            self._converge([self.at] if self.at else self.graph.order())
+            # Bodies come last, since a rule may first inline or unroll them.
+            while not self.at and sum(self._enter(node) for node in list(self.graph) if isinstance(node, Nested)):
+                self._converge([])
+        except _Stopped as stopped:
+            self.outcome.stop = stopped.args[0]
+        return self.outcome
+
+    def _enter(self, node: Nested) -> bool:
+        """Rewrites copies of a node's bodies. If that changes any, a node with the new ones takes its place."""
+        changes, results = {}, self.graph.results(node)
+        for field, body in node.bodies.items() if node.rewritable else ():
+            if body not in self.settled and self.outcome.stop is Stop.FIXPOINT:
+                copy, rules = body.copy(), [type(rule)(rule.needs) for rule in self.rules]
+                engine = _Engine(copy, rules, bool(self.verifier), self.once, None)
+                # A body's outputs go on to what follows the node, and in a loop to the inputs of its bodies.
+                if any(y in self._exposure() for y in results) or any(b.exposes_inputs for b in node.bodies.values()):
+                    engine.exposed_by = node
+                with located(f"in {node}"):
+                    inner = engine.run()
+                self.outcome.steps += inner.steps
+                self.outcome.stop = inner.stop
+                if inner.steps:
+                    changes[field] = body = Body.like(copy)
+                self.settled.add(body)
+        if changes:
+            replacements = dict(zip(results, node.but(**changes).apply(*self.graph.operands(node)), strict=True))
+            edit = self.graph.replace(replacements)
+            self._exposure().follow(replacements, edit.added)
+            self.changed.append((len(self.outcome.steps), edit.added + edit.rewired))
+        if self.outcome.stop is not Stop.FIXPOINT:
+            raise _Stopped(self.outcome.stop)
+        return bool(changes)
+
+    def _converge(self, nodes: list[Parameters]) -> None:
         for _ in range(EXPOSURE_ANALYSES):
             steps_before = len(self.outcome.steps)
             self._run_to_fixpoint(nodes)
@@ -304,5 +342,5 @@ class _Engine:
         return edit
 
     def _exposure(self) -> Exposure:
-        self.exposure = self.exposure or Exposure(self.graph)
+        self.exposure = self.exposure or Exposure(self.graph, self.exposed_by)
         return self.exposure

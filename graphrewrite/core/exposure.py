@@ -33,11 +33,15 @@ def singular_operands(
 class Exposure:
     """Each exposed value of a graph, with a node whose singularity it reaches. No value is visited twice."""
 
-    def __init__(self, graph: NNGraph) -> None:
+    def __init__(self, graph: NNGraph, after: Parameters | None = None) -> None:
+        """`after` is a node outside the graph that exposes all of its outputs."""
         self._graph = graph
         self._reaches: dict[Value, Parameters] = {}
         self._noisy: dict[Value, bool] = {}
         self._spread_from(graph)
+        if after:
+            for value in graph.outputs:
+                self._spread(value, after)
 
     def __contains__(self, value: Value) -> bool:
         return value in self._reaches

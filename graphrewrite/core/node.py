@@ -210,7 +210,8 @@ def _hashable(attribute: Any) -> Hashable:
         return attribute.dtype, attribute.shape, attribute.tobytes()
     if isinstance(attribute, list | tuple):
         return tuple(map(_hashable, attribute))
-    return attribute.signature() if hasattr(attribute, "signature") else attribute
+    hashable: Hashable = attribute.signature() if hasattr(attribute, "signature") else attribute
+    return hashable
 
 
 def _checked(tensor: TensorType) -> TensorType:

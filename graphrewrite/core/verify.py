@@ -13,6 +13,7 @@ from graphrewrite.core.executor import evaluate
 from graphrewrite.core.exposure import Exposure, singular_operands
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Faithfulness, Match, Matcher, Replacements, Rule
+from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import Parameters, Value, drafts_behind, qrec_of
 from graphrewrite.core.types import Array, TensorType
 from graphrewrite.core.walk import post_order
@@ -168,7 +169,12 @@ class _Probe:
                 self._arrays[value] = self._given(value)
                 continue
             operands, results = self._around(value)
-            arrays = evaluate(value.node, qrec_of(operands, results), [self._arrays[operand] for operand in operands])
+            try:
+                arrays = evaluate(value.node, qrec_of(operands, results), [self._arrays[each] for each in operands])
+            except ModelError:
+                if not (isinstance(value.node, Nested) and value.node.rewritable):
+                    raise
+                arrays = list(map(self._given, results))  # A loop need not end on random inputs.
             self._arrays.update(zip(results, arrays, strict=True))
         return self._arrays[wanted]
 

@@ -6,6 +6,8 @@ import pytest
 import graphrewrite
 from graphrewrite.core import limits
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.nesting import nodes_within
+from graphrewrite.importers.onnx import payloads
 from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.quantization.error import output_sqnr
 from tests.support.c import assert_matches_executor
@@ -92,7 +94,7 @@ def test_a_loop_of_no_steps_stacks_nothing():
 
 
 def test_a_branch_is_written_as_tflite_and_refused_by_c(tmp_path):
-    graph = from_model(model_of(IF))
+    graph = from_model(model_of(NESTED))
     for condition in (True, False):
         inputs = [X, np.array(condition)]
         assert_close(run_litert(graph, [inputs])[0], graphrewrite.run(graph, inputs))
@@ -109,6 +111,51 @@ def test_weights_that_two_branches_share_are_stored_once(tmp_path):
     for suffix in (".onnx", ".tflite", ".grw"):
         graphrewrite.save(graph, tmp_path / f"model{suffix}")
         assert (tmp_path / f"model{suffix}").stat().st_size < 1.5 * weights.nbytes  # TFLite adds a bias.
+
+
+def test_rules_enter_a_body_and_leave_the_snapshot_alone():
+    source = from_model(model_of(IF))
+    optimized = graphrewrite.optimize(source)
+    assert "Transpose" not in [node.kind for node in nodes_within(optimized)]
+    assert "Transpose" in [node.kind for node in nodes_within(source)]
+    body = source.layers()[-1].then_body
+    with pytest.raises(graphrewrite.RequestError, match="never changes"):
+        body.replace({body.outputs[0]: body.inputs[0]})
+
+
+def test_an_unknown_operator_in_a_body_is_named_and_written_back():
+    model = model_of(IF.replace("p = MatMul(u, w)", "p = RandomUniformLike<low = 2.0, high = 3.0>(u)"))
+    graph = graphrewrite.optimize(from_model(model))
+    with pytest.raises(graphrewrite.ModelError, match="RandomUniformLike"):
+        graphrewrite.run(graph, [X, np.array(False)])
+    result = written(graph)
+    assert "Transpose" not in [node.op_type for node in payloads.nodes_within(result.graph.node[-1])]
+    assert run_onnx(result, [X, np.array(True)])[0].min() >= 2
+
+
+def test_a_rule_rounds_in_a_body_only_if_no_step_follows_it():
+    branches = """then_branch = a() => (float[2, 3] t) { t = Div(x, divisor) },
+                  else_branch = b() => (float[2, 3] e) { e = Neg(x) }"""
+    for last, divides in (("Floor", True), ("Tanh", False)):
+        text = f"(float[2, 3] x, bool c) => (float[2, 3] y) {{ r = If<{branches}>(c)  y = {last}(r) }}"
+        graph = graphrewrite.optimize(from_model(parsed(text, divisor=np.float32(61))))
+        assert ("Div" in [node.kind for node in nodes_within(graph)]) == divides
+
+
+def test_verifying_survives_a_loop_that_random_inputs_never_end(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LOOP_STEPS", 2)
+    text = UNTIL.replace("y = Loop", "r = Loop").replace('>("", c, x)', '>("", yes, x)  s = Relu(r)  y = Relu(s)')
+    assert len(graphrewrite.optimize(from_model(model_of(text)), verify=True).layers()) == 2
+
+
+def test_a_long_loop_that_indexes_by_its_step_is_verified_and_unrolled():
+    text = f"""(float[2, 3] x, float[400, 2, 3] rows) => (float[2, 3] y) {{ y = Loop<body = {STEP} => (bool on,
+        float[2, 3] b) {{ on = Identity(go)  r = Gather(rows, i)  s = Add(a, r)  t = Identity(s)  u = Identity(t)
+        v = Identity(u)  z = Identity(v)  b = Tanh(z) }}>(n, "", x) }}"""
+    graph = from_model(parsed(text, n=np.int64(400)))
+    inputs = random_inputs(graph)
+    for form in (graphrewrite.optimize(graph, verify=True), graphrewrite.optimize(graph, ["unroll-loop", "cleanup"])):
+        assert_close(graphrewrite.run(form, inputs), graphrewrite.run(graph, inputs))
 
 
 def test_branches_of_different_shapes_stay_opaque():

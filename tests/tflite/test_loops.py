@@ -169,7 +169,7 @@ def chain(*codes):
 def test_the_branches_of_an_if_are_rewritten():
     samples = [[np.array([flag]), np.array([1, -2, 7], np.float32)] for flag in (True, False)]
     written = assert_has_bodies(branching(chain("NEG"), chain("RELU", "RELU6")), "If", samples)
-    assert [[op.code for op in each.operators] for each in written.subgraphs] == [["IF"], ["RELU", "RELU6"], ["NEG"]]
+    assert [[op.code for op in each.operators] for each in written.subgraphs] == [["IF"], ["RELU6"], ["NEG"]]
 
 
 def test_a_subgraph_that_calls_itself_stays_opaque():

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import graphrewrite
+from graphrewrite import ModelError, NNGraph, placeholder
+from graphrewrite.core import engine, limits
+from graphrewrite.core.matcher import select
+from graphrewrite.core.nesting import Body, nodes_within
+from graphrewrite.core.types import BOOL
+from graphrewrite.ops.activation import relu
+from graphrewrite.ops.control import IfParameters
+
+
+def nested(depth):
+    """Ifs around two ReLUs, of which one is redundant."""
+    inputs = [placeholder("c", (), BOOL), placeholder("x", (2,))]
+    types = [value.type for value in inputs]
+    node = IfParameters(Body.of(types, lambda c, x: relu(relu(x))), Body.of(types, lambda c, x: x))
+    for _ in range(depth - 1):
+        node = node.but(then_body=Body.of(types, lambda c, x, inner=node: inner(c, c, x)))
+    return NNGraph(inputs, [node(inputs[0], *inputs)])
+
+
+def relus(graph):
+    return [node.kind for node in nodes_within(graph)].count("Relu")
+
+
+def test_bodies_nest_up_to_the_limit(tmp_path):
+    graphrewrite.save(graphrewrite.optimize(nested(limits.MAX_NESTING)), tmp_path / "deep.grw")
+    graph = graphrewrite.load(tmp_path / "deep.grw")
+    assert relus(graph) == 1
+    np.testing.assert_array_equal(graphrewrite.run(graph, [np.array(True), np.array([-1.0, 2])]), [[0, 2]])
+    with pytest.raises(ModelError, match=f"nested past the limit of {limits.MAX_NESTING}"):
+        nested(limits.MAX_NESTING + 1)
+
+
+def test_one_rewrite_may_be_inside_a_body():
+    graph = nested(2)
+    snapshot, name = graph.copy(), graph.layers()[0].name
+    outcome = engine.rewrite(graph, select(), once=True)
+    assert len(outcome.steps) == 1 and outcome.stop is engine.Stop.ONCE
+    assert (relus(graph), relus(snapshot)) == (1, 2)
+    assert graph.layers()[0].name == name
+
+
+def test_a_body_follows_the_types_of_its_operands():
+    node, flag = nested(2).layers()[0], placeholder("c", (), BOOL)
+    assert node(flag, flag, placeholder("x", (5, 3))).shape == (5, 3)
