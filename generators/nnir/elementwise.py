@@ -23,7 +23,7 @@ from graphrewrite.ops.movement import ExpandParameters
 
 _CAST_CODES = {"float32": 1, "int32": 6, "int64": 7}
 """ONNX's codes for the types that MIVisionX casts to."""
-_NAMES = {kind: name for name, kind in ELEMENTWISE.items() if kind is not binary.DivParameters}
+_NAMES = {kind: name for name, kind in ELEMENTWISE.items() if name not in ("div", "copy")}
 
 
 def _same_name(node: Parameters, result: Value, *operands: Value) -> Written:

@@ -15,6 +15,7 @@ from graphrewrite.core.node import Parameters, Value, drafts_behind
 from graphrewrite.core.types import Array, Shape, TensorType
 from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.names import Names
+from graphrewrite.generators.nnir.movement import TO_NCHW, permuted_the_other_way
 from graphrewrite.generators.nnir.operators import NEEDS, fused, translate
 from graphrewrite.generators.nnir.table import Line, stored_shape
 from graphrewrite.importers.nnir.interface import Original, store_originals
@@ -26,7 +27,7 @@ from graphrewrite.importers.nnir.text import (
     attributes_in,
     attributes_text,
 )
-from graphrewrite.ops.movement import ReshapeParameters
+from graphrewrite.ops.movement import ReshapeParameters, reshape
 
 _PREPARATION = ("reshape-insertion", "spell-out", "fold-remaining-constants")
 _LONGEST_FILE_NAME = 120
@@ -43,6 +44,8 @@ class Listing:
         self._names: dict[Value, str] = {}
         self._stored: dict[tuple[Value, Shape], str] = {}
         self._originals: dict[str, Original] = {}
+        self._nhwc: set[str] = set()
+        """The tensors that MIVisionX takes for NHWC. It permutes those only to NCHW, and others only to NHWC."""
         self._fresh = Names(ignore_case=True)
 
         inputs = [
@@ -58,10 +61,10 @@ class Listing:
         self._add_layers(graph)
         for name, value in outputs:
             if (held := self._name(value)) != name:
-                self._statements.append(Statement("copy", [held], [name], {}))
+                self._statements.append(_copy(held, name, value))
         # MIVisionX's shape inference fails on an input that nothing reads.
         read = {name for statement in self._statements for name in statement.inputs}
-        self._statements += [Statement("copy", [name], [self._local(x)], {}) for name, x in inputs if name not in read]
+        self._statements += [_copy(name, self._local(x), x) for name, x in inputs if name not in read]
 
     def store(self, folder: Path) -> None:
         (folder / BINARY_FOLDER).mkdir(parents=True)
@@ -92,11 +95,16 @@ class Listing:
                 self._names[old] = self._name(new.named(old.name))
             return
         inputs = [self._name(value, written.verbatim) for value in written.inputs]
+        nhwc, permutes = not self._nhwc.isdisjoint(inputs[:1]), written.op_type == "permute"
+        if permutes and nhwc != (written.attributes["order"] == TO_NCHW):
+            self._add([reshape(permuted_the_other_way(written), results[0].shape)], results)
+            return
         outputs = [self._wanted.get(value) or self._local(value) for value in results]
         self._statements.append(
             Statement(written.op_type, inputs, outputs, attributes_in(attributes_text(written.attributes)))
         )
         self._names.update(zip(results, outputs, strict=True))
+        self._nhwc.update(outputs if nhwc != permutes else ())
 
     def _name(self, value: Value, verbatim: bool = False) -> str:
         if (data := value.data) is not None:
@@ -131,9 +139,14 @@ class Listing:
         return name
 
 
+def _copy(source: str, name: str, value: Value) -> Statement:
+    """As a reshape, since `nnir_update` would delete a `copy`."""
+    return Statement("reshape", [source], [name], {"shape": ",".join(map(str, stored_shape(value.shape)))})
+
+
 def _identifier(name: str) -> str:
     """A tensor's name becomes a file's name, and a variable in the code that MIVisionX generates."""
-    plain = re.sub(r"\W", "_", name, flags=re.ASCII)[-_LONGEST_FILE_NAME:]
+    plain = re.sub(r"\W", "_", name, flags=re.ASCII)[-_LONGEST_FILE_NAME:] or "tensor"
     return plain if plain.isidentifier() else f"tensor_{plain}"
 
 

@@ -13,21 +13,21 @@ from graphrewrite.ops import movement
 from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.binary import mul
 
-_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 _MOST_PARTS = 8
 """Of a concat or a slice."""
 
 
 @write.register
-def _reshape(node: movement.ReshapeParameters, result: Value, x: Value) -> Written:
+def _reshape(node: movement.ReshapeParameters | movement.IdentityParameters, result: Value, x: Value) -> Written:
     return Line("reshape", [x], {"shape": stored_shape(result.shape)})
 
 
 @write.register
 def _transpose(node: movement.TransposeParameters, result: Value, x: Value) -> Written:
     """Any other permutation is a series of changes to NHWC, each of which moves a run of axes to the end."""
-    if (perm := (*node.perm, *range(x.rank, RANK))) in (_TO_NHWC, _TO_NCHW):
-        return Line("transpose", [x], {"axes": perm})
+    if (perm := (*node.perm, *range(x.rank, RANK))) in (TO_NHWC, TO_NCHW):
+        return Line("permute", [x], {"order": perm})  # `nnir_update` would delete a `transpose`.
     order, wanted = ([axis for axis in axes if x.shape[axis] != 1] for axes in (range(x.rank), node.perm))
     moved = x
     place = next((place for place in range(1, len(wanted)) if wanted[place] < wanted[place - 1]), len(wanted))
@@ -37,9 +37,18 @@ def _transpose(node: movement.TransposeParameters, result: Value, x: Value) -> W
             count += 1
         before, run, after = order[:start], order[start : start + count], order[start + count :]
         lengths = [math.prod(x.shape[axis] for axis in axes) for axes in (before, run, after)]
-        moved = movement.transpose(reshaped(moved, [*lengths, 1]), _TO_NHWC)
+        moved = movement.transpose(reshaped(moved, [*lengths, 1]), TO_NHWC)
         order, place = [*before, *after, *run], place + count
     return reshaped(moved, result.shape)
+
+
+def permuted_the_other_way(line: Line) -> Value:
+    """What a change of layout gives, by the opposite change between reshapes."""
+    (x,), order = line.inputs, line.attributes["order"]
+    batch, first, second, third = stored_shape(x.shape)
+    if order == TO_NHWC:
+        return movement.transpose(reshaped(x, [batch, first, 1, second * third]), TO_NCHW)
+    return movement.transpose(reshaped(x, [batch, first * second, third, 1]), TO_NHWC)
 
 
 @write.register
