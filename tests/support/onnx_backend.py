@@ -3,6 +3,7 @@
 import re
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,23 @@ SHAPE_LIKE = re.compile(
 )
 """The standard's names for the inputs that real models hold as constants."""
 _ALSO_SHAPE_LIKE = {"TopK": "K", "ConstantOfShape": "input", "Compress": "condition"}
-IMPRECISE = re.compile(
-    r"test_(logsoftmax_small_log_prob[\w-]+_expanded(_ver18)?|dft_inverse(_opset19)?|attention_4d_causal_fp16\w*)"
+PASSING_FILE = Path(__file__).parents[1] / "onnx" / "backend_passing.txt"
+IMPRECISE = (
+    "test_attention_4d_causal_fp16",
+    "test_attention_4d_causal_fp16_expanded",
+    "test_dft_inverse",
+    "test_dft_inverse_opset19",
+    *(
+        f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
+        for bits in (16, 32, 64)
+        for axis in (0, 1, -1)
+        for version in ("", "_ver18")
+    ),
 )
-"""They ask for log(1 + x) from a sum that is rounded to its type first, or for the reference's own rounding errors."""
+"""The cases that miss their tolerance.
+
+They ask for log(1 + x) from a sum that is rounded to its type first, or for the reference's own rounding errors.
+"""
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(_default)?(_mask)?$)")
 
 
@@ -52,8 +66,6 @@ class Case(NamedTuple):
             return "bfloat16 and floats of 8 bits or fewer"
         if self.op_type in ("NonZero", "Unique", "NonMaxSuppression", "ImageDecoder"):
             return "shapes that depend on the data"
-        if IMPRECISE.fullmatch(self.name):
-            return "results that depend on the reference's rounding"
         return "random results" if RANDOM.match(self.name) else ""
 
     @property
@@ -112,3 +124,9 @@ def cases():
         bound, expected = _shape_like(plain) & set(feeds), list(map(_array, outputs))
         listed.append(Case(name, plain.graph.node[0].op_type, case.model, feeds, bound, expected, case.rtol, case.atol))
     return listed
+
+
+def passing_cases():
+    """Those that are pinned as passing, as far as the installed onnx has them."""
+    pinned = set(PASSING_FILE.read_text().split())
+    return [case for case in cases() if case.name in pinned]
