@@ -110,6 +110,8 @@ class Kernel:
     """Estimated instructions for the whole layer. By default, a few for each element."""
     call_cost: float = 50
     """Estimated instructions that each further call adds when the layer is cut into rows."""
+    can_fail: bool = False
+    """Whether the function returns an `int` that is not 0 for invalid operands. It must then have no `tiling`."""
 
 
 Builder = TypeVar("Builder", bound=Callable[[Layer[Any]], Kernel])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 from attrs import evolve
 
 from graphrewrite.core.builder import random_inputs
-from graphrewrite.core.errors import RequestError
+from graphrewrite.core.errors import ModelError, RequestError
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
@@ -82,7 +82,13 @@ class ProcessorTarget(Target):
         self, graph: NNGraph, options: CompileOptions, samples: Sequence[Sequence[Array]], stream: bool = False
     ) -> list[list[Array]]:
         conformed = [conform(graph.inputs, sample) for sample in samples]
-        return execute(self.generate(graph, options), conformed, stream).outputs
+        compiled = self.generate(graph, options)
+        outcome = execute(compiled, conformed, stream)
+        for number, status in enumerate(outcome.statuses):
+            if status:
+                layer = compiled.report["layers"][status - 1]["name"]
+                raise ModelError(f"sample {number}: layer {layer!r}: an index is outside its axis")
+        return outcome.outputs
 
     def profile(self, graph: NNGraph, options: CompileOptions) -> Mapping[str, Any]:
         compiled, board = self.generate(graph, options), self.cpu.platform.board

@@ -9,6 +9,7 @@ from graphrewrite.core.fixedpoint import INT32_MAX, Rescale, centred, converted,
 from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, Layout, QRec, Shape
+from graphrewrite.ops.long_sums import summable
 from graphrewrite.ops.movement import Pads
 from graphrewrite.ops.window import Window, pads_per_axis, per_axis
 
@@ -83,7 +84,8 @@ class AveragePoolParameters(Pool):
         return np.asarray(self.but(pads=rest).reduced(np.add, inside)[0])
 
     def compute(self, x: Array) -> Array:
-        return self.from_last(self.reduced(np.add, x) / np.maximum(self.counts(x.shape), 1))
+        sums = self.reduced(np.add, summable(x, math.prod(self.kernel)))
+        return self.from_last(sums / np.maximum(self.counts(x.shape), 1))
 
     def common_count(self, qrec: QRec) -> int | None:
         """To round once, each sum is multiplied up to this count, and `rescale` divides by it.

@@ -12,6 +12,7 @@ from graphrewrite.core.node import Permuted, Value, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import check_axes, moved, normalized, without
+from graphrewrite.ops.long_sums import summable
 
 
 @operator
@@ -48,6 +49,9 @@ class Summation(Reduction):
 
     def rescale(self, qrec: QRec) -> Rescale:
         return Rescale.between(qrec.in_q(), qrec.out_q())
+
+    def compute(self, x: Array) -> Array:
+        return super().compute(summable(x, math.prod(x.shape[axis] for axis in self.axes)))
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
         sums = centred(x, qrec.in_q()).sum(self.axes, keepdims=self.keep_dims)

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphrewrite.core.node import operator
 from graphrewrite.core.types import Array
+from graphrewrite.ops.long_sums import summable
 from graphrewrite.ops.softmax import AlongAxis
 
 
@@ -21,7 +22,7 @@ class Scan(AlongAxis):
 
     def compute(self, x: Array) -> Array:
         order = slice(None, None, -1 if self.reverse else 1)
-        line = np.moveaxis(x, self.axis, 0)[order]
+        line = np.moveaxis(summable(x, x.shape[self.axis]), self.axis, 0)[order]
         if self.exclusive:
             line = np.concatenate([np.full_like(line[:1], self.function.identity), line[:-1]])
         return np.moveaxis(np.asarray(self.function.accumulate(line))[order], 0, self.axis)

@@ -12,6 +12,7 @@ from graphrewrite.core.node import Noise, Permuted, Value, operator
 from graphrewrite.core.types import INT8, INT16, Array, Axes, QRec, QType, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import check_axes, normalized
+from graphrewrite.ops.long_sums import summable
 from graphrewrite.ops.tables import interpolate, interpolation_table
 
 DIFFERENCE_BITS = 5
@@ -81,7 +82,7 @@ class SoftmaxParameters(AlongAxis):
 
     def compute(self, x: Array) -> Array:
         powers = np.exp(self.beta * (x - x.max(self.axis, keepdims=True, initial=-np.inf)))
-        return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+        return np.asarray(powers / summable(powers, x.shape[self.axis]).sum(self.axis, keepdims=True))
 
     def has_integer_form(self, qrec: QRec) -> bool:
         return super().has_integer_form(qrec) and self.beta > 0 and qrec.inputs[0].dtype.bits <= 16
@@ -132,7 +133,7 @@ class LogSoftmaxParameters(AlongAxis):
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
         # Without the 1 of one greatest element, the sum keeps the digits of a probability near 1.
         ties = (shifted == 0).sum(self.axis, keepdims=True, dtype=x.dtype) - 1
-        others = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        others = summable(np.where(shifted == 0, 0, np.exp(shifted)), x.shape[self.axis]).sum(self.axis, keepdims=True)
         return np.asarray(shifted - np.log1p(others + ties))
 
     def has_integer_form(self, qrec: QRec) -> bool:

@@ -7,6 +7,7 @@ from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, QRec
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.binary import div, mul
+from graphrewrite.ops.long_sums import summable
 from graphrewrite.ops.reduction import ReduceSumParameters
 from graphrewrite.ops.softmax import AlongAxis
 from graphrewrite.ops.unary import SqrtParameters
@@ -19,7 +20,8 @@ class L2NormalizeParameters(AlongAxis):
     """x divided by its Euclidean length along an axis, or by 1e-6 if that is more."""
 
     def compute(self, x: Array) -> Array:
-        return np.asarray(x / np.maximum(np.sqrt(np.square(x).sum(self.axis, keepdims=True)), _SHORTEST))
+        squares = summable(np.square(x), x.shape[self.axis])
+        return np.asarray(x / np.maximum(np.sqrt(squares.sum(self.axis, keepdims=True)), _SHORTEST))
 
     def has_integer_form(self, qrec: QRec) -> bool:
         return super().has_integer_form(qrec) and qrec.inputs[0].dtype.bits == 8 and qrec.out_q().scale == 2**-7

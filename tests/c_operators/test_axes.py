@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from graphrewrite.core.builder import Builder
+from graphrewrite.core.errors import ModelError
+from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.core.types import FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, QType
 from graphrewrite.ops import indexing, reduction
 from graphrewrite.ops.normalization import LayerNormParameters, LRNParameters
@@ -112,6 +114,20 @@ def test_wild_indices_stay_in_bounds():
     for (x, *_), outputs in zip(samples, run_c(graph, samples).outputs, strict=True):
         np.testing.assert_array_equal(outputs[1], x[:, 0])
         np.testing.assert_array_equal(outputs[-1], x)
+
+
+@pytest.mark.parametrize("target", ["generic", "x86-avx2", "cortex-m4", "cluster"])
+def test_a_run_says_which_layer_met_an_index_outside_its_axis(target):
+    build = Builder()
+    x, picked, placed = build.input(4, 3), build.input(2, dtype=INT32), build.input(2, 1, dtype=INT32)
+    rows = indexing.GatherParameters(0, name="pick")(x, picked)
+    graph = build.graph(indexing.ScatterNDParameters("add", name="place")(x, placed, rows))
+    data = np.ones((4, 3), np.float32)
+    cases = [([3, -4], [0, -1]), ([0, 4], [0, 9]), ([0, 1], [-5, 0]), ([0, 1], [2, 3])]
+    samples = [[data, np.int32(first), np.int32(second)[:, None]] for first, second in cases]
+    assert run_c(graph, samples, target).statuses == [0, 1, 2, 0]
+    with pytest.raises(ModelError, match="sample 1: layer 'pick': an index is outside its axis"):
+        TARGETS[target].run(graph, CompileOptions(), samples)
 
 
 @pytest.mark.parametrize("name", ["float", "int8", "int16"])

@@ -69,6 +69,8 @@ def plan_cluster(program: Program, chip: Chip, ram: int | Literal["min"] | None,
 
 def _solver(call: Call, chip: Chip, capacity: int, alignment: int) -> Solver | None:
     """Partial sums cost time and room, so they are for layers that need them to leave the solver any choice."""
+    if call.kernel.can_fail:  # Only the controller can return a status.
+        return None
     solver = Solver(make_job(call), chip, alignment)
     if 2 * solver.least_bytes() > capacity and call.in_parts:
         in_parts = Solver(make_job(call.in_parts), chip, alignment)

@@ -58,7 +58,8 @@ def _report(plan: ClusterPlan, chip: Chip, common: dict[str, Any]) -> dict[str, 
     for row, call, layer, next_fetch in zip(common["layers"], plan.l2.schedule.calls, layers, fetches[1:], strict=True):
         tiling = layer.tiling
         if tiling is None:
-            notes.append(f"Layer {call.name!r} can't be cut to fit L1, so it runs on the controller.")
+            cause = "checks its indices" if call.kernel.can_fail else "can't be cut to fit L1"
+            notes.append(f"Layer {call.name!r} {cause}, so it runs on the controller.")
             rows.append(row | {"modelled_cycles": round(max(call.cost * chip.cycles_per_instruction, next_fetch))})
             continue
         depth = f" by {tiling.depth} inputs" if tiling.depth < tiling.job.depth else ""

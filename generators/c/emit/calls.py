@@ -113,7 +113,8 @@ def whole_layer(site: Site, task: Task) -> list[str]:
         }
         return suppliers[wanted]()
 
-    statement = site.timed(call, site.invocation(call, pointer, slot))
+    invocation = site.invocation(call, pointer, slot)
+    statement = site.timed(call, f"CHECK({site.numbers[call]}, {invocation})" if call.kernel.can_fail else invocation)
     if call.batches == 1:
         return [title, statement]
     return [title, f"for (size_t image = 0; image < {call.batches}; image++)", INDENT + statement]

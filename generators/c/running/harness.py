@@ -65,12 +65,14 @@ class Outcome:
     """Times are those of the last sample: instructions on a board, and nanoseconds on this computer."""
 
     outputs: list[list[Array]]
+    statuses: list[int]
+    """What each run returned."""
     time: int
     layer_times: list[int]
     dma_bytes: int
     stack_bytes: int
     flash_bytes: int
-    """Code, constants and the library functions that they need. Like the stack, it is measured only on a board."""
+    """The bytes of code, constants and the library functions that they need. It is 0 without a board."""
 
 
 def run_tool(command: Sequence[str], folder: Path, package: str, timeout: float | None = None) -> str:
@@ -147,7 +149,8 @@ class Workshop:
             outputs = [[np.fromfile(stored, t.dtype.numpy, t.size).reshape(t.shape) for t in types] for _ in samples]
         ticks, stack, dma, *layers, _ = np.fromfile(self.folder / "measures.bin", np.uint64).tolist()
         time, *layer_times = (round(each / (board.ticks_per_instruction if board else 1)) for each in (ticks, *layers))
-        return Outcome(outputs, time, layer_times, dma, stack, self._flash_bytes() if board else 0)
+        statuses = np.fromfile(self.folder / "statuses.bin", np.int32).tolist()
+        return Outcome(outputs, statuses, time, layer_times, dma, stack, self._flash_bytes() if board else 0)
 
     def timing_layers(self) -> Workshop:
         return evolve(self, settings=evolve(self.settings, per_layer=True))

@@ -1,4 +1,4 @@
-"""Gathers and scatters. An index outside its axis gathers the first slice and scatters nothing."""
+"""Gathers and scatters. An index outside its axis gathers the first slice, scatters nothing, and fails the run."""
 
 import math
 from collections.abc import Sequence
@@ -104,7 +104,7 @@ def _gather(layer: Layer[Any], access: _Access) -> Kernel:
     require(x.size, "there is nothing to gather from")
     body = SOURCES.render("gather.c.j2", **access._asdict(), item=x.dtype.numpy.itemsize)
     cost = 10 * indices.size + y.type.nbytes * layer.cpu.copy_cost
-    return routine(layer, body, {"x": x, "indices": indices, "slices": y}, cost=cost)
+    return routine(layer, body, {"x": x, "indices": indices, "slices": y}, can_fail=True, cost=cost)
 
 
 def _scatter(layer: Layer[Scatter], access: _Access) -> Kernel:
@@ -120,4 +120,5 @@ def _scatter(layer: Layer[Scatter], access: _Access) -> Kernel:
         storable=lambda value: storable(value, x.dtype),
     )
     offered = {"x0": x, "indices": indices, "slices": updates, "y0": y}
-    return routine(layer, body, offered, overlap=overlap_of_update(layer), cost=10 * indices.size + 4 * updates.size)
+    cost = 10 * indices.size + 4 * updates.size
+    return routine(layer, body, offered, overlap=overlap_of_update(layer), can_fail=True, cost=cost)

@@ -48,7 +48,9 @@ def plain_product(layer: Product) -> Kernel:
     rows = Loop(sizes.height, {"x": sizes.depth, "y": sizes.width})
     outer = Nest([*sizes.batches.loops, rows, Loop(sizes.width, {"w": sizes.column_stride, "y": 1, "channel": 1})])
     depth = Nest([Loop(sizes.depth, {"x": 1, "w": sizes.depth_stride})], "k")
-    fold = sum_of_products(layer, outer.at("x", depth), outer.at("w", depth), outer.at("y"), outer.at("channel"))
+    fold = sum_of_products(
+        layer, depth.size, outer.at("x", depth), outer.at("w", depth), outer.at("y"), outer.at("channel")
+    )
     body = SOURCES.render("product.c.j2", outer=outer, depth=depth, **fold._asdict())
     return routine(layer, body, fold.offered, cost=outer.size * (10 + 4 * depth.size))
 

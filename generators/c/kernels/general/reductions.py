@@ -14,6 +14,7 @@ from graphrewrite.generators.c.kernels.general.loops import Nest, across
 from graphrewrite.generators.c.kernels.general.reals import Reals
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
 from graphrewrite.generators.c.kernels.general.scalars import loaded, number, register, storable, stored
+from graphrewrite.generators.c.kernels.long_sums import Total
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.ops import reduction
 from graphrewrite.ops.indexing import ArgMaxParameters, TopKParameters
@@ -51,17 +52,28 @@ def reduce(layer: Layer[reduction.Reduction]) -> Kernel:
     source, target = outer.at("x", inner), outer.at("y")
     if x.dtype.is_float or y.dtype.is_float or (qrec.quantized and not has_own_integer_form(op, qrec)):
         reals = Reals(layer, tensors)
-        total = f"total / {reals.number(inner.size)}" if rule.averages else "total"
-        dtype, start, step = reals.dtype, reals.number(rule.start), rule.step
+        dtype, total = reals.dtype, "total"
+        declaration, step = f"{reals.type} total = {reals.number(rule.start)};", f"total = {rule.step};"
+        if isinstance(op, reduction.Summation):
+            summed = Total("total", reals.type, inner.size)
+            declaration, step = summed.declaration, summed.add("element")
+            total = f"{summed.value} / {reals.number(inner.size)}" if rule.averages else summed.value
         element, finish = reals.read("x", source), reals.write("y", target, total)
     else:
         dtype = _accumulator(x, y, inner.size if isinstance(op, reduction.Summation) else 1)
         start = number(dtype.numpy.type(min(max(rule.start, x.dtype.min), x.dtype.max)))
-        step = rule.integer_step.format(U=f"uint{dtype.bits}_t")
+        declaration = f"{c_type(dtype.numpy)} total = {start};"
+        step = f"total = {rule.integer_step};".format(U=f"uint{dtype.bits}_t")
         total = f"total / {max(inner.size, 1)}" if rule.averages else "total"
         total = _quantized_result(layer, inner.size, dtype) if qrec.quantized else total
         element, finish = f"x[{source}]", f"y[{target}] = ({c_type(y.dtype.numpy)})({total});"
-    parts = {"type": c_type(dtype.numpy), "start": start, "element": element, "step": step, "finish": finish}
+    parts = {
+        "type": c_type(dtype.numpy),
+        "declaration": declaration,
+        "element": element,
+        "step": step,
+        "finish": finish,
+    }
     body = SOURCES.render("reduce.c.j2", outer=outer, inner=inner, **parts)
     return routine(layer, body, tensors, tiling=outer.tiling, cost=4 * x.size + 10 * y.size)
 

@@ -16,11 +16,12 @@ from graphrewrite.generators.c.emit.unit import runtime, wrap
 from graphrewrite.generators.c.kernel import COUNT, SCRATCH, Kernel, Layer, Slot
 from graphrewrite.generators.c.kernels.general.integer_forms import rescaled
 from graphrewrite.generators.c.kernels.general.scalars import plus, stored
+from graphrewrite.generators.c.kernels.long_sums import LONG_SUM, Total
 from graphrewrite.generators.c.source import Definition, Struct, c_type
 from graphrewrite.generators.templating import identifier
 
 SOURCES = Sources(__file__)
-SOURCES.environment.globals.update(fixed=fixed, plus=plus, stored=stored, rescaled=rescaled)
+SOURCES.environment.globals.update(fixed=fixed, plus=plus, stored=stored, rescaled=rescaled, Total=Total)
 SOURCES.environment.filters["c_type"] = lambda tensor: c_type(tensor.dtype.numpy)
 _SLOT_TYPES = {COUNT: "int32_t ", SCRATCH: "void *"}
 _INDENT = "    "
@@ -41,7 +42,8 @@ def routine(
     taken = {name: argument for name, argument in {**offered, "count": COUNT}.items() if name in mentioned}
     apart = details.get("overlap") is None
     parameters = [_declaration(layer, argument, apart) + name for name, argument in taken.items()]
-    return Kernel(function(layer.op.kind, parameters, body, needs), list(taken.values()), **details)
+    returns = "int" if details.get("can_fail") else "void"
+    return Kernel(function(layer.op.kind, parameters, body, needs, returns), list(taken.values()), **details)
 
 
 def function(
@@ -95,6 +97,8 @@ def _helper(name: str) -> Definition | None:
     """The fixed-point function, or the macro of templates/helpers/, that has this name."""
     if name == "slide":
         return runtime(name)
+    if name == LONG_SUM.name:
+        return LONG_SUM
     shared = getattr(fixedpoint, name.upper(), None)
     if isinstance(shared, Definition) and shared.name == name:
         return shared

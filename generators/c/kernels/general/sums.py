@@ -12,22 +12,22 @@ from graphrewrite.generators.c.kernels.general.loops import narrowest
 from graphrewrite.generators.c.kernels.general.reals import Reals
 from graphrewrite.generators.c.kernels.general.routine import Offer
 from graphrewrite.generators.c.kernels.general.scalars import number, plus, stored
+from graphrewrite.generators.c.kernels.long_sums import Total
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.ops.accumulation import Accumulating
 
 
 class Fold(NamedTuple):
-    """The C that takes a `total` of this type from its start, step by step, into the result."""
+    """The C statements that declare a `total`, take it a step further, and store the result."""
 
-    type: str
-    start: str
+    declaration: str
     step: str
     finish: str
     offered: dict[str, Offer]
 
 
-def sum_of_products(layer: Layer[Accumulating], x_at: str, w_at: str, y_at: str, channel: str) -> Fold:
-    """For the pointers `x`, `w`, `bias` and `y`, at these indices."""
+def sum_of_products(layer: Layer[Accumulating], terms: int, x_at: str, w_at: str, y_at: str, channel: str) -> Fold:
+    """For up to so many terms, from the pointers `x`, `w`, `bias` and `y`, at these indices."""
     tensors = dict(zip(("x", "w", "bias"), layer.inputs, strict=False)) | {"y": layer.outputs[0]}
     qrec, biased = qrec_of(layer.inputs, layer.outputs), "bias" in tensors
     if qrec.quantized and layer.op.has_integer_form(qrec):
@@ -35,13 +35,13 @@ def sum_of_products(layer: Layer[Accumulating], x_at: str, w_at: str, y_at: str,
         return fold._replace(offered=tensors | fold.offered)
     if qrec.quantized or any(tensor.dtype.is_float for tensor in tensors.values()):
         reals = Reals(layer, tensors)
-        step = f"total += {reals.read('x', x_at)} * {reals.read('w', w_at)};"
-        start = reals.read("bias", channel) if biased else "0"
-        return Fold(reals.type, start, step, reals.write("y", y_at, "total"), dict(reals.tensors))
+        total = Total("total", reals.type, terms)
+        step = total.add(f"{reals.read('x', x_at)} * {reals.read('w', w_at)}")
+        result = f"{total.value} + {reals.read('bias', channel)}" if biased else total.value
+        return Fold(total.declaration, step, reals.write("y", y_at, result), dict(reals.tensors))
     wrapping = "uint64_t" if qrec.output.dtype.bits > 32 else "uint32_t"
     return Fold(
-        wrapping,
-        f"({wrapping})bias[{channel}]" if biased else "0",
+        f"{wrapping} total = ({wrapping})bias[{channel}];" if biased else f"{wrapping} total = 0;",
         f"total += ({wrapping})x[{x_at}] * ({wrapping})w[{w_at}];",
         f"y[{y_at}] = ({c_type(qrec.output.dtype.numpy)})total;",
         dict(tensors),
@@ -66,8 +66,7 @@ def _quantized(layer: Layer[Accumulating], x_at: str, w_at: str, y_at: str, chan
     else:  # Unsigned, a sum that outgrows 32 bits wraps, where a signed one would be undefined.
         total, steps = "uint32_t", f"{requantizer(rounding).name}((int32_t)total, {rescale})"
     return Fold(
-        total,
-        f"({total})bias[{channel}]" if len(qrec.inputs) > 2 else "0",
+        f"{total} total = ({total})bias[{channel}];" if len(qrec.inputs) > 2 else f"{total} total = 0;",
         f"total += ({total}){x} * ({total}){weight};",
         f"y[{y_at}] = ({c_type(qrec.output.dtype.numpy)}){stored(steps, qrec.out_q())};",
         tables,

@@ -15,6 +15,7 @@ from graphrewrite.generators.c.kernels.general.reals import Reals
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
 from graphrewrite.generators.c.kernels.general.scalars import number, plus, stored
 from graphrewrite.generators.c.kernels.general.sums import Fold, sum_of_products
+from graphrewrite.generators.c.kernels.long_sums import Total
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.ops.convolution import Convolution, ConvTransposeParameters
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters
@@ -68,7 +69,9 @@ def convolution(layer: Layer[Convolution]) -> Kernel:
     weights = layer.inputs[1].shape
     walk = _Walk(layer, layer.op.spatial(weights), layer.op.groups, weights)
     w_at = walk.outer.at("w", walk.taps, walk.depth)
-    return walk.kernel(sum_of_products(layer, walk.x, w_at, walk.y, walk.outer.at("channel")))
+    return walk.kernel(
+        sum_of_products(layer, walk.taps.size * walk.depth.size, walk.x, w_at, walk.y, walk.outer.at("channel"))
+    )
 
 
 @kernel(MaxPoolParameters, priority=-1)
@@ -83,7 +86,9 @@ def max_pool(layer: Layer[MaxPoolParameters]) -> Kernel:
         reals = Reals(layer, {"x": x, "y": y})
         element, start, kind = reals.read("x", walk.x), reals.number(-math.inf), reals.type
         finish = reals.write("y", walk.y, "total")
-    return walk.kernel(Fold(kind, start, f"total = {element} > total ? {element} : total;", finish, {"x": x, "y": y}))
+    return walk.kernel(
+        Fold(f"{kind} total = {start};", f"total = {element} > total ? {element} : total;", finish, {"x": x, "y": y})
+    )
 
 
 @kernel(AveragePoolParameters, priority=-1)
@@ -95,8 +100,9 @@ def average_pool(layer: Layer[AveragePoolParameters]) -> Kernel:
     offered: dict[str, Any] = {"x": x, "y": y, "counts": counts}
     if not op.has_integer_form(qrec):
         reals = Reals(layer, {"x": x, "y": y})
-        finish = reals.write("y", walk.y, f"total / {count}")
-        return walk.kernel(Fold(reals.type, "0", f"total += {reals.read('x', walk.x)};", finish, offered))
+        total = Total("total", reals.type, walk.taps.size)
+        finish = reals.write("y", walk.y, f"{total.value} / {count}")
+        return walk.kernel(Fold(total.declaration, total.add(reals.read("x", walk.x)), finish, offered))
     zero_point = qrec.in_q().zero_point
     if (rescale := op.rescale(qrec)) and (common := op.common_count(qrec)):
         result = stored(rescaled(f"total * ({common} / {count})", rescale), qrec.out_q())
@@ -105,4 +111,4 @@ def average_pool(layer: Layer[AveragePoolParameters]) -> Kernel:
     else:
         result = f"rounding_quotient(total + {count} * {number(zero_point)}, {count})"
     finish = f"y[{walk.y}] = ({c_type(y.dtype.numpy)}){result};"
-    return walk.kernel(Fold("int32_t", "0", f"total += {plus(f'x[{walk.x}]', -zero_point)};", finish, offered))
+    return walk.kernel(Fold("int32_t total = 0;", f"total += {plus(f'x[{walk.x}]', -zero_point)};", finish, offered))

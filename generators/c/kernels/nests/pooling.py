@@ -10,12 +10,14 @@ from graphrewrite.core.types import FLOAT32
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.fixedpoint import CLAMP, requantizer
 from graphrewrite.generators.c.kernel import SUMS, TILE, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.long_sums import PART
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
 from graphrewrite.generators.c.microkernels.interface import first_or_none
 from graphrewrite.generators.c.microkernels.pools import Kind, Pooling
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Axis, Overlap
+from graphrewrite.ops.long_sums import LONGEST_PLAIN
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool
 from graphrewrite.ops.reduction import ReduceMeanParameters, ReduceSumParameters, Summation
 
@@ -59,7 +61,8 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
     require(x.size and y.size, "it is empty")
     pooling = _pooling(layer, geometry, kind, divisor)
     in_parts = layer.partial and geometry.pixels == 1 and not geometry.padded and geometry.rows.dilation == 1
-    micro = None if in_parts else first_or_none(layer.cpu.microkernels.pool, pooling)
+    long = x.dtype.is_float and kind != "max" and pooling.taps > LONGEST_PLAIN
+    micro = None if in_parts or long else first_or_none(layer.cpu.microkernels.pool, pooling)
     function = _SOURCES.define(
         "pool.c.j2",
         "reduce" if kind == "sum" else f"{kind}_pool",
@@ -70,6 +73,7 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
         micro=micro,
         lanes=min(_LANES, geometry.channels),
         in_parts=in_parts,
+        part=PART if long else None,
         x=x.type,
         element=c_type(x.dtype.numpy),
         result=c_type(y.dtype.numpy),
@@ -77,7 +81,7 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
     return Kernel(
         function,
         [TILE, x, y, SUMS],
-        tiling=geometry.tiling(channelwise=True, reduces=Axis.ROWS if in_parts else None),
+        tiling=geometry.tiling(channelwise=True, reduces=Axis.ROWS if in_parts else None, sum_bytes=8 if long else 4),
         overlap=None if in_parts else Overlap(1),
         overread=_overread(geometry, micro.lanes) * x.dtype.numpy.itemsize if micro else 0,
         cost=y.size * (pooling.taps * (micro.cost if micro else 4 if kind == "max" else 2.5) + 10),
@@ -85,7 +89,7 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
 
 
 def _overread(geometry: Geometry, lanes: int) -> int:
-    """In elements. A tile may have any count of channels."""
+    """The elements that may be loaded past the last channel. A tile may have any count of channels."""
     return lanes - 1 if geometry.tiled else -geometry.channels % lanes
 
 

@@ -12,6 +12,7 @@ from graphrewrite.core.types import FLOAT32
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.fixedpoint import CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE, requantizer
 from graphrewrite.generators.c.kernel import COUNT, Argument, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.long_sums import LONG_SUM, Total
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.softmax import PROBABILITY_16, SUM_BITS, SoftmaxParameters, softmax_tables_16
@@ -35,7 +36,8 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
 
     tables: list[Argument] = []
     if x.dtype is y.dtype is FLOAT32:
-        function = define("softmax_float.c.j2", [], beta=np.float32(op.beta))
+        total = Total("sum", "float", length)
+        function = define("softmax_float.c.j2", [LONG_SUM] * total.long, total=total, beta=np.float32(op.beta))
     else:
         require(op.has_integer_form(qrec) and y.dtype.bits <= 16, "it is neither float32 nor quantized throughout")
         if x.dtype.bits <= 8:

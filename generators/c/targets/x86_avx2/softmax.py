@@ -7,9 +7,11 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.generators.c.fixedpoint import LEADING_ZEROS
 from graphrewrite.generators.c.kernel import Kernel, Layer
+from graphrewrite.generators.c.kernels.long_sums import PART
 from graphrewrite.generators.c.kernels.quantized import softmax as portable
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.targets.x86_avx2 import vectors
+from graphrewrite.ops.long_sums import LONGEST_PLAIN
 from graphrewrite.ops.softmax import SUM_BITS, SoftmaxParameters
 
 
@@ -39,6 +41,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
         length=x.shape[-1],
         beta=np.float32(op.beta),
         stage=op.output_stage(qrec_of(layer.inputs, layer.outputs)) if x.qtype else None,
+        part=PART if not x.qtype and x.shape[-1] > LONGEST_PLAIN else None,
         sum_bits=SUM_BITS,
         store=store,
         element=c_type(x.dtype.numpy),
