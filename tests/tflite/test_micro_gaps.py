@@ -6,7 +6,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, Layout, QType
+from graphrewrite.core.types import BOOL, FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, Layout, QType
 from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.ops.activation import GeluParameters, HardSigmoidParameters, SigmoidParameters
@@ -18,7 +18,7 @@ from graphrewrite.ops.binary import (
     WhereParameters,
     add,
 )
-from graphrewrite.ops.conversion import dequantize, quantize
+from graphrewrite.ops.conversion import cast, dequantize, quantize
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.elementary import MishParameters
 from graphrewrite.ops.indexing import ArgMaxParameters, GatherNDParameters, GatherParameters
@@ -164,3 +164,12 @@ def test_tied_weights_are_stored_once():
     graph = build.graph(MatMulParameters()(rows, transpose(table, (1, 0))))
     for version in (graph, graphrewrite.optimize(graph)):
         assert len(to_bytes(version)) < 1.25 * table.type.nbytes
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [(UINT8, FLOAT32), (UINT8, INT32), (FLOAT32, BOOL), (INT32, BOOL)], ids=str
+)
+def test_a_cast_runs(source, target):
+    build = Builder()
+    graph = build.graph(cast(build.input(256, dtype=source), target))
+    assert_executor_matches(graph, samples=[[np.arange(256).astype(source.numpy)]])

@@ -2,17 +2,21 @@
 
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, TensorType
+from graphrewrite.core.terminals import constant_like
+from graphrewrite.core.types import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, QType, TensorType
 from graphrewrite.importers.tflite.layer import folded
 from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.importers.tflite.table import writes
+from graphrewrite.ops.binary import NotEqualParameters
 from graphrewrite.ops.conversion import (
     CastParameters,
     DequantizeParameters,
     QuantizeParameters,
     ReinterpretParameters,
+    cast,
     dequantize,
     quantize,
+    reinterpret,
 )
 
 _REQUANTIZED = {
@@ -43,6 +47,11 @@ def write_dequantize(node: DequantizeParameters, y: TensorType, x: Value) -> Val
 def write_cast(node: CastParameters, y: TensorType, x: Value) -> Value:
     if x.type == y:
         return x
+    # TensorFlow Lite Micro casts neither from uint8, which cameras give, nor to bool.
+    if x.dtype is UINT8 and not x.qtype and y.dtype in (FLOAT32, INT32):
+        return cast(dequantize(reinterpret(x, QType.of(UINT8, 1))), y.dtype)
+    if y.dtype is BOOL and x.dtype in (FLOAT32, INT32) and not x.qtype:
+        return NotEqualParameters()(x, constant_like(x, 0))
     return emit("DEQUANTIZE" if (x.dtype, y.dtype) == (FLOAT16, FLOAT32) else "CAST", y, x)
 
 
