@@ -6,23 +6,18 @@ divide it out again. The weights have a scale for each output channel, so the ga
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial, singledispatch
+from functools import partial
 
 import numpy as np
 from attrs import Factory, define
 from networkx.utils import UnionFind
 
-from graphrewrite.core.errors import ModelError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import INT8, Array, QType, TensorType
+from graphrewrite.core.types import Array
 from graphrewrite.ops.accumulation import Accumulating
-from graphrewrite.ops.arithmetic import Unary
-from graphrewrite.ops.binary import Additive, MulParameters, PreluParameters
-from graphrewrite.ops.movement import PadParameters, ReshapeParameters, TransposeParameters
-from graphrewrite.ops.pooling import Pool
-from graphrewrite.ops.reduction import Extremum, Reduction, Summation
+from graphrewrite.ops.binary import MulParameters, PreluParameters
 from graphrewrite.quantization.observe import Sample, observe
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.weights import as_matrices, from_matrices
@@ -130,7 +125,7 @@ def _follow_channels(graph: NNGraph) -> tuple[dict[Value, int], "UnionFind[Value
         if isinstance(node, Accumulating) and has_weights(graph, node):
             axes[result] = node.channel_axis(result.rank)
             carriers = carriers if axis == axes[result] else ()
-        elif axis is not None and (moved := _axis_after(node, carriers[0], axis)) is not None:
+        elif axis is not None and (moved := _axis_after(graph, node, axis)) is not None:
             axes[result] = moved
             sets.union(result, *carriers)
         else:
@@ -147,46 +142,14 @@ def _is_uniform(region: _Region) -> bool:
 
 def _carriers(node: Parameters, operands: Sequence[Value], result: Value) -> Sequence[Value]:
     """The operands whose gain would reach the result."""
-    if isinstance(node, Additive):
+    if node.homogeneous and len(operands) > 1:
         return operands if all(value.rank == result.rank for value in operands) else ()
     if isinstance(node, MulParameters):
         return [value for value in operands if value.shape == result.shape][:1]
     return operands[:1] if not isinstance(node, PreluParameters) or operands[0].shape == result.shape else ()
 
 
-@singledispatch
-def _axis_after(node: Parameters, x: Value, axis: int) -> int | None:
-    """Where the channels are in the result, if a positive gain for each passes through."""
-    return axis if isinstance(node, Additive | MulParameters | PreluParameters) else None
-
-
-@_axis_after.register
-def _after_function(node: Unary, x: Value, axis: int) -> int | None:
-    return axis if node.homogeneous else None
-
-
-@_axis_after.register
-def _after_pool(node: Pool, x: Value, axis: int) -> int | None:
-    return axis if axis == node.layout.channel_axis(x.rank) else None
-
-
-@_axis_after.register
-def _after_pad(node: PadParameters, x: Value, axis: int) -> int | None:
-    return axis if node.value == 0 and not any(node.pads[axis]) else None
-
-
-@_axis_after.register(Summation)
-@_axis_after.register(Extremum)
-def _after_reduction(node: Reduction, x: Value, axis: int) -> int | None:
-    return None if axis in node.axes else axis - sum(other < axis and not node.keep_dims for other in node.axes)
-
-
-@_axis_after.register(ReshapeParameters)
-@_axis_after.register(TransposeParameters)
-def _after_movement(node: ReshapeParameters | TransposeParameters, x: Value, axis: int) -> int | None:
-    """Gains can follow wherever scales for each channel can."""
-    try:
-        moved = node.infer(TensorType.quantized(x.shape, QType.of(INT8, np.ones(x.shape[axis]), axis=axis))).qtype
-    except ModelError:
-        return None
-    return moved.axis if moved else None
+def _axis_after(graph: NNGraph, node: Parameters, axis: int) -> int | None:
+    """Where the channels are in the result, if a positive gain for each passes through from the `_carriers`."""
+    passes = node.homogeneous or isinstance(node, MulParameters | PreluParameters)
+    return node.axis_after(axis, graph.qrec(node)) if passes else None

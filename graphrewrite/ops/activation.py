@@ -106,8 +106,6 @@ class EluParameters(Unary):
 class Squashing(UnaryFunction):
     """Trait: its results are at most 1 in size, and its integer form gives them in a fixed quantization."""
 
-    fixed_outputs: ClassVar[dict[DType, QType]]
-    """For each type of operand."""
     exact_powers: ClassVar[range]
     monotone = True
     approximated = True

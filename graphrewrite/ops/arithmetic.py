@@ -23,6 +23,9 @@ class Arithmetic(Parameters):
     """The type of a result that isn't quantized, such as a sum of products of plain integers."""
     noise = Noise.KEPT
 
+    fixed_outputs: ClassVar[dict[DType, QType]] = {}
+    """For each type of operand, the quantization that TFLite prescribes for a result with fixed bounds."""
+
     def result_shape(self, *shapes: Any, **_: Any) -> Shape:
         """The result's shape, given each operand's. Raises a ModelError if they don't fit."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from graphrewrite.core import fixedpoint
 from graphrewrite.core.fixedpoint import Rescale, doubling_high_multiply, leading_zeros, rounding_shift, stored
 from graphrewrite.core.intervals import Interval
 from graphrewrite.core.node import Noise, Permuted, Value, operator
-from graphrewrite.core.types import INT8, INT16, Array, Axes, QRec, QType, Shape
+from graphrewrite.core.types import INT8, INT16, Array, Axes, DType, QRec, QType, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import check_axes, normalized
 from graphrewrite.ops.long_sums import summable
+from graphrewrite.ops.sigmoids import UNIT_8
 from graphrewrite.ops.tables import interpolate, interpolation_table
 
 DIFFERENCE_BITS = 5
@@ -76,6 +78,7 @@ class SoftmaxParameters(AlongAxis):
     beta: float = 1.0
 
     saturates = True
+    fixed_outputs: ClassVar[dict[DType, QType]] = {INT8: UNIT_8, INT16: PROBABILITY_16}
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return Interval(np.zeros(()), np.ones(()))

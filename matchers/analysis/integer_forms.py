@@ -13,8 +13,6 @@ from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import (
     HardSwishParameters,
     LeakyReluParameters,
-    SigmoidParameters,
-    TanhParameters,
     relu,
 )
 from graphrewrite.ops.arithmetic import Arithmetic, Binary, Unary
@@ -33,30 +31,15 @@ from graphrewrite.ops.reduction import (
     ReduceSumParameters,
 )
 from graphrewrite.ops.resize import ResizeParameters
+from graphrewrite.ops.sigmoids import UNIT_16
 from graphrewrite.ops.softmax import SoftmaxParameters
 
-_UNIT, _SIGNED_UNIT, _WIDE_UNIT = QType.of(INT8, 2**-8, -128), QType.of(INT8, 2**-7), QType.of(INT16, 2**-15)
-_FIXED_OUTPUTS: dict[type[Parameters], dict[DType, QType]] = {
-    SoftmaxParameters: {INT8: _UNIT, INT16: _WIDE_UNIT},
-    SigmoidParameters: {INT8: _UNIT, INT16: _WIDE_UNIT},
-    TanhParameters: {INT8: _SIGNED_UNIT, INT16: _WIDE_UNIT},
-}
 _SUM_HEADROOM_BITS = {INT8: 20, INT16: 15}
-
-
-def selects(node: Parameters) -> bool:
-    """Whether it only picks elements, by place or by size, so that rounding before it equals rounding after it."""
-    return node.selects
-
-
-def keeps_scale(node: Parameters) -> bool:
-    """Whether its plain integer form has one quantization for its operands and results."""
-    return node.keeps_scale
 
 
 def fixed_output(node: Parameters, dtype: DType) -> QType | None:
     """The quantization that TFLite prescribes for a function with a bounded result."""
-    return _FIXED_OUTPUTS.get(type(node), {}).get(dtype)
+    return node.fixed_outputs.get(dtype) if isinstance(node, Arithmetic) else None
 
 
 def signed(qtype: QType) -> QType:
@@ -230,10 +213,10 @@ def _hard_swish(node: HardSwishParameters, qtype: QType, x: Value) -> Value:
 
 @_form.register
 def _softmax(node: SoftmaxParameters, qtype: QType, x: Value) -> Value:
-    fixed = _FIXED_OUTPUTS[SoftmaxParameters][x.dtype]
+    fixed = node.fixed_outputs[x.dtype]
     if _no_finer(qtype, fixed) and not _at_once(qtype):
         return requantized(node.but(qtype=fixed)(x), qtype)
-    require(x.dtype is INT8 and _no_finer(qtype, _WIDE_UNIT), f"an integer softmax has steps of {_WIDE_UNIT.scale:g}")
+    require(x.dtype is INT8 and _no_finer(qtype, UNIT_16), f"an integer softmax has steps of {UNIT_16.scale:g}")
     return node.but(qtype=qtype)(x)
 
 

@@ -1,6 +1,6 @@
 """A dilated convolution, recognised from a plain one between space-to-batch and batch-to-space.
 
-Exporters spell those two in many ways, so they are recognised by where they put each element.
+Exporters write those two in many ways, so they are recognised by where they put each element.
 """
 
 import math
@@ -23,7 +23,7 @@ from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.movement import Movement, PadParameters, Pads, pad, reshape, sliced, transpose
 
 MOST_TRACED = 2**24
-"""Elements of a tensor whose every element is followed."""
+"""The most elements that a tensor may have, since the rule traces where each one goes."""
 _MOVES = (Movement, PadParameters, CompositeParameters)
 
 
@@ -58,7 +58,7 @@ class _Moves(Chain):
 
 
 def _numbered(shape: Shape) -> Array:
-    """From 1 on, which leaves 0 for padding."""
+    """A tensor whose elements are numbered from 1 on, which leaves 0 for padding."""
     return np.arange(1, math.prod(shape) + 1).reshape(shape)
 
 

@@ -18,6 +18,8 @@ from graphrewrite.ops.conversion import cast, dequantize
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected, matmul
 from graphrewrite.ops.movement import pad
+from graphrewrite.quantization.equalize import equalized, equalizing_gains
+from graphrewrite.testing import assert_equivalent
 from tests.support.random_graphs import random_graph
 from tests.support.rewriting import optimized
 
@@ -68,6 +70,13 @@ def test_the_quantizer_keeps_its_scale(build):
     y = rolled(quantized)
     assert y.dtype is INT8
     assert y.qtype == quantized.operands(y.node)[0].qtype
+
+
+def test_channels_are_equalized_across_it(build):
+    graph = build.graph(two_layers(build))
+    gains = equalizing_gains(graph, [random_inputs(graph)])
+    assert [len(each) for each in gains.values()] == [6]
+    assert_equivalent(graph, equalized(graph, dict.fromkeys(gains, range(1, 7))))
 
 
 def test_it_takes_half_floats(build):
