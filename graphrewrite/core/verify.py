@@ -14,7 +14,7 @@ from graphrewrite.core.exposure import Exposure, singular_operands
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Faithfulness, Match, Matcher, Replacements, Rule
 from graphrewrite.core.nesting import Nested
-from graphrewrite.core.node import Parameters, Value, drafts_behind, qrec_of
+from graphrewrite.core.node import Noise, Parameters, Value, drafts_behind, qrec_of
 from graphrewrite.core.types import Array, TensorType
 from graphrewrite.core.walk import post_order
 
@@ -41,9 +41,7 @@ class Verifier:
     def check(self, rule: Rule, replacements: Replacements, match: Match | None, exposure: Exposure) -> None:
         """Raises a MatcherError unless the replacements are as faithful as the rule says."""
         pairs = {old: new for old, new in replacements.items() if old.type == new.type and old.type.static}
-        # Only a target that lacks an operator may have it rounded at an exposed value.
-        exempt = rule.faithfulness is not Faithfulness.EXACT and rule.group in ("integer", "lower")
-        followers = [] if exempt else self._followers(pairs, exposure)
+        followers = [] if _may_move_last_bits(rule, pairs) else self._followers(pairs, exposure)
         trials = [[probe] for probe in self._probes]
         if match and isinstance(rule, Matcher) and "graph" not in rule.arguments:
             trials.append(list(self._edge_probes(match, pairs, followers)))
@@ -115,6 +113,17 @@ class Verifier:
             cases = np.clip(cases, seen.min(), seen.max())
         largest = np.sqrt(np.finfo(value.dtype.numpy).max)
         return np.asarray(np.clip(cases, -largest, largest), value.dtype.numpy)
+
+
+def _may_move_last_bits(rule: Rule, replacements: Replacements) -> bool:
+    """Even at exposed values, a rule may bring an operator to a target's form, or reorder a sum as any runtime does."""
+    if rule.group == "layout" or (rule.group in ("integer", "lower") and rule.faithfulness is not Faithfulness.EXACT):
+        return True
+    for draft in drafts_behind(replacements.values()):
+        reduces = not draft.node.selects and any(x.size > draft.results[0].size for x in draft.operands)
+        if reduces or draft.node.noise is Noise.MADE:
+            return True
+    return False
 
 
 def _input_array(sample: Sampler, random: np.random.Generator, value: Value) -> Array:

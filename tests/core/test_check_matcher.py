@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from graphrewrite import Const, Faithfulness, Layout, Matcher, Op, require
+from graphrewrite.core.types import FLOAT32, TensorType
+from graphrewrite.core.verify import difference
 from graphrewrite.ops.activation import ClipParameters, SigmoidParameters, relu
-from graphrewrite.ops.binary import AddParameters, MulParameters, add, mul
+from graphrewrite.ops.binary import AddParameters, GreaterEqualParameters, GreaterParameters, MulParameters, add, mul
 from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
+from graphrewrite.ops.unary import CeilParameters, FloorParameters
 from graphrewrite.testing import check_matcher
 
 
@@ -91,6 +94,32 @@ class ReluOfSigmoid(Matcher):
         yield relu(SigmoidParameters()(build.input(1, 8)))
 
 
+class CeilIsFloorPlusOne(Matcher):
+    """Forgets whole numbers."""
+
+    group = "cleanup"
+    pattern = Op(CeilParameters, "x")
+
+    def replace(self, x):
+        return add(FloorParameters()(x), 1)
+
+    def examples(self, build):
+        yield CeilParameters()(build.input(1))
+
+
+class GreaterIsAtLeast(Matcher):
+    """Forgets the constant itself."""
+
+    group = "cleanup"
+    pattern = Op(GreaterParameters, "x", Const("bound"))
+
+    def replace(self, x, bound):
+        return GreaterEqualParameters()(x, bound)
+
+    def examples(self, build):
+        yield GreaterParameters()(relu(build.input(3, 4)), build.positive(1))
+
+
 class NeverFires(DoubleIsSum):
     def examples(self, build):
         yield mul(build.input(3), 3.0)
@@ -105,9 +134,18 @@ class NeverFires(DoubleIsSum):
         (DoubleIsSum, "int8 quantization"),
         (SecondReluIsNeedless, "as an output"),
         (ReluOfSigmoid, "changes in each layer"),
+        (CeilIsFloorPlusOne, "example 1: .* result of Ceil"),
+        (GreaterIsAtLeast, "example 1: .* result of Greater"),
         (NeverFires, "the factor isn't 2"),
     ],
 )
 def test_an_unsound_rule_is_caught(rule, found):
     with pytest.raises(AssertionError, match=found):
         check_matcher(rule)
+
+
+@pytest.mark.parametrize(("miss", "allowed"), [(0.25, True), (0.5, False), (np.nan, False), (np.inf, False)])
+def test_a_simulated_quantization_may_miss_by_one_step_only(miss, allowed):
+    levels = np.resize(np.arange(16, dtype=np.float32) / 4, 1000)
+    missed = np.concatenate([levels[:1] + np.float32(miss), levels[1:]])
+    assert (not difference(levels, missed, TensorType((1000,), FLOAT32), Faithfulness.ONE_STEP)) == allowed

@@ -11,6 +11,7 @@ from graphrewrite import (
     Op,
     Rest,
     Through,
+    require,
 )
 from graphrewrite.core.engine import Stop, explain, optimize, rewrite
 from graphrewrite.core.patterns import Search
@@ -27,6 +28,7 @@ from graphrewrite.ops.movement import (
     TransposeParameters,
     concat,
     reshape,
+    split,
     transpose,
 )
 from graphrewrite.ops.unary import NegParameters
@@ -144,6 +146,44 @@ def test_a_match_that_a_later_change_frees_is_found():
     cancel = rule(Op(SubParameters, "x", "x"), lambda self, graph: mul(graph.inputs[0], 0))
     rewrite(graph, [rule(Op(NegParameters, Op(NegParameters, "x")), lambda self, x: x), cancel])
     assert kinds(graph) == ["Mul"]
+
+
+def test_a_rule_that_reads_the_graph_sees_far_changes_but_makes_no_other_rule_look_again():
+    build, visits = Builder(), []
+    y = neg(IdentityParameters()(relu(build.input(3))))
+    for _ in range(20):
+        y = mul(y, 2)
+    graph = build.graph(sub(y, 1))
+
+    class DropCopy(GraphMatcher):
+        group = "cleanup"
+
+        def rewrites(self, graph):
+            for node in [node for node in graph if isinstance(node, IdentityParameters)]:
+                yield {graph.results(node)[0]: graph.operands(node)[0]}
+
+    def once_the_copy_is_gone(self, graph, x, c):
+        require("Identity" not in kinds(graph), "there is a copy")
+        return add(x, -c.array)
+
+    def count(self, x):
+        visits.append(x)
+        require(False, "it only counts")
+
+    far = rule(Op(SubParameters, "x", Const("c")), once_the_copy_is_gone, "Far")
+    assert rewrite(graph, [DropCopy, far, rule(Op(MulParameters, "x", Const()), count)]).fired["far"] == 1
+    assert len(visits) == 20 + 2  # Each product once, and again those within a pattern's depth of the change.
+
+
+def test_the_uses_of_a_split_follow_every_edit():
+    build = Builder()
+    first, second = split(build.input(4), 0, [2, 2])
+    graph = build.graph(add(neg(neg(first)), first), relu(second))
+    before = graph.copy()
+    rewrite(graph, [rule(Op(NegParameters, Op(NegParameters, "x")), lambda self, x: x)])
+    for version, readers in ((before, ["Add", "Neg"]), (graph, ["Add", "Add"])):
+        pieces = version.results(version.layers()[0])
+        assert [sorted(use.node.kind for use in version.uses(piece)) for piece in pieces] == [readers, ["Relu"]]
 
 
 def test_rules_keep_off_unknown_shapes():

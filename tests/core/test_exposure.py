@@ -58,6 +58,7 @@ def source_and_result(nodes, result="float[128,8]"):
         "a = Div(x, c61) b = Transpose(a) c = Relu(b) d = Transpose(c) y = Floor(d)",
         "a = Reciprocal(x) b = Add(x, x) c = Mul(b, a) y = Floor(c)",
         "a = MatMul(x, whole) b = Div(a, c61) y = Floor(b)",
+        "a = Gemm<alpha=0.1>(x, whole) y = Floor(a)",
         "a = Div(x, c61) b = Floor(a) y = MatMul(b, trained)",
         "a = MatMul(x, trained) p = Sigmoid(a) b = Sub(c1, p) c = Add(b, eps) d = Less(c0, c) y = Cast<to=1>(d)",
     ],
@@ -72,6 +73,7 @@ def test_results_at_edges_stay_as_they_are(nodes):
     ("nodes", "left"),
     [
         ("a = Div(x, c61) b = Sub(a, c1) y = Mul(b, b)", ["BatchNormalization", "Mul"]),
+        ("y = Gemm<alpha=0.1, beta=2.0>(x, trained, row)", ["Gemm"]),
         ("a = Div(x, c2) y = Floor(a)", ["Mul", "Floor"]),
         ("a = MatMul(x, bands) b = Add(a, eps) y = Log(b)", ["Gemm", "Log"]),
         ("a = Div(x, c7) b = MatMul(a, trained) c = Add(b, row) d = Mul(c, c3) y = Floor(d)", ["Gemm", "Floor"]),

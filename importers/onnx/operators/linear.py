@@ -46,8 +46,11 @@ def gemm(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Val
     stored = node.known(weights) is not None
     x = transpose(x, [1, 0]) if node.flag("transA") else x
     weights = weights if node.flag("transB") else node.folded(transpose(weights, [1, 0]))
-    weights = weights if alpha == 1 else node.folded(mul(weights, alpha))
     bias = bias if not bias or beta == 1 else node.folded(mul(bias, beta))
+    if alpha != 1:  # In the weights it would round each product, which only a rule may do.
+        scaled = mul(fully_connected(x, weights), alpha)
+        result = add(scaled, bias) if bias else scaled
+        return result if stored and not node.flag("transA") and x.dtype.bits > 16 else node.as_one(result)
     units = weights.shape[0]
     if bias and bias.shape[:-1] in ((), (1,)) and bias.shape != (units,):
         bias = node.folded(reshape(ExpandParameters((1, units))(bias), [units]))
