@@ -6,6 +6,7 @@ from graphrewrite.core.executor import run_body
 from graphrewrite.core.nesting import Body, Nested
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, QRec, TensorType
+from graphrewrite.ops.half_floats import with_float32_inside
 
 
 @operator
@@ -45,4 +46,5 @@ def composite(
     format: str, op_type: str, payload: bytes, operands: Sequence[Value], results: Sequence[Value]
 ) -> tuple[Value, ...]:
     """One node that does the work of the drafts between the operands and the results."""
-    return CompositeParameters(Body.between(operands, results), format, op_type, payload).apply(*operands)
+    body = with_float32_inside(Body.between(operands, results))
+    return CompositeParameters(body, format, op_type, payload).apply(*operands)

@@ -10,9 +10,12 @@ from typing import Any, TypeAlias, TypeVar
 
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import FLOAT16
 from graphrewrite.ops import activation, binary, elementary, unary
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.binary import add, div, mul, sub
+from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.half_floats import widened
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import reshape
 from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters
@@ -120,6 +123,8 @@ def _selu(node: elementary.SeluParameters, x: Value) -> Value:
 
 @spells(BatchNormParameters)
 def _batch_norm(node: BatchNormParameters, x: Value, *vectors: Value) -> Value:
+    if x.dtype is FLOAT16:
+        return cast(_batch_norm(node, *map(widened, (x, *vectors))), FLOAT16)
     scale, offset, centre, variance = (reshape(v, [-1, *[1] * (x.rank - 1 - node.axis)]) for v in vectors)
     gain = div(scale, unary.SqrtParameters()(add(variance, node.epsilon)))
     return add(mul(x, gain), sub(offset, mul(centre, gain)))
@@ -127,6 +132,8 @@ def _batch_norm(node: BatchNormParameters, x: Value, *vectors: Value) -> Value:
 
 @spells(LayerNormParameters)
 def _layer_norm(node: LayerNormParameters, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
+    if x.dtype is FLOAT16:
+        return cast(_layer_norm(node, *(widened(value) for value in (x, scale, offset) if value)), FLOAT16)
     centred = sub(x, mean(x, node.axes))
     result = div(centred, unary.SqrtParameters()(add(mean(mul(centred, centred), node.axes), node.epsilon)))
     result = mul(result, scale) if scale else result

@@ -69,7 +69,7 @@ def reads(*op_types: str, domains: Sequence[str] = ("",), quantized: bool = Fals
 def twin(op_type: str, kind: type[Parameters], domain: str = "", **defaults: float) -> None:
     """Reads and writes an operator one to one. `defaults` are ONNX's, for its integer and float attributes.
 
-    A node that sets any other attribute means something else, so it stays opaque and is written back as it was.
+    A node that sets any other attribute means something else, so it is read as if it had no twin.
     """
     TWINS[kind] = Twin(op_type, defaults, domain)
 

@@ -93,6 +93,8 @@ def finite_constant(data: Array, dtype: DType) -> Value:
 def _batch_norm(link: Link, scale: Array, offset: Array, mean: Array, variance: Array) -> Affine:
     norm = link.node.attributes
     factor = scale / np.sqrt(variance + norm["epsilon"])
+    if link.x.dtype is FLOAT16:  # A runtime computes in float32 here, but an affine's offset would be rounded.
+        Affine(offset=mean * factor).check_offset_may_move(FLOAT16)
     return Affine(factor, offset - mean * factor).each(lambda v: v.reshape(-1, *[1] * (link.x.rank - 1 - norm["axis"])))
 
 

@@ -16,7 +16,9 @@ from graphrewrite.matchers.cleanup.conversions import MergeCasts, RemoveNoopConv
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.conversion import CastParameters, cast
 from graphrewrite.ops.convolution import Convolution
+from graphrewrite.ops.half_floats import half_batch_norm
 from graphrewrite.ops.movement import concat, split
+from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.recurrent import Recurrent
 
 
@@ -67,9 +69,14 @@ def _in_precision(graph: NNGraph, dtype: DType, keep_io: bool) -> NNGraph:
             inputs[node] = (placeholder(node.name, before.shape, dtype) if converts else node()).named(before.label)
             results: Sequence[Value] = [inputs[node]]
         elif isinstance(node, ConstantParameters) and before.dtype.is_float:
-            results = [constant(_fitted(before.array, dtype, before.name), name=node.name)]
+            # A batch norm narrows its own statistics, so none is clamped.
+            statistic = all(isinstance(use.node, BatchNormParameters) and use.port for use in graph.uses(before))
+            kept = statistic and dtype is FLOAT16
+            results = [node() if kept else constant(_fitted(before.array, dtype, before.name), name=node.name)]
         elif isinstance(node, CastParameters):
             results = (node.but(dtype=dtype) if node.dtype.is_float else node).apply(*operands)
+        elif isinstance(node, BatchNormParameters) and operands[0].dtype is FLOAT16 and before.dtype is not FLOAT16:
+            results = [half_batch_norm(node, operands[0], list(map(as_before, graph.operands(node), operands))[1:])]
         elif (node.selects or isinstance(node, Arithmetic | Recurrent)) and all(
             value.qtype is None for value in operands
         ):

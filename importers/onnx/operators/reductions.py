@@ -9,7 +9,7 @@ from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32
+from graphrewrite.core.types import FLOAT16
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops import reduction, scan
@@ -17,6 +17,7 @@ from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.binary import EqualParameters, WhereParameters, add, as_value, div, mul, sub
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.elementary import IsInfParameters
+from graphrewrite.ops.half_floats import half_batch_norm, widened
 from graphrewrite.ops.indexing import ArgMaxParameters
 from graphrewrite.ops.movement import ExpandParameters, IdentityParameters, reshape
 from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters, LRNParameters
@@ -65,7 +66,7 @@ def log_sum_exp(node: Node, x: Value, axes: Value | None = None) -> Sequence[Val
     require(x.dtype.is_float, "it is on integers")
     if not x.size:
         return node.as_one(LogParameters()(_reduced(node, "ReduceSum", x, axes)))
-    wide = cast(x, FLOAT32) if x.dtype.bits < 32 else x
+    wide = widened(x)
     peak = reduce(ReduceMaxParameters, wide, _axes(node, x, axes))
     shift = WhereParameters()(IsInfParameters()(peak), as_value(0, wide), peak)
     sums = _reduced(node, "ReduceSum", ExpParameters()(sub(wide, shift)), axes)
@@ -110,9 +111,11 @@ def batch_norm(node: Node, x: Value, scale: Value, offset: Value, centre: Value,
     require(not node.flag("training_mode"), "it is in training mode")
     require(node.flag("spatial", True) or x.rank <= 2, "it has statistics for each pixel")
     require(x.rank > 1, "its input has no channels")
-    vectors = (scale, offset, centre, variance)
+    norm, vectors = BatchNormParameters(1, node.real("epsilon", 1e-5)), (scale, offset, centre, variance)
+    if x.dtype is FLOAT16 and any(vector.dtype is not FLOAT16 for vector in vectors):
+        return half_batch_norm(norm, x, vectors)
     alike = [vector if vector.dtype is x.dtype else node.folded(cast(vector, x.dtype)) for vector in vectors]
-    return BatchNormParameters(1, node.real("epsilon", 1e-5))(x, *alike)
+    return norm(x, *alike)
 
 
 @reads("LayerNormalization")
