@@ -15,7 +15,7 @@ from graphrewrite.ops.binary import mul
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 _MOST_PARTS = 8
-"""Of a concat or a slice."""
+"""The most inputs of a concat, and outputs of a slice, that MIVisionX takes."""
 
 
 @write.register

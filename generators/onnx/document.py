@@ -49,7 +49,7 @@ class Document:
         descriptions.describe(self.model.graph, kept, set(self._names.values()))
 
     def name_of(self, value: Value) -> str | None:
-        """Of the tensor that holds one of the graph's values, if the file has one."""
+        """The name of the tensor that holds one of the graph's values, if the file has one."""
         return self._names.get(self._emitter.tensor(value))
 
     def _fill(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Value]) -> None:

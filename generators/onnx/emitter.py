@@ -28,7 +28,7 @@ SMALL = 256
 class Tensor:
     type: TensorType
     stem: str
-    """What it is named after."""
+    """Its name in the file, unless another tensor has that already."""
     data: Array | None = None
     overridable: bool = False
     """It is an input, and its data is the default."""

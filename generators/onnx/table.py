@@ -29,6 +29,8 @@ class Dialect:
     opset: int
     qoperator: bool = False
     """Quantized layers are QLinear operators where there are any, rather than float ones between DQ and Q."""
+    qonnx: bool = False
+    """Tensors have annotations, so each constant must be written as the graph has it."""
 
     def stored(self, dtype: DType) -> DType:
         """The type that the file holds these elements in."""
@@ -61,7 +63,7 @@ class Call(NamedTuple):
     attributes: Mapping[str, Any]
     domain: str = ""
     version: int = 1
-    """Of a domain other than the standard one."""
+    """The domain's version, unless that is the standard domain."""
 
 
 class GraphAttribute(NamedTuple):

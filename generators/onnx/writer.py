@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from attrs import evolve
 from onnx import ModelProto
 
 from graphrewrite.core import progress
@@ -38,7 +39,7 @@ def dialect_for(graph: NNGraph, opset: int | None) -> Dialect:
 def _built(graph: NNGraph, opset: int | None) -> tuple[ModelProto, list[storage.Initializer]]:
     refuse_opaque(graph, unless_from="onnx")
     containers = Containers(graph)
-    document = Document(containers.graph, dialect_for(graph, opset))
+    document = Document(containers.graph, evolve(dialect_for(graph, opset), qonnx=containers.graph is not graph))
     containers.annotate(document.model.graph, document.name_of)
     comments = graph.metadata.get("onnx", {}).get("initializers", {})
     return document.model, [

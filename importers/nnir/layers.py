@@ -37,7 +37,7 @@ ELEMENTWISE: dict[str, type[Parameters]] = {
     "log": LogParameters,
     "copy": IdentityParameters,
 }
-"""Those that are exactly one of ours. The writer uses the same table."""
+"""The NNIR operators that are exactly one of ours. The writer uses the same table."""
 _ARITIES = {"muladd": 3, "sigmoid": 1, "exp": 1, "log": 1, "copy": 1}
 
 
@@ -95,7 +95,7 @@ def _window(node: Node) -> dict[str, Any]:
 
 
 def _rounded(node: Node, layer: Window, x: Shape, kernel: Shape) -> Window:
-    """With room for a last, partial window if the size rounds up."""
+    """The layer with padding for a last, partial window, if its output size rounds up."""
     layer.check_window(x, kernel)
     if node.text("dim_round_mode") != "ceil":
         return layer
@@ -137,7 +137,7 @@ def global_pooling(node: Node, x: Value) -> Value:
 
 @reads("batch_norm")
 def batch_norm(node: Node, x: Value, scale: Value, offset: Value, centre: Value, variance: Value) -> Value:
-    """The vectors stay float32 in a float16 model."""
+    """A float16 model stores a batch norm's statistics in float32."""
     vectors = [shaped(vector, [-1]) for vector in (scale, offset, centre, variance)]
     alike = [vector if vector.dtype is x.dtype else cast(vector, x.dtype) for vector in vectors]
     return BatchNormParameters(1, node.real("epsilon", 1e-5))(x, *alike)

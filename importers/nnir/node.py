@@ -82,7 +82,7 @@ def padded(shape: Sequence[int], rank: int = RANK) -> Shape:
 
 
 def shaped(x: Value, shape: Sequence[int]) -> Value:
-    """A constant stays one."""
+    """x reshaped. A constant is reshaped at once, so that it stays a constant."""
     result = reshape(x, shape)
     if result.shape == x.shape:
         return x

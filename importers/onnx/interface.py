@@ -22,7 +22,7 @@ _FEW_INITIALIZERS = 8
 
 
 def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """Those that a caller must give."""
+    """The inputs that a caller must give."""
     initializers = {tensor.name for tensor in graph.initializer}
     inputs = [entry for entry in graph.input if entry.name not in initializers]
     check(all(entry.name and isinstance(entry.name, str) for entry in inputs), "an input's name is empty or not text")

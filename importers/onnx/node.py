@@ -65,7 +65,7 @@ class Surroundings(Protocol):
 
 
 class Node:
-    """An attribute that is asked for with no default must be there."""
+    """One ONNX node. Asking for an attribute that it lacks is an error, unless a default is given."""
 
     def __init__(self, proto: NodeProto, scope: Surroundings, source: Source) -> None:
         self.proto, self.scope, self.source = proto, scope, source

@@ -30,10 +30,10 @@ class Scope(NamedTuple):
     values: MutableMapping[str, Value | None]
     opsets: Mapping[str, int]
     prefix: str = ""
-    """Of the names of the layers in a function's body."""
+    """What the names of the layers in a function's body start with."""
     depth: int = 0
     strict: bool = False
-    """A node with no translation is not kept: the standard operator whose definition this is will be."""
+    """Whether a node with no translation declines, so that the node around it is kept whole instead."""
 
     def value(self, name: str) -> Value:
         if (value := self.values.get(name)) is None:

@@ -54,7 +54,7 @@ def inverse_root(context: Context, node: Parameters, x: Value) -> Written:
 
 @writes(binary.PreluParameters)
 def prelu(context: Context, node: Parameters, x: Value, slope: Value) -> Written:
-    """ONNX doesn't broadcast x."""
+    """ONNX's PRelu broadcasts only the slope, so x must have the result's shape."""
     return None if x.shape == context.result.shape else node(ExpandParameters(context.result.shape)(x), slope)
 
 

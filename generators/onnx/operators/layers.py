@@ -33,8 +33,8 @@ def matrix_product(context: Context, node: Parameters, left: Value, right: Value
 def fully_connected(context: Context, node: Parameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
     if x.rank == 2 and x.dtype.is_float:
         # Weights that are a transposed view of the source's go back in the source's order.
-        if weights.data is not None and weights.data.strides[0] < weights.data.strides[1]:
-            return call("Gemm", x, transpose(weights, [1, 0]), bias)
+        if (data := weights.data) is not None and data.strides[0] < data.strides[1] and not context.dialect.qonnx:
+            return call("Gemm", x, constant(data.T, name=weights.name), bias)
         return call("Gemm", x, weights, bias, transB=1)
     if bias:
         return add(node(x, weights), bias)

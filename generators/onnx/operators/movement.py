@@ -15,7 +15,7 @@ from graphrewrite.ops.indexing import GatherParameters
 
 _BEFORE_THE_START = -(2**63) + 1
 _MOST_LISTED = 1024
-"""Of the indices that a slice is written as."""
+"""The most indices of a Gather that stands for a slice."""
 
 
 @writes(movement.IdentityParameters, quantized=True)

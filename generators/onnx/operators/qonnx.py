@@ -22,7 +22,7 @@ from graphrewrite.ops.qonnx import (
 )
 
 _LAYOUTS = {(2, 1): "NC", (3, 1): "NCW", (3, 2): "NWC", (4, 1): "NCHW", (4, 3): "NHWC"}
-"""By rank and channel axis."""
+"""QONNX's names for layouts, by rank and channel axis."""
 
 
 def _width(bits: int) -> Array:

@@ -53,7 +53,7 @@ def _carries_over(op_type: str, source: int, target: int) -> bool:
 
 
 def _described(model: ModelProto, context: Context, operands: tuple[Value, ...]) -> ModelProto:
-    """With the types and small constants that a conversion may need, and names that equal nodes share."""
+    """Adds the types and small constants that a conversion may need, and renames tensors so that it can be cached."""
     graph, (node,) = model.graph, model.graph.node
     names = {}
     for place, (entry, value) in enumerate(
@@ -72,7 +72,7 @@ def _described(model: ModelProto, context: Context, operands: tuple[Value, ...])
 
 @lru_cache(maxsize=4096)
 def _converted(serialized: bytes, opset: int) -> ModelProto | None:
-    """Each call of ONNX's converter takes milliseconds."""
+    """The model at another opset. It is cached, since each call of ONNX's converter takes milliseconds."""
     model: ModelProto = ModelProto.FromString(serialized)
     graph, given = model.graph, {entry.name for entry in model.graph.input}
     untyped = [entry for entry in graph.input if not entry.type.WhichOneof("value")]

@@ -59,7 +59,7 @@ def max_pool(context: Context, node: MaxPoolParameters, x: Value) -> Written:
 
 
 def average_attributes(node: AveragePoolParameters, x: Shape) -> dict[str, Any] | None:
-    """Of the one ONNX pool that is this one, if there is one."""
+    """The attributes of a single ONNX pool that computes this layer, if there is one."""
     counted = node.counted_pads if node.counted_pads and any(map(any, node.counted_pads)) else None
     ceils = bool(counted) and counted != node.pads
     if not _pads_fit(node) or (ceils and ceiled_pads(node.but(pads=counted), x) != node.pads):
@@ -83,7 +83,7 @@ def average_pool(context: Context, node: AveragePoolParameters, x: Value) -> Wri
 
 
 def _runtimes_resize(node: ResizeParameters, x: Shape) -> bool:
-    """They interpolate only along the axes of an image or a volume."""
+    """Runtimes interpolate only along the spatial axes of an image or a volume."""
     if node.mode == "nearest":
         return True
     linear = {3: [{0, 1, 2}], 4: [{1, 2}], 5: [{2, 3, 4}]} if node.mode == "linear" and not node.antialias else {}

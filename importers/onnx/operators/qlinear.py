@@ -36,7 +36,7 @@ def _result(node: Node, x: Value, scale: Value, zero: Value | None) -> QType:
 
 
 def _bias(bias: Value | None, x: Value, weights: Value) -> Value | None:
-    """It is in steps of the input's scale times the weights'."""
+    """The bias with its quantization, whose scale is the product of the input's and the weights' scales."""
     if not (bias and x.qtype and weights.qtype):
         return None
     return reinterpret(

@@ -15,7 +15,7 @@ from graphrewrite.ops.binary import as_value
 from graphrewrite.ops.movement import ExpandParameters, transpose
 from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, Recurrent, RNNParameters
 
-Layer = TypeVar("Layer", bound=Recurrent)
+AnyRecurrent = TypeVar("AnyRecurrent", bound=Recurrent)
 LAYERS: dict[str, type[Recurrent]] = {"RNN": RNNParameters, "GRU": GRUParameters, "LSTM": LSTMParameters}
 ACTIVATIONS: dict[str, Unary] = {
     "Sigmoid": activation.SigmoidParameters(),
@@ -31,7 +31,7 @@ ACTIVATIONS: dict[str, Unary] = {
 
 
 def _activations(node: Node, layer: Recurrent) -> tuple[Unary, ...]:
-    """Each takes what it needs from the lists of alphas and betas, in turn."""
+    """Each activation takes its parameters from the lists of alphas and betas, in turn."""
     supplies = {name: list(node.reals(f"activation_{name}", ())) for name in ("alpha", "beta")}
     known = {name.lower(): function for name, function in ACTIVATIONS.items()}
     functions = []
@@ -47,8 +47,8 @@ def _activations(node: Node, layer: Recurrent) -> tuple[Unary, ...]:
     return tuple(functions[:count]) or layer.activations
 
 
-def recurrent_layer(node: Node, kind: type[Layer], x: Value, lengths: Value | None) -> Layer:
-    """With the attributes that all kinds have, for an x whose first axis is time."""
+def recurrent_layer(node: Node, kind: type[AnyRecurrent], x: Value, lengths: Value | None) -> AnyRecurrent:
+    """The layer with the attributes that RNN, GRU and LSTM share. The first axis of x is time."""
     require(not node.flag("input_forget"), "it couples its input and forget gates")
     require(not lengths or set(node.listed(lengths)) <= {x.shape[0]}, "its sequences differ in length")
     layer = kind(node.choice("direction", "forward", "reverse", "bidirectional"))

@@ -53,7 +53,7 @@ def _reflected(at: Value, low: float, high: float) -> Value:
 
 
 def _axis_taps(node: Node, coordinate: Value, length: int) -> list[_Tap]:
-    """With indices inside the axis, and no weight where the padding is zeros."""
+    """The taps along one axis, with indices inside it. A tap that reads zero padding has the weight 0."""
     mode = node.choice("mode", "linear", "nearest", "cubic", "bilinear", "bicubic")
     padding = node.choice("padding_mode", "zeros", "border", "reflection")
     low, high = (0, length - 1) if node.flag("align_corners") else (-0.5, length - 0.5)

@@ -17,7 +17,7 @@ from graphrewrite.ops.movement import reshape, transpose
 
 
 def _transformed(node: Node, x: Value, length: int) -> Value:
-    """Along the last axis but one, which is cut or padded to `length`."""
+    """The transform along the last axis but one, which is first cut or padded to `length`."""
     *batch, samples, parts = x.shape
     check(parts in (1, 2) and length > 0, f"{x.type} is no signal to transform")
     node.table(4, max(length, samples), samples)
