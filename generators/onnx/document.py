@@ -54,7 +54,7 @@ class Document:
 
     def _fill(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Value]) -> None:
         wanted = {name: self._emitter.tensor(value) for name, value in outputs.items()}
-        nodes = with_weights_shared(self._emitter.nodes_for(wanted.values()))
+        nodes = with_weights_shared(self._emitter.nodes_for(wanted.values()), self._weights.values())
         for name, tensor in wanted.items():
             if name in inputs and inputs[name] is not tensor:
                 raise RequestError(f"ONNX can't have an input and a different output that are both named {name!r}")
