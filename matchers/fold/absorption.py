@@ -23,11 +23,11 @@ from graphrewrite.matchers.analysis.affine import (
 from graphrewrite.matchers.analysis.commuting import CROSSABLE, pulled_back
 from graphrewrite.matchers.bases import Folding, batch_norm
 from graphrewrite.matchers.building import raised, transposed
-from graphrewrite.ops.accumulation import Accumulating, Weighted
+from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.axes import broadcast, with_length
 from graphrewrite.ops.binary import AddParameters, add, div, mul, sub
-from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters, conv
+from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected, matmul
 from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
 from graphrewrite.ops.normalization import LayerNormParameters
@@ -42,12 +42,7 @@ def _require_floats(result: Value, *operands: Value | None) -> None:
     require(all(value is None or value.size for value in operands), "an operand is empty")
 
 
-def _reads_unevenly(layer: Accumulating) -> bool:
-    """Whether some results sum fewer inputs than others."""
-    return isinstance(layer, ConvTransposeParameters) or (isinstance(layer, ConvParameters) and layer.padded)
-
-
-def _per_input(layer: Accumulating, weights: Value, channels: Array) -> Array:
+def _per_input(layer: Weighted, weights: Value, channels: Array) -> Array:
     """A number for each input channel, shaped to broadcast against the weights with a first axis for their groups."""
     axis = layer.channel_axis(weights.rank)
     return channels.reshape(-1, *with_length((1,) * weights.rank, axis, weights.shape[axis]))
@@ -100,7 +95,7 @@ class AffineIntoProducer(Folding):
         x: Value,
         weights: Value,
         bias: Value | None,
-        layer: Accumulating,
+        layer: Weighted,
         y: Value,
         early: Affine,
         between: Sequence[Link],
@@ -153,11 +148,11 @@ class AffineIntoConsumer(Folding):
         turn: TransposeParameters | None,
         weights: Value,
         bias: Value | None,
-        layer: Accumulating,
+        layer: Weighted,
     ) -> Value:
         _require_floats(x, weights, bias)
         require(layer.qtype is None and layer.dtype is None, "the result has a type of its own")
-        if f.shifts and _reads_unevenly(layer):
+        if f.shifts and layer.skips_weights:
             require(f.scales and f.scale.all(), "an offset can't enter a padded or a transposed convolution")
             x, f = Affine(offset=f.offset / f.scale)(x), Affine(f.scale)
         f.check_offset_may_move(x.dtype)
