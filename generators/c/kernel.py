@@ -26,6 +26,7 @@ from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.types import QRec
+from graphrewrite.generators.c.microkernels.records import Records
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.source import Constant, Definition
 from graphrewrite.generators.c.tiling import Flat, Overlap, Windowed
@@ -60,6 +61,10 @@ class Layer(Generic[Op]):
     """Whether the planner wants to feed the input in parts. A kernel that can sets `Windowed.reduces`."""
     striped: bool = False
     """Whether the kernel will be called for as little as a row at a time, so that code for leftover pixels pays."""
+    shared: bool = False
+    """Whether other layers have the same weights, which a kernel with a `layout` then keeps in an array apart."""
+    tied: Kernel | None = None
+    """Another layer's kernel, whose packed weights hold the same numbers as this layer's first operand."""
 
 
 class Slot(enum.Enum):
@@ -101,6 +106,8 @@ class Kernel:
     The result has one row, or record, per `Windowed.channel_granule` output channels, with all that they need:
     bias, weights, multipliers. Records are what DMA moves. An `int32` array may also be read as bytes.
     """
+    layout: Records | None = None
+    """How `weights` are packed, if they are the layer's second operand and others may share them."""
     tiling: Flat | Windowed | None = None
     overlap: Overlap | None = None
     """None keeps the results apart from the operands."""

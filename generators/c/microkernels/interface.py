@@ -43,6 +43,8 @@ class DenseMicrokernel:
     """How many output channels a record serves."""
     records: NDArray[Any]
     """One row each, group by group."""
+    layout: Records
+    """How they were packed, for kernels that read or pack them at run time."""
     cost: float
     """Estimated instructions for one record."""
     call_cost: float = 20
@@ -50,8 +52,6 @@ class DenseMicrokernel:
     scratch: int = 0
     overread: int = 0
     """How many bytes past the end of a run it may load and ignore."""
-    layout: Records | None = None
-    """How `records` were packed, for kernels that pack others at run time."""
     shorter: Callable[[int], Definition] | None = None
     """Makes the function for fewer pixels, with the same records and no more scratch, if that is faster."""
     sweeping: Callable[[Sweep, int], Definition] | None = None

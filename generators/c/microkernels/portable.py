@@ -125,7 +125,7 @@ def portable_dense(filters: Filters, pixels: int, groups: int, most_pixels: int 
     cost = filters.runs * filters.length * per_position + pixels * channels * records.epilogue.cost
     function = functools.partial(dense_twin, records, groups=groups)
     packed = records.pack(groups)
-    return DenseMicrokernel(function(pixels), pixels, channels, packed, cost, layout=records, shorter=function)
+    return DenseMicrokernel(function(pixels), pixels, channels, packed, records, cost, shorter=function)
 
 
 def portable_depthwise(filters: Filters, line: Line, most_pixels: int = 4) -> DepthwiseMicrokernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections import defaultdict
@@ -17,6 +18,7 @@ from graphrewrite.generators.c.plan.memory import Buffer, Moment, Usage, lifetim
 from graphrewrite.generators.c.plan.order import order_for_memory
 from graphrewrite.generators.c.plan.placement import Placement, place, place_within
 from graphrewrite.generators.c.plan.program import Call, Program, copy_call
+from graphrewrite.generators.c.plan.sharing import with_shared_weights, with_tied_tables
 from graphrewrite.generators.c.plan.tasks import Memory, Task
 
 _TIME_FOR_SLIDING = 0.01
@@ -85,6 +87,15 @@ class Plan:
 
 def make_plan(program: Program, ram: int | Literal["min"] | None, keep_inputs: bool, copy_cost: float) -> Plan:
     """The fastest plan whose arena is within `ram`. Without `ram`, no layer is cut into stripes."""
+    program = with_tied_tables(program)
+    # Layers that share weights need more RAM, so they do so only where there is room.
+    if ram != "min" and (shared := with_shared_weights(program)) is not program:
+        with contextlib.suppress(RequestError):
+            return _plan(shared, ram, keep_inputs, copy_cost)
+    return _plan(program, ram, keep_inputs, copy_cost)
+
+
+def _plan(program: Program, ram: int | Literal["min"] | None, keep_inputs: bool, copy_cost: float) -> Plan:
     options = list(schedules(program, keep_inputs))
     smallest = min(options, key=lambda schedule: schedule.bound)
     if ram is None:

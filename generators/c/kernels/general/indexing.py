@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from graphrewrite.core.matcher import require
+import numpy as np
+
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import Shape
 from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
@@ -60,6 +62,22 @@ def _slices(x: Shape, indices: Shape, batch: int = 0) -> _Access:
 @kernel(GatherParameters, GatherElementsParameters, GatherNDParameters, priority=1)
 def constant_gather(layer: Layer[Parameters]) -> Kernel:
     return rearrangement(layer, layer.op, [0])
+
+
+@kernel(GatherParameters, priority=1)
+def tied_gather(layer: Layer[GatherParameters]) -> Kernel:
+    """Looks rows of an embedding up in the records of the fully connected layer that has it as its weights."""
+    (x, indices), (y,), tied = layer.inputs, layer.outputs, layer.tied
+    if not (tied and tied.layout and tied.weights and layer.op.axis == 0):
+        raise Declined("no other layer stores its rows")
+    layout, rows = tied.layout, x.array.reshape(x.shape[0], -1)
+    depth, records = rows.shape[1], tied.weights(range(rows.shape[1]))
+    same = x.dtype.numpy != np.float16 and np.array_equal(layout.filters.weights[:, 0, :depth], rows)
+    require(same, "the records hold other numbers")
+    types = {"element": c_type(x.dtype.numpy), "unit": c_type(layout.encoding.unit)}
+    body = SOURCES.render("gather_packed.c.j2", layout=layout, depth=depth, count=indices.size, **types)
+    offered: dict[str, Any] = {"records": records, "indices": indices, "slices": y}
+    return routine(layer, body, offered, needs=layout.encoding.helpers, can_fail=True, cost=4 * y.size)
 
 
 @kernel(GatherParameters)

@@ -117,7 +117,7 @@ def _extreme_filters(layer: Product, sizes: _Sizes) -> Filters:
 def _packable(make: Callable[..., DenseMicrokernel], filters: Filters, rows: int) -> tuple[DenseMicrokernel, Records]:
     micro = make(filters, rows, 1)
     layout = micro.layout
-    if not (layout and layout.filters is filters and layout.encoding in (FLOATS, HALVES)):
+    if not (layout.filters is filters and layout.encoding in (FLOATS, HALVES)):
         raise Declined("the microkernel's weights can't be packed at run time")
     require(layout.accumulator.itemsize == INT32.numpy.itemsize, "its sums need more than 32 bits")
     return micro, layout

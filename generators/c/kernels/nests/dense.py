@@ -14,6 +14,7 @@ from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, tensors
 from graphrewrite.generators.c.kernels.nests.dense_schedule import choose_schedule
+from graphrewrite.generators.c.kernels.nests.dense_shared import with_shared_weights
 from graphrewrite.generators.c.kernels.nests.folding import bounds_of, filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
 from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
@@ -73,8 +74,12 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
     if layer.partial and groups == 1:
         return _in_parts(layer, geometry, filters, join)
     join_cost = join.micro.cost if join else 0
-    schedule = choose_schedule(layer.cpu.microkernels, geometry, filters, groups, join_cost, layer.striped)
-    return dense_nest(layer, schedule, join)
+    shared = layer.shared and groups == 1
+    # With shared weights, the nest is called for a few channels at a time, as it is for tiles.
+    inner = evolve(geometry, tiled=True) if shared else geometry
+    schedule = choose_schedule(layer.cpu.microkernels, inner, filters, groups, join_cost, layer.striped)
+    nest = dense_nest(layer, schedule, join)
+    return with_shared_weights(layer, nest, schedule.micro, join) if shared else nest
 
 
 def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None) -> Kernel:

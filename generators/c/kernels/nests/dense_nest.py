@@ -47,6 +47,7 @@ def dense_nest(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) ->
         [TILE, *tensors(layer, join), WEIGHTS, SCRATCH],
         scratch=_scratch(schedule, join)["end"],
         weights=lambda channels: _records(schedule),
+        layout=micro.layout if groups == 1 else None,
         tiling=tiling,
         overlap=Overlap(0 if micro.copies_windows and not join else micro.pixels) if groups == 1 else None,
         overread=micro.overread,

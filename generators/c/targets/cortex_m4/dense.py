@@ -147,10 +147,10 @@ def dual_mac_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokern
         pixels,
         tile.channels,
         records.pack(groups),
+        records,
         cost=tile.record_cost(pairs, epilogue.cost),
         call_cost=10 + 2 * widened_words,
         scratch=4 * widened_words,
-        layout=records,
         shorter=function,
     )
 

@@ -25,4 +25,4 @@ def float_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
 
     cost = filters.runs * (filters.length * 1.25 * (pixels + 1) + 5) + 4 * pixels + 8
     packed = records.pack(groups)
-    return DenseMicrokernel(function(pixels), pixels, _LANES, packed, cost, layout=records, shorter=function)
+    return DenseMicrokernel(function(pixels), pixels, _LANES, packed, records, cost, shorter=function)

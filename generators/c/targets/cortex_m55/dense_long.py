@@ -32,4 +32,4 @@ def long_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
     }
     function = SOURCES.define("dense_long.c.j2", "dense_long", [sums, *twin.needs], **values, **c_types(records))
     cost = filters.runs * (filters.length / _LANES * 9.3 + 6) + _CHANNELS * (records.epilogue.cost + 8)
-    return DenseMicrokernel(function, 1, _CHANNELS, records.pack(groups), cost)
+    return DenseMicrokernel(function, 1, _CHANNELS, records.pack(groups), records, cost)

@@ -83,10 +83,10 @@ def paired_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel
         tile.pixels,
         tile.channels,
         records.pack(groups),
+        records,
         cost=tile.record_cost(depth),
         call_cost=tile.call_cost(depth),
         scratch=2 * depth * tile.pixels * tile.copies,
-        layout=records,
         shorter=function,
     )
 

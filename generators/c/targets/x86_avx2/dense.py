@@ -140,11 +140,11 @@ def vector_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel
         pixels,
         RECORD_CHANNELS,
         records.pack(groups),
+        records,
         cost=(pixels + 0.5) * RECORD_CHANNELS * (COST_PER_MAC * depth + epilogue.cost),
         call_cost=20 + (pixels * (depth / 6 + filters.runs) if staging else 0),
         scratch=staging.plane * (1 + layer.splits) + CACHE_LINE if staging else 0,
         overread=_WIDEST_PIECE if staging else -filters.length % records.step * 2,
-        layout=records if filters.rescale is None else None,
         shorter=layer.function,
         sweeping=(lambda sweep, count: layer.function(count, sweep)) if sweeps else None,
         copies_windows=staging is not None,
@@ -170,6 +170,8 @@ def product(filters: Filters, pixels: int, sweep: Sweep) -> tuple[Definition, ND
 
 def _as_read(filters: Filters, step: int) -> Filters:
     """The same sums over whole steps. A window in scratch is one run."""
+    if step == 1:
+        return filters
     weights = filters.weights
     if filters.element.itemsize == 1:
         weights = _filled(weights, step // 2).reshape(filters.channels, 1, -1)
