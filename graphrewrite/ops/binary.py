@@ -87,7 +87,6 @@ class Additive(BinaryFunction):
     """Trait: a sum or a difference."""
 
     homogeneous = True
-    noise = Noise.ADDED
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return corners(self.compute, *operands)
@@ -103,6 +102,7 @@ class Additive(BinaryFunction):
 class AddParameters(Additive):
     """a + b."""
 
+    noise = Noise.ADDED
     function = np.add
     commutative = monotone = True
 

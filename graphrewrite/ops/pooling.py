@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrewrite.core.fixedpoint import INT32_MAX, Rescale, centred, converted, rounding_divide, stored
 from graphrewrite.core.intervals import Interval, hull
-from graphrewrite.core.node import Value, operator
+from graphrewrite.core.node import Noise, Value, operator
 from graphrewrite.core.types import Array, Layout, QRec, Shape
 from graphrewrite.ops.long_sums import summable
 from graphrewrite.ops.movement import Pads
@@ -53,6 +53,7 @@ class Pool(Window):
 class MaxPoolParameters(Pool):
     """The greatest element of each window. Padding takes no part."""
 
+    noise = Noise.LOST
     selects = monotone = homogeneous = True
 
     def compute(self, x: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphrewrite.core.fixedpoint import Rescale, centred, converted, stored
 from graphrewrite.core.intervals import Interval, hull
-from graphrewrite.core.node import Permuted, Value, operator
+from graphrewrite.core.node import Noise, Permuted, Value, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import check_axes, moved, normalized, without
@@ -62,6 +62,7 @@ class Summation(Reduction):
 class Extremum(Reduction):
     """Trait: it picks one of the elements."""
 
+    noise = Noise.LOST  # x / max(x) is exactly 1 somewhere.
     selects = monotone = homogeneous = True
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:

@@ -33,7 +33,6 @@ class AbsParameters(UnaryFunction):
     """|x|."""
 
     function = np.abs
-    noise = Noise.KEPT
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         x, sizes = hull(*operands), corners(np.abs, hull(*operands))

@@ -60,7 +60,6 @@ def source_and_result(nodes, result="float[128,8]"):
         "a = MatMul(x, whole) b = Div(a, c61) y = Floor(b)",
         "a = Gemm<alpha=0.1>(x, whole) y = Floor(a)",
         "a = Div(x, c61) b = Floor(a) y = MatMul(b, trained)",
-        "a = MatMul(x, trained) p = Sigmoid(a) b = Sub(c1, p) c = Add(b, eps) d = Less(c0, c) y = Cast<to=1>(d)",
     ],
 )
 def test_results_at_edges_stay_as_they_are(nodes):
@@ -85,6 +84,13 @@ def test_results_at_edges_stay_as_they_are(nodes):
 )
 def test_other_arithmetic_still_folds(nodes, left):
     assert op_types(source_and_result(nodes)[1]) == left
+
+
+@pytest.mark.parametrize("unit", ["m = ReduceMax(a) p = Div(a, m)", "m = Abs(a) p = Div(a, m)", "p = Sigmoid(a)"])
+def test_an_exact_one_behind_trained_weights_keeps_its_epsilon(unit):
+    source, result = source_and_result(f"a = MatMul(x, trained) {unit} b = Sub(c1, p) c = Add(b, eps) y = Log(c)")
+    x = np.arange(1024, dtype=np.float32).reshape(128, 8)
+    assert run_onnx(result, [x])[0].min() == run_onnx(source, [x])[0].min() == pytest.approx(np.log(1e-8))
 
 
 def test_a_rewrite_that_a_fusion_frees_is_made():

@@ -113,12 +113,14 @@ def _flipped(matrices: Value) -> Value:
 def einsum(node: Node, *operands: Value) -> Sequence[Value]:
     equation = node.text("equation").replace(" ", "")
     sources, arrow, target = equation.partition("->")
-    spelt = sources.split(",")
-    check(len(spelt) == len(operands), f"the equation {equation!r} doesn't fit {len(operands)} inputs")
-    covered = [x.rank + 3 - len(letters) if "..." in letters else 0 for x, letters in zip(operands, spelt, strict=True)]
+    subscripts = sources.split(",")
+    check(len(subscripts) == len(operands), f"the equation {equation!r} doesn't fit {len(operands)} inputs")
+    covered = [
+        x.rank + 3 - len(letters) if "..." in letters else 0 for x, letters in zip(operands, subscripts, strict=True)
+    ]
     ellipsis = "".join(letter for letter in ascii_letters if letter not in equation)[: max(covered)]
     terms = []
-    for x, letters, count in zip(operands, spelt, covered, strict=True):
+    for x, letters, count in zip(operands, subscripts, covered, strict=True):
         term = _Term(x, letters.replace("...", ellipsis[len(ellipsis) - count :]))
         check(len(term.letters) == x.rank and set(term.letters) <= set(ascii_letters), f"{letters!r} doesn't fit {x}")
         node.table(x.size if len(set(term.letters)) < x.rank else 0)
