@@ -4,6 +4,8 @@ from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from attrs import evolve
+
 from graphrewrite.core.graph import NNGraph, State, distinct
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
@@ -44,8 +46,8 @@ def _source(graph: NNGraph, kept: Mapping[str, Any]) -> Model:
     return source if called or any(signature.subgraph for signature in source.signatures) else Model([])
 
 
-def _subgraph(graph: NNGraph, number: Callable[[Body], int], initializer: int = 0) -> Subgraph:
-    """`number` adds a body to the model, and gives its index there."""
+def _subgraph(graph: NNGraph, number: Callable[[Body], int], initializer: int | None = None) -> Subgraph:
+    """`number` adds a body to the model, and gives its index there. Only the main subgraph has an `initializer`."""
     tensors = _tensors(graph)
     inputs, operators = [tensors[value] for value in graph.inputs], []
     handles = [_handle(state) for state in graph.states]
@@ -70,7 +72,10 @@ def _subgraph(graph: NNGraph, number: Callable[[Body], int], initializer: int = 
     outputs: list[Tensor] = []
     for name, value in zip(graph.output_names, graph.outputs, strict=True):
         tensor = tensors[value]
-        if value.data is not None or tensor in outputs or (tensor in inputs and tensor.name != name):
+        if value.data is not None and initializer is None:
+            # LiteRT frees a branch's output twice if an operator computes it from constants.
+            tensor = evolve(tensor)
+        elif value.data is not None or tensor in outputs or (tensor in inputs and tensor.name != name):
             operators.append(_copy(tensor))
             tensor = operators[-1].outputs[0]
         tensor.name = name

@@ -9,6 +9,7 @@ from graphrewrite.core import engine
 from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import DEFAULT_GROUPS, select
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout, QRec
@@ -52,12 +53,19 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 
 def to_bytes(graph: NNGraph) -> bytes:
-    return serialize(assemble(_lowered(graph, keep_interface=FORMAT in graph.metadata), _lowered))
+    return serialize(assemble(_lowered(graph, keep_interface=FORMAT in graph.metadata), _lowered_body))
 
 
-def _lowered(graph: NNGraph, keep_interface: bool = True) -> NNGraph:
+def _lowered(graph: NNGraph, keep_interface: bool) -> NNGraph:
     graph = _with_gates_folded(_prepared(rounding_as_tflite(graph)))
     return legalized(with_int32_indices(graph, keep_interface=keep_interface))
+
+
+def _lowered_body(body: Body) -> NNGraph:
+    """With its constants folded, since no operator may compute an output from them alone: see `assemble`."""
+    graph = body.copy()
+    engine.optimize(graph, select(["fold-remaining-constants"]))
+    return _lowered(graph, keep_interface=True)
 
 
 def _prepared(graph: NNGraph) -> NNGraph:

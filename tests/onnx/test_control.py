@@ -94,7 +94,7 @@ def test_a_loop_of_no_steps_stacks_nothing():
 
 
 def test_a_branch_is_written_as_tflite_and_refused_by_c(tmp_path):
-    graph = from_model(model_of(NESTED))
+    graph = from_model(model_of(IF))
     for condition in (True, False):
         inputs = [X, np.array(condition)]
         assert_close(run_litert(graph, [inputs])[0], graphrewrite.run(graph, inputs))

@@ -172,6 +172,23 @@ def test_the_branches_of_an_if_are_rewritten():
     assert [[op.code for op in each.operators] for each in written.subgraphs] == [["IF"], ["RELU6"], ["NEG"]]
 
 
+def test_a_body_may_give_a_constant():
+    op, x, flag = Body(), tensor(3), tensor(1, dtype=BOOL)
+    fixed = Subgraph([x], [op("NEG", tensor(3, data=[7, 8, 9]))], op.operators)
+    samples = [[np.array([flag]), np.array([1, -2, 7], np.float32)] for flag in (True, False)]
+    graph = from_bytes(branching(chain("NEG"), fixed))
+    assert not parse(as_bytes(graph)).subgraphs[1].operators
+    for run in (run_litert, run_micro):
+        np.testing.assert_array_equal(run(graph, samples), [[[-7, -8, -9]], [[-1, 2, -7]]])
+
+    test, asked, start, ends = Body(), tensor(1), tensor(1), tensor(1)
+    condition = Subgraph([asked], [test("LESS", asked, tensor(1, data=[5]), like=flag)], test.operators)
+    loop = Operator("WHILE", [start], [ends], "WhileOptions", {"cond_subgraph_index": 1, "body_subgraph_index": 2})
+    body = Subgraph([tensor(1)], [tensor(1, data=[6])], [])
+    data = serialize(Model([Subgraph([start], [ends], [loop]), condition, body]))
+    assert_has_bodies(data, "While", [[np.array([first], np.float32)] for first in (1, 9)])
+
+
 def test_a_subgraph_that_calls_itself_stays_opaque():
     flag, x, y = Tensor("flag", TensorType((1,), BOOL), np.array([True])), tensor(3), tensor(3)
     again = Operator("IF", [flag, x], [y], "IfOptions", {"then_subgraph_index": 2, "else_subgraph_index": 2})
