@@ -7,11 +7,11 @@ from graphrewrite.generators.c.plan.memory import Buffer, Lead, Usage, lifetimes
 from graphrewrite.generators.c.plan.placement import place, place_within
 
 
-def random_moments(seed, steps=30):
+def random_moments(seed, steps=30, empties=False):
     """A graph with skip connections, scratch, and outputs that may overlap an input."""
     chance = random.Random(seed)
     made = [Buffer("input", 4 * chance.randint(1, 300))]
-    usages = [Usage(writes=(made[0],))]
+    usages, empty = [Usage(writes=(made[0],))], []
     for step in range(steps):
         reads = tuple(dict.fromkeys([made[-1], *chance.sample(made[-4:], chance.randint(0, 1))]))
         made.append(Buffer(f"t{step}", chance.choice([made[-1].size, 4 * chance.randint(1, 300)])))
@@ -20,7 +20,10 @@ def random_moments(seed, steps=30):
         growth = -(-max(made[-1].size - reads[0].size, 0) // stride)
         leads = {reads[0]: Lead(stride * (growth + chance.randint(0, 6)), stride)} if chance.random() < 0.7 else {}
         usages.append(Usage(reads, (made[-1], *scratch), leads))
-    return lifetimes([*usages, Usage(reads=(made[-1],))])
+        if empties and chance.random() < 0.3:
+            empty.append(Buffer(f"empty{step}", 0))
+            usages.append(Usage((made[-1],), (empty[-1],)))
+    return lifetimes([*usages, Usage(reads=(made[-1], *empty))])
 
 
 def assert_sound(moments, placement):
@@ -65,6 +68,17 @@ def test_live_buffers_overlap_only_as_planned(seed):
         assert_sound(moments, placement)
     assert unmoved.moved_bytes == 0
     assert tight.size == bound <= free.size <= 1.02 * bound
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_an_empty_buffer_hides_no_buffer_at_its_offset(seed):
+    moments = random_moments(seed, empties=True)
+    for placement in (
+        place(moments, 4, 0),
+        place(moments, 4, 10**9),
+        place_within(moments, 4, max(live_bytes(moments))),
+    ):
+        assert_sound(moments, placement)
 
 
 def test_a_chain_of_overlaps_slides_back_instead_of_growing():

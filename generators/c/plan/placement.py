@@ -206,7 +206,8 @@ def _make_room(live: Offsets, moment: Moment, height: int) -> tuple[tuple[Move, 
 
 def _lightest_run(live: Offsets, height: int, room: int, pivot: Buffer | None) -> tuple[list[Buffer], int, int]:
     """The neighbours, `pivot` among them, of the least size that have `room` around them, and where that space ends."""
-    ordered = sorted(live, key=live.__getitem__)
+    # An empty buffer goes before a full one at its offset, or the free space would seem to begin there.
+    ordered = sorted(live, key=lambda buffer: (live[buffer], buffer.size))
     floors = [0, *(live[buffer] + buffer.size for buffer in ordered)]
     ceilings = [*(live[buffer] for buffer in ordered), height]
     used = list(itertools.accumulate((buffer.size for buffer in ordered), initial=0))
