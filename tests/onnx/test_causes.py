@@ -12,7 +12,7 @@ from tests.support.onnx import parsed
 TEXT = """(float[1, 2] x) => (float[1, 2] y) {
     [scale] s = ai.onnx.ml.Scaler<offset = [1.0, 2.0], scale = [0.5, 2.0]>(x)
     [dense] m = MatMul(s, w)
-    [defined] d = MeanVarianceNormalization<axes = [1]>(m)
+    [defined] d = Shrink(m)
     [size] n = Shape(d)
     [fixed] r = Reshape(d, shape)
     [lengths] l = Shape(r)

@@ -239,3 +239,13 @@ def test_the_dynamic_quantizers_lstm(direction, columns):
     inputs = random_inputs(graph)
     assert_close(graphrewrite.run(graph, inputs), run_onnx(model, inputs))
     assert op_types(written(graphrewrite.optimize(graph))) == ["DynamicQuantizeLSTM"]
+
+
+@pytest.mark.parametrize("name, dtype", [("float16", np.float16), ("double", np.float64)])
+def test_mean_variance_normalization_on_other_floats(name, dtype):
+    text = "({0}[2, 3] x) => ({0}[2, 3] y) {{ y = MeanVarianceNormalization<axes = [-1]>(x) }}"
+    x = np.float32([[1, 2, 4], [300, 500, -700]])
+    (expected,) = run_onnx(parsed(text.format("float").replace("-1", "1")), [x])
+    assert_close(
+        graphrewrite.run(from_model(parsed(text.format(name))), [x.astype(dtype)]), [expected.astype(dtype)], 1e-3
+    )

@@ -9,7 +9,7 @@ from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT16
+from graphrewrite.core.types import FLOAT16, FLOAT32
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops import reduction, scan
@@ -138,6 +138,17 @@ def group_norm(node: Node, x: Value, scale: Value, offset: Value) -> Sequence[Va
     grouped = reshape(x, [x.shape[0], groups, x.shape[1] // groups, -1])
     affine = [reshape(vector, [groups, -1, 1]) for vector in (scale, offset)]
     return node.as_one(reshape(LayerNormParameters((2, 3), node.real("epsilon", 1e-5))(grouped, *affine), x.shape))
+
+
+@reads("MeanVarianceNormalization")
+def standardized(node: Node, x: Value) -> Sequence[Value]:
+    """The standard's own definition has a float32 epsilon, and so fits no other type."""
+    axes, wide = node.integers("axes", (0, 2, 3)), cast(x, FLOAT32) if x.dtype is FLOAT16 else x
+    centred = sub(wide, reduction.mean(wide, axes))
+    result = div(
+        centred, add(SqrtParameters()(reduction.mean(mul(centred, centred), axes)), node.real("epsilon", 1e-9))
+    )
+    return node.as_one(result if wide is x else cast(result, x.dtype))
 
 
 @reads("LpNormalization")
