@@ -11,13 +11,13 @@ class Extension:
     """Instructions that only some CPUs of a target have. The model is compiled again for them, and picks as it runs."""
 
     name: str
-    """Of the second copy, in which the macro `GRAPHREWRITE_<NAME>` is defined."""
+    """The name of the second copy, in which the macro `GRAPHREWRITE_<NAME>` is defined."""
     features: tuple[str, ...]
-    """As GCC and clang call them."""
+    """The CPU features that it needs, as GCC and clang call them."""
     condition: str
     """For the preprocessor: whether this build can have the second copy."""
     header: str
-    """Of the intrinsics."""
+    """The header that declares its intrinsics."""
 
 
 @frozen(eq=False)

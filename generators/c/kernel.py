@@ -40,7 +40,7 @@ class Tuning:
 
     microkernels: Microkernels = Factory(Microkernels)
     alignment: int = 4
-    """Of scratch, partial sums and constant arrays, in bytes. At most 16."""
+    """Scratch, partial sums and constant arrays start at a multiple of this many bytes. It is at most 16."""
     copy_cost: float = 0.5
     """Estimated instructions to move a byte."""
 
@@ -99,7 +99,7 @@ class Kernel:
     function: Definition
     arguments: Sequence[Argument]
     scratch: int = 0
-    """Bytes, enough for any tile."""
+    """The bytes of scratch that it needs, for any tile."""
     weights: Callable[[range], NDArray[Any]] | None = None
     """Packs the weights for a range of input channels (all of them, unless `Windowed.reduces` is `CHANNELS`).
 

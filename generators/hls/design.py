@@ -73,7 +73,7 @@ def streamlined(graph: NNGraph, needs: Needs, options: CompileOptions) -> NNGrap
 
 
 def design(graph: NNGraph, options: CompileOptions) -> Design:
-    """Of a streamlined graph."""
+    """The design for a streamlined graph."""
     refuse_opaque(graph)
     if graph.states:
         raise RequestError("the hls target takes no model that keeps state between runs")

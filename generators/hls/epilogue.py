@@ -1,4 +1,4 @@
-"""Elementwise integer functions. A layer applies a sequence of them, its stage, to each result on its way out.
+"""Elementwise integer functions. A layer applies a sequence of them, its epilogue, to each result on its way out.
 
 A step's constants have a row for each element of its `period`, after which they repeat along the stream.
 """
@@ -36,7 +36,7 @@ class EpilogueOp:
         raise NotImplementedError
 
     def logic(self, x: Range) -> Resources:
-        """For one lane."""
+        """The resources of one lane."""
         return Resources(luts=x.dtype.bits)
 
     @property
@@ -108,7 +108,7 @@ class Requantize(EpilogueOp):
 
 @frozen(eq=False)
 class Divide(EpilogueOp):
-    """With ties away from zero."""
+    """A division that rounds ties away from zero."""
 
     name = "divide"
     divisor: Array = field(converter=_rows)

@@ -18,7 +18,7 @@ from graphrewrite.generators.hls.resources import Resources
 from graphrewrite.matchers.analysis.ranges import Range
 
 MAX_MAC_LANES = 2**14
-"""Of one layer. Synthesis tools take too long to unroll more."""
+"""The most MAC lanes of one layer, since synthesis tools take too long to unroll more."""
 MAX_CYCLES = 2**31 - 1
 """The generated loops count in an `int`."""
 
@@ -42,7 +42,7 @@ class Option(NamedTuple):
 
 
 Price = Callable[[Resources, int], float]
-"""Of some resources and a number of MAC lanes."""
+"""Gives the price of some resources and a number of MAC lanes."""
 
 
 def lanes_then_area(cost: Resources, mac_lanes: int) -> float:
@@ -139,7 +139,7 @@ def _converter(name: str, stream: Stream, source_lanes: int, target_lanes: int) 
 
 @lru_cache(maxsize=256)
 def _converter_prices(bits: int, sources: tuple[int, ...], targets: tuple[int, ...], price: Price) -> Array:
-    """From each number of lanes to each other. A stream's length has no say in them."""
+    """The price of a converter from each number of lanes to each other. It doesn't depend on a stream's length."""
     stream = Stream(math.lcm(*sources, *targets), Element(Range(0, 2**bits - 1)))
     return np.array([[price(_converter("", stream, a, b).cost, 0) * (a != b) for b in targets] for a in sources])
 

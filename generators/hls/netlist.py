@@ -51,7 +51,7 @@ class Netlist:
     def add(
         self, layer: StreamLayer, size: int | None = None, element: Element | None = None, role: str = ""
     ) -> Stream:
-        """Gives a new layer its output: like its first input, unless `size`, `element` or its stage differ."""
+        """Gives a new layer its output: like its first input, unless `size`, `element` or its epilogue differ."""
         layer.name, layer.sources = f"{self.node.name}/{role}" if role else self.node.name, self.node.origin.layers
         first = layer.inputs[0]
         self.layers.append(layer)
@@ -59,7 +59,7 @@ class Netlist:
         return self._add_output(layer, Stream(size or first.size, element or computed))
 
     def through(self, stream: Stream, *steps: EpilogueOp) -> Stream:
-        """Applies the steps in its writer's stage, if it takes them, or else in a layer of their own."""
+        """Applies the steps in its writer's epilogue, if it takes them, or else in a layer of their own."""
         for step in steps:
             if isinstance(step, Affine) and step.expression == "x":
                 continue
@@ -68,7 +68,7 @@ class Netlist:
                 follows_own = layer is not None and layer.name == self.node.name
                 layer = Map(inputs=[stream])
                 stream = self.add(layer, role="stage" * follows_own)
-            layer.stage.append(step)
+            layer.epilogue.append(step)
             layer.sources = tuple(dict.fromkeys(layer.sources + self.node.origin.layers))
             stream.element = Element(step.result(stream.element.range))
         return stream
@@ -79,10 +79,10 @@ class Netlist:
         if type(layer) is not Map or layer.period > 1:
             return stream, []
         self.layers.remove(layer)
-        return layer.inputs[0], layer.stage
+        return layer.inputs[0], layer.epilogue
 
     def copies(self, value: Value, stream: Stream, count: int) -> list[Stream]:
-        """So many streams of a value from one, through a chain of duplicates."""
+        """Makes `count` streams of a value from one, through a chain of duplicates."""
         streams = []
         for _ in range(count - 1):
             fork = Duplicate(inputs=[stream])

@@ -27,7 +27,7 @@ class Partition:
     reasons: dict[Parameters, str]
     """Why each of the host's layers is there."""
     names: dict[Value, str]
-    """Of the values that pass between the parts."""
+    """The names of the values that pass between the parts."""
 
     def host_graph(self, nodes: Collection[Parameters], name: str) -> tuple[NNGraph, list[Value], list[Value]]:
         """A part as a graph of its own, with the values that are its inputs and outputs."""

@@ -70,19 +70,19 @@ class StageCode(NamedTuple):
     def of(cls, name: str, stage: Epilogue, prefix: str, period: int, lanes: int) -> "StageCode":
         expressions, tables = [], []
         for number, step in enumerate(stage):
-            spelt = {}
+            names = {}
             for field, rows in step.constants.items():
                 table = f"{prefix}_{name}{number}_{field}"
                 if len(rows) > 1:
                     by_lane = rows[np.arange(period) % len(rows)].reshape(-1, lanes, *rows.shape[1:])
                     tables.append(Table(table, by_lane, by_lane=True, searched=rows.ndim > 1))
-                    spelt[field] = f"{table}[fold][lane]"
+                    names[field] = f"{table}[fold][lane]"
                 elif rows.ndim > 1:
                     tables.append(Table(table, rows[0], searched=True))
-                    spelt[field] = table
+                    names[field] = table
                 else:
-                    spelt[field] = str(rows[0])
-            expressions.append(step.expression.format_map(spelt).replace("+ -", "- "))
+                    names[field] = str(rows[0])
+            expressions.append(step.expression.format_map(names).replace("+ -", "- "))
         return cls(name, expressions, tables)
 
 

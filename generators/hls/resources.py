@@ -20,7 +20,7 @@ _WIDEST_LUT_FACTOR = 4
 class Resources:
     luts: int = 0
     brams: int = 0
-    """Of 18 Kb."""
+    """Block RAMs of 18 Kb."""
     dsps: int = 0
 
     def __add__(self, other: "Resources") -> "Resources":
@@ -31,7 +31,7 @@ class Resources:
 
     @property
     def area(self) -> int:
-        """In LUTs, at the rate at which a small Zynq has the other two."""
+        """All resources as LUTs. DSPs and block RAMs count at the ratio in which a small Zynq has them."""
         return self.luts + _LUTS_PER_BRAM * self.brams + _LUTS_PER_DSP * self.dsps
 
     def within(self, other: "Resources") -> bool:
@@ -46,7 +46,7 @@ def total(parts: Iterable[Resources]) -> Resources:
 
 
 def memory(words: int, bits: int) -> Resources:
-    """In LUTs or in block RAM, whichever is smaller. One word is wiring."""
+    """The cost of a memory, in LUTs or block RAM, whichever is smaller. A single word is only wiring."""
     if words <= 1:
         return Resources()
     in_luts = Resources(luts=math.ceil(words / 64) * bits)
@@ -71,7 +71,7 @@ def adder_tree(terms: int, bits: int) -> Resources:
 @frozen
 class Part:
     name: str
-    """As Vitis spells it."""
+    """The part's name in Vitis."""
     capacity: Resources | None = None
 
 

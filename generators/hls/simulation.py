@@ -31,9 +31,9 @@ class Trace(NamedTuple):
     """What one simulation gave."""
 
     outputs: list[list[Array]]
-    """Of the whole model, for each sample."""
+    """The outputs of the whole model, for each sample."""
     passes: list[int]
-    """Of each layer's loop, over all frames."""
+    """How often each layer's loop ran, over all frames."""
     frame_ends: list[int]
     """The cycles after which each frame had left the accelerator."""
 
@@ -64,7 +64,7 @@ class Simulator:
             (folder / path).write_text(text, "utf-8")
         pragmas = re.findall(r"#pragma HLS stream variable=(\w+) depth=(\d+)", sources[f"{project.name}.cpp"])
         self.depths = {name: int(depth) for name, depth in pragmas}
-        """As the top function declares them."""
+        """The depths of the FIFOs, as the top function declares them."""
         flags = ["-std=c++14", "-O1", "-w", "-D_XOPEN_SOURCE=700", "-Isim", "-I.", f"-I{ap_types()}"]
         self._call([compiler(), *flags, "sim/main.cpp", "-o", "simulate"])
 

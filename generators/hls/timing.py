@@ -25,7 +25,7 @@ _BATCHES_IN_ALL = 2**22
 
 class Timing(NamedTuple):
     interval: int
-    """Cycles from one frame to the next."""
+    """The cycles from one frame to the next."""
     latency: int
     """Cycles from a frame's first word in to its last word out, at most."""
     depths: dict[Stream, int]
@@ -91,7 +91,7 @@ def _links(options: Sequence[Option]) -> list[_Link]:
 
 
 def timing(options: Sequence[Option]) -> Timing:
-    """Of layers in the order in which data flows through them, at the interval of the slowest."""
+    """Times layers, given in the order in which data flows through them, at the interval of the slowest."""
     interval = max(option.cycles for option in options)
     slack = [interval - option.cycles for option in options]
     incoming: list[list[_Link]] = [[] for _ in options]

@@ -1,5 +1,7 @@
 """Normalizations."""
 
+import math
+
 import numpy as np
 
 from graphrewrite.core.errors import check
@@ -7,6 +9,7 @@ from graphrewrite.core.node import Permuted, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import broadcast, check_axes, moved
+from graphrewrite.ops.long_sums import summable
 from graphrewrite.ops.softmax import AlongAxis
 
 
@@ -49,6 +52,7 @@ class LayerNormParameters(Arithmetic):
         return x
 
     def compute(self, x: Array, scale: Array | None = None, offset: Array | None = None) -> Array:
+        x = summable(x, math.prod(x.shape[axis] for axis in self.axes))
         centred = x - x.mean(self.axes, keepdims=True)
         result = centred / np.sqrt(np.square(centred).mean(self.axes, keepdims=True) + self.epsilon)
         return np.asarray(result * (1 if scale is None else scale) + (0 if offset is None else offset))

@@ -22,7 +22,7 @@ def shares(x, axis):
 
 
 def standardized(x):
-    return (x - x.mean()) / np.sqrt(x.var() + 1e-5)
+    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
 
 
 IMAGE, LINES, LINE = (1, 150, 150, 9), (100_000, 2), (1, 200_000)
@@ -41,6 +41,7 @@ CASES = {
         lambda x: x.reshape(1, 1, 2500, 2, 50).mean((2, 4)).reshape(1, 1, 1, 1, 2),
     ),
     "layer norm": (LINE, LayerNormParameters((1,)), standardized),
+    "strided layer norm": (LINES, LayerNormParameters((0,)), lambda x: standardized(x.T).T),
     "unit length": (LINES, L2NormalizeParameters(0), lambda x: x / np.sqrt((x * x).sum(0))),
     "softmax": (LINE, SoftmaxParameters(1), lambda x: shares(x, 1)),
     "strided softmax": (LINES, SoftmaxParameters(0), lambda x: shares(x, 0)),

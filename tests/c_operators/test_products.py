@@ -59,7 +59,7 @@ def test_products_of_varying_matrices(data, weights, bias, result, target):
 
 
 @pytest.mark.parametrize("scheme", ["int8", "float"])
-def test_a_batched_product_runs_on_the_inner_block(scheme):
+def test_a_batched_product_runs_on_the_microkernel(scheme):
     """benchmarks/operators.py sets its cost beside a fully connected layer's."""
     build, (data, weights, _, result) = Builder(), SCHEMES[scheme]
     graph = build.graph(
@@ -130,3 +130,11 @@ def test_a_transposed_convolution_multiplies_hardly_any_zeros():
     x, weights = build.input(1, 40, 40, 4), build.weights(4, 3, 3, 4)
     graph = build.graph(conv(x, weights, layout=Layout.NHWC, strides=2, transposed=True))
     assert compile_c(graph).report["macs"] < 1.06 * 40 * 40 * weights.size
+
+
+def test_a_product_of_varying_floats_runs_on_x86_vectors():
+    build = Builder()
+    shapes = [(5, 7, 3), (13, 16, 17), (4, 200, 50)]
+    graph = build.graph(*(MatMulParameters()(build.input(2, m, k), build.input(2, k, n)) for m, k, n in shapes))
+    assert "add_product" in compile_c(graph, "x86-avx2").files["model_kernels.h"]
+    assert_matches_executor(graph, "x86-avx2")

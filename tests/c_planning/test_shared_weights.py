@@ -33,7 +33,9 @@ def unrolled(number_format, steps=4):
     return layers.build.graph(x, *outputs), filters.type.nbytes + matrix.type.nbytes
 
 
-@pytest.mark.parametrize(("target", "number_format"), [*((each, "int8") for each in TARGETS), ("cortex-m55", "float32")])
+@pytest.mark.parametrize(
+    ("target", "number_format"), [*((each, "int8") for each in TARGETS), ("cortex-m55", "float32")]
+)
 def test_steps_with_their_own_scales_share_weights(target, number_format):
     graph, weights_bytes = unrolled(number_format)
     assert compile_c(graph, target).report["weights_bytes"] < 2 * weights_bytes

@@ -26,7 +26,7 @@ class Role(enum.Enum):
     """The packed weights of its channels."""
     WHOLE = enum.auto()
     PRIVATE = enum.auto()
-    """None of L2: each core has its own, in L1."""
+    """Nothing comes from L2, since each core has its own in L1."""
 
 
 @frozen(eq=False)
@@ -42,7 +42,7 @@ class Operand:
 
     @property
     def data(self) -> NDArray[Any] | None:
-        """Of a table or a constant tensor."""
+        """The contents, if it is a table or a constant tensor."""
         return self.source if isinstance(self.source, np.ndarray) else self.port.tensor.data if self.port else None
 
     @property

@@ -166,7 +166,7 @@ class Solver:
         return self._totals[moved]
 
     def _kernel_instructions(self, shared: Axis) -> Grid:
-        """On the busiest core, if the cores share each tile along one axis."""
+        """The cost on the busiest core, if the cores share each tile along one axis."""
         tiling, call = self.job.tiling, self.job.call
         if shared not in tiling.splits:
             return np.asarray(math.inf if tiling.splits else call.cost)

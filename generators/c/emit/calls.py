@@ -52,7 +52,7 @@ class Site:
         return self.offsets[home.buffer] + home.offset
 
     def pointer(self, call: Call, port: Port, moving: str = "") -> str:
-        """To a tensor where it lives, `moving` bytes in."""
+        """C for a pointer to a tensor where it lives, `moving` bytes in."""
         if port.tensor.data is None:
             return typed(port, in_ram(self.offset(port.tensor), moving))
         name = self.unit.array(port.tensor.data, "data", call.kernel.overread)

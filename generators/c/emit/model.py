@@ -27,7 +27,7 @@ TaskWriter = Callable[[Site, Task], list[str]]
 class Emitted:
     files: Mapping[str, str]
     constant_bytes: Sequence[int]
-    """For each layer. An array that several share counts for the first."""
+    """The bytes of each layer's constants. An array that several share counts for the first."""
     arrays: Mapping[str, NDArray[Any]]
 
 

@@ -22,7 +22,7 @@ class Sweep(NamedTuple):
     runs: tuple[int, ...]
     """Where each run of a window starts, from the first."""
     step: int
-    """From one window to the next."""
+    """The distance from one window to the next."""
     result_step: int
     channels: int
     """How many to compute."""

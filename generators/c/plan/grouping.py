@@ -87,7 +87,7 @@ class Grouping:
 
     @property
     def calls(self) -> list[Call]:
-        """Those that may run in stripes, with the kernels that they would have."""
+        """The calls that may run in stripes, with the kernels that they would have."""
         return [stage.call for stage in self._stages if stage]
 
     def least_bytes(self) -> tuple[int, Task | None]:
@@ -115,7 +115,7 @@ class Grouping:
                 self._simulate(edge)
 
     def _edges(self, heights: Collection[int], above: int, budget: int) -> list[list[_Edge]]:
-        """By their last task: the single layers, and the groups that may fit and cover a layer that needs more."""
+        """The edges, by their last task: single layers, and groups that may fit and cover a layer that needs more."""
         edges = [[single] for single in self._singles]
         for last, ending_here in enumerate(edges):
             for height, parking in itertools.product(heights, (False, True)):

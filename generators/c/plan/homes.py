@@ -28,7 +28,7 @@ class Subviews:
 
     @property
     def calls(self) -> list[Call]:
-        """Those that remain, in order."""
+        """The calls that remain, in order."""
         return list(self._calls.values())
 
     def try_to_drop(self, call: Call) -> None:

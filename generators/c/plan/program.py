@@ -43,7 +43,7 @@ class Home(NamedTuple):
     buffer: Buffer
     offset: int = 0
     pixel_stride: int | None = None
-    """In elements, if the tensor is some of the channels of a wider one."""
+    """The elements from one pixel to the next, if the tensor is some of the channels of a wider one."""
 
 
 @frozen
@@ -156,7 +156,7 @@ class Program:
     outputs: Sequence[Tensor]
     states: Sequence[State]
     alignment: int
-    """Of every buffer."""
+    """Every buffer starts at a multiple of this many bytes."""
 
 
 Homes = Mapping[Tensor, Home]

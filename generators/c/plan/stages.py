@@ -13,7 +13,7 @@ from graphrewrite.generators.c.plan.program import Call, Homes, Port, Tensor
 from graphrewrite.generators.c.tiling import Axis, Flat, Reach
 
 _MOST_PIECES = 256
-"""Of one layer. Each costs a call, and a byte of flash."""
+"""The most pieces that a layer is cut into, since each costs a call and a byte of flash."""
 
 
 class Stream(NamedTuple):
@@ -52,7 +52,7 @@ class Stage:
 
     @functools.cached_property
     def tensors(self) -> list[Tensor]:
-        """Those that it streams in, and then its output."""
+        """The tensors that it streams in, and then its output."""
         return list(dict.fromkeys([*(stream.port.tensor for stream in self.streams), self.output]))
 
     @property

@@ -158,7 +158,7 @@ class Simulation:
             self._leads[tensor] = max(lead, written - unread)
 
     def _line_claims(self, stage: Stage, pauses: Sequence[tuple[_Use, _Use]]) -> tuple[_Claim, _Claim]:
-        """Of the line buffer, and of the place where its rows are parked."""
+        """The claims for the line buffer, and for the place where its rows are parked."""
         uses = self._uses[stage]
         moments = sum(1 << use.time for use in uses)
         holding = _between(pair for pair in itertools.pairwise(uses) if pair[0].left)

@@ -49,7 +49,7 @@ class Settings:
     """How to build."""
 
     compiler: str | None = None
-    """In place of the target's own. For a board, a clang compiles the model and the target's GCC links it."""
+    """A compiler in place of the target's own. For a board, clang compiles the model and the target's GCC links it."""
     flags: tuple[str, ...] = ("-O2",)
     sanitizers: str = ""
     """Such as "address,undefined" or "thread". A board has none."""

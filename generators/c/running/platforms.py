@@ -40,7 +40,7 @@ class Platform:
     board: Board | None = None
     """Where its code runs. None is this computer."""
     cycles: CycleModel | None = None
-    """For the modelled cycles of a profile."""
+    """It gives the modelled cycles of a profile."""
 
 
 HOST_CC = Toolchain("cc", "gcc")

@@ -21,13 +21,13 @@ MAX_PERIOD = 2**16
 
 @define(eq=False, kw_only=True)
 class Map(Finishing):
-    """Only a stage."""
+    """A layer that is only an epilogue."""
 
     function = "elementwise"
 
     @property
     def kind(self) -> str:
-        return " + ".join(dict.fromkeys(step.name for step in self.stage)) or "copy"
+        return " + ".join(dict.fromkeys(step.name for step in self.epilogue)) or "copy"
 
     @property
     def raw(self) -> Range:

@@ -94,7 +94,7 @@ class StreamLayer:
         return map(Folding, divisors(self.inputs[0].size))
 
     def lanes(self, folding: Folding) -> tuple[int, int]:
-        """Of its inputs' words, and of its outputs'."""
+        """The elements in a word of its inputs, and in a word of its outputs."""
         return folding.pe, folding.pe
 
     def mac_lanes(self, folding: Folding) -> int:
@@ -113,7 +113,7 @@ class StreamLayer:
         return words
 
     def cost(self, folding: Folding) -> Resources:
-        """With a register for each output word."""
+        """The resources that it takes, with a register for each output word."""
         return Resources(
             luts=CONTROL_LUTS + sum(stream.wire.bits for stream in self.outputs) * self.lanes(folding)[1] // 2
         )
@@ -129,29 +129,29 @@ class StreamLayer:
 
 @define(eq=False, kw_only=True)
 class Finishing(StreamLayer):
-    """A layer that sends each of its results through a stage, so that elementwise functions after it can join it."""
+    """A layer that sends each of its results through an epilogue, which the elementwise functions after it join."""
 
-    stage: list[EpilogueOp] = field(factory=list)
+    epilogue: list[EpilogueOp] = field(factory=list)
 
     @property
     def raw(self) -> Range:
-        """Of the results that enter the stage."""
+        """The range of the results that enter the epilogue."""
         raise NotImplementedError
 
     @property
     def period(self) -> int:
-        """After how many results the stage's constants repeat."""
-        return math.lcm(*(step.period for step in self.stage))
+        """After how many results the epilogue's constants repeat."""
+        return math.lcm(*(step.period for step in self.epilogue))
 
     def takes(self, step: EpilogueOp) -> bool:
         return self.period % step.period == 0
 
     @property
     def finished(self) -> Range:
-        return ranges_through(self.stage, self.raw)[-1]
+        return ranges_through(self.epilogue, self.raw)[-1]
 
     def cost(self, folding: Folding) -> Resources:
-        return super().cost(folding) + epilogue_cost(self.stage, self.raw, folding.pe)
+        return super().cost(folding) + epilogue_cost(self.epilogue, self.raw, folding.pe)
 
     def stages(self) -> dict[str, Epilogue]:
-        return {"finish": self.stage}
+        return {"finish": self.epilogue}

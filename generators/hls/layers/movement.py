@@ -124,7 +124,7 @@ class SlidingWindow(StreamLayer):
 
     function = "sliding_window"
     shape: Shape
-    """Of the input, as NHWC."""
+    """The shape of the input, as NHWC."""
     window: Window
     kernel: Shape
     fill: int
@@ -155,7 +155,7 @@ class SlidingWindow(StreamLayer):
         return int((self._loaded[2:] - self._pixel_at((0, 0))).max())
 
     def _words(self, folding: Folding) -> tuple[int, int]:
-        """In one pixel of the input, and in one window."""
+        """How many words are in one pixel of the input, and in one window."""
         folds = self._channels // folding.pe
         return folds, folds * math.prod(self.kernel) // folding.simd
 

@@ -12,7 +12,7 @@ from graphrewrite.ops.arithmetic import Arithmetic
 
 
 def in_stage(node: Parameters, netlist: Netlist, qrec: QRec, *operands: Value) -> Stream:
-    """An elementwise operator with one operand that streams joins the stage of that stream's writer."""
+    """An elementwise operator with one operand that streams joins the epilogue of that stream's writer."""
     stream = netlist.take(next(value for value in operands if value.data is None))
     return netlist.through(stream, *elementwise_steps(netlist.graph, node, stream.element.range))
 

@@ -25,7 +25,7 @@ from graphrewrite.ops.region import ShuffleParameters
 
 _MOST_SEGMENTS = 4
 _MOST_POSITIONS = 2**26
-"""Of one copy. Working out its loops takes some tens of bytes for each element."""
+"""The most elements of one copy, since working out its loops takes some tens of bytes for each."""
 
 
 class Piece(NamedTuple):

@@ -29,7 +29,7 @@ from graphrewrite.ops.region import RegionParameters
 
 _COST_PER_STEP = 8
 _LONGEST_UNROLLED = 4
-"""In statements."""
+"""The most statements in a loop that is unrolled."""
 
 
 class _Known(NamedTuple):

@@ -14,7 +14,7 @@ from graphrewrite.generators.c.microkernels.sums import Sum
 from graphrewrite.ops import activation, binary, sigmoids, unary
 
 _LONGEST_INT8_SHIFT = 21
-"""It leaves room for a zero point above the bits that are shifted out."""
+"""The longest shift that leaves room for a zero point above the bits that are shifted out."""
 
 
 def rescaled(value: str, rescale: Rescale, bits: int = 32) -> str:

@@ -67,7 +67,7 @@ class Nest:
         return " + ".join(terms).replace("+ -", "- ") or "0"
 
     def in_pieces(self, layer: Layer[Any], tensors: Mapping[str, Value | Array]) -> "Nest":
-        """With its outermost loop left to the planner, if that can be cut: see the function `in_pieces`."""
+        """The nest with its outermost loop left to the planner, if that can be cut: see the function `in_pieces`."""
         return in_pieces([self], layer, tensors)[0]
 
     def _with_turns(self, turns: int, tiling: Flat) -> "Nest":
@@ -115,7 +115,7 @@ def narrowest(integers: Array) -> Array:
 
 
 def strides(shape: Shape, rank: int | None = None) -> Shape:
-    """Of a dense tensor that is broadcast to a rank: 0 along each axis of length 1."""
+    """The strides of a dense tensor that is broadcast to a rank. They are 0 along each axis of length 1."""
     own = tuple(0 if length == 1 else math.prod(shape[axis + 1 :]) for axis, length in enumerate(shape))
     return (0,) * ((rank or len(shape)) - len(shape)) + own
 

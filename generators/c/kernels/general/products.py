@@ -94,7 +94,7 @@ def packed_product(layer: Product) -> Kernel:
 
 
 def _extreme_filters(layer: Product, sizes: _Sizes) -> Filters:
-    """With the greatest sums that the layer can have, so that a microkernel that suits them suits any."""
+    """Filters with the greatest sums that the layer can have, so that a microkernel that suits them suits any."""
     qrec, shape = qrec_of(layer.inputs, layer.outputs), (sizes.width, 1, sizes.depth)
     x, w, *bias = qrec.inputs
     types = x.dtype.numpy, qrec.output.dtype.numpy, qrec.output.dtype.min, qrec.output.dtype.max

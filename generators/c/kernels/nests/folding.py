@@ -32,7 +32,7 @@ def bounds_of(result: TensorType, activation: object) -> tuple[float, float]:
 
 
 def filters_of(layer: Layer[Accumulating]) -> Filters:
-    """With a run for each tap: the weights' first axis counts output channels, and their last input channels."""
+    """The filters, with a run for each tap. The weights' first axis is output channels, and their last the input's."""
     x, weights, *bias = layer.inputs
     (y,), qrec = layer.outputs, qrec_of(layer.inputs, layer.outputs)
     require(all(operand.data is not None for operand in (weights, *bias)), "its weights and bias are not constants")

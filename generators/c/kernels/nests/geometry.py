@@ -28,7 +28,7 @@ class Slide:
     stride: int = 1
     dilation: int = 1
     padding: int = 0
-    """Before the first input."""
+    """How many positions of padding lie before the first input."""
 
     @property
     def extent(self) -> int:

@@ -19,7 +19,7 @@ from graphrewrite.ops.binary import Additive, MulParameters
 
 _SOURCES = Sources(__file__)
 _FEWEST_CHANNELS = 8
-"""For fewer, a call for each pixel costs more than it saves."""
+"""With fewer channels than this, a call for each pixel costs more than it saves."""
 
 
 @kernel(Additive, fused=True, priority=1)

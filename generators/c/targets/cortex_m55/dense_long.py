@@ -13,7 +13,7 @@ from graphrewrite.generators.c.microkernels.records import BYTES, Records, by_ch
 from graphrewrite.generators.c.targets.cortex_m55.common import SOURCES, assemble
 
 _CHANNELS = 4
-"""Each sum takes two core registers."""
+"""The channels of a record are few, since each sum takes two core registers."""
 _LANES = 8
 
 

@@ -65,7 +65,7 @@ class _Group(NamedTuple):
 
     weights: list[Access]
     inputs: list[list[Access | None]]
-    """By pixel and tap. None is padding."""
+    """The loads of inputs, by pixel and tap. None is padding."""
 
 
 @frozen

@@ -124,7 +124,7 @@ def look_up(layer: Layer[Parameters]) -> Kernel:
 
 
 def _table(layer: Layer[Parameters], x: Value) -> Array:
-    """By the operand's byte. Declines a layer whose result also depends on where an element is."""
+    """The result for each byte of the operand. Declines a layer whose result also depends on an element's place."""
     body = body_of(layer.op, layer.inputs)
     for step in body.computing:
         types = body.qrec(step)

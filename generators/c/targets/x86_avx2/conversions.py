@@ -15,7 +15,7 @@ from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
 
 _MOST_SHIFT = 13
-"""To the left, of a centred int16, which then can't overflow."""
+"""The longest shift to the left that can't overflow a centred int16."""
 
 
 def quantize(layer: Layer[QuantizeParameters]) -> Kernel:

@@ -32,7 +32,7 @@ _MOST_SINGLES = 0.03
 """The share of the pixels that may go one at a time."""
 _WIDEST_PIECE = 32
 _FORMS = {1: (FLOATS, vectors.ADD_PRODUCT), 2: (HALVES, vectors.ADD_PAIRS), 4: (BYTES, vectors.ADD_QUADS)}
-"""By the number of weights in a lane."""
+"""The encoding of weights and the operation that multiplies them, by the number of weights in a lane."""
 
 
 class _Width(NamedTuple):
@@ -46,7 +46,7 @@ class _Width(NamedTuple):
 
 
 _WIDTHS = (_Width(1, 16), _Width(8, 12), _Width(16, 24))
-"""In the order of the C macro BY_WIDTH."""
+"""Plain C, AVX2 and AVX-512, in the order of the C macro BY_WIDTH."""
 
 
 class _Staging(NamedTuple):

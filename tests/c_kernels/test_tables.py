@@ -1,0 +1,49 @@
+"""A target's own kernels and microkernels are its alone."""
+
+import numpy as np
+from attrs import evolve
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.matcher import Declined
+from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.kernel import COUNT, Kernel, KernelTable
+from graphrewrite.generators.c.microkernels.portable import portable_dense
+from graphrewrite.generators.c.microkernels.table import Microkernels
+from graphrewrite.generators.c.source import Definition
+from graphrewrite.generators.c.target import ProcessorTarget
+from graphrewrite.ops.arithmetic import Unary
+from tests.support.c import assert_matches_executor, compile_c
+from tests.support.layers import Layers
+
+TREBLE = "static void treble(const float *x, float *y, int n) { while (n--) y[n] = 3 * x[n]; }"
+
+
+class Treble(Unary):
+    def compute(self, x):
+        return np.asarray(3 * x)
+
+
+def test_a_kernel_serves_only_the_target_that_has_it():
+    own = KernelTable()
+
+    @own.add(Treble)
+    def treble(layer):
+        return Kernel(Definition("treble", TREBLE), [*layer.inputs, *layer.outputs, COUNT])
+
+    build, cpu = Builder(), Cpu("mine", kernels=own)
+    graph = build.graph(Treble()(build.input(2, 5)))
+    assert_matches_executor(graph, cpu)
+    assert ProcessorTarget("other", evolve(cpu, kernels=KernelTable())).refusals(graph)
+
+
+def test_a_microkernel_that_declines_passes_the_layer_on():
+    def picky(filters, pixels, groups):
+        raise Declined("it takes nothing")
+
+    def wide(filters, pixels, groups):
+        return portable_dense(filters, pixels, groups, most_pixels=3)
+
+    layers = Layers()
+    graph = layers.build.graph(layers.conv(layers.input(1, 3, 3, 8), 8))
+    for dense, name in [((picky, wide), "dense_3x4"), ((picky,), "dense_2x4")]:
+        assert name in compile_c(graph, Cpu("mine", microkernels=Microkernels(dense=dense))).files["model_kernels.h"]
