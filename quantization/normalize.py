@@ -82,5 +82,5 @@ def _affine(name: str, x: Value, scale: Array, offset: Array, in_integers: bool)
     node = AffineParameters(name=name)
     if in_integers:
         with suppress(Declined):
-            return as_depthwise(node, x, *(a.astype(x.dtype.numpy) for a in (scale, offset)), constant)
+            return as_depthwise(node, x, scale.astype(x.dtype.numpy), offset.astype(x.dtype.numpy), constant)
     return node(x, constant(scale, x.dtype), constant(offset, x.dtype))

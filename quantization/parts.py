@@ -65,7 +65,7 @@ def factors(graph: NNGraph, node: Parameters) -> Array | None:
         return None
     with np.errstate(divide="ignore"):
         sizes = np.abs(given.astype(float)) ** (-1 if isinstance(node, DivParameters) else 1)
-    return np.nan_to_num(sizes, posinf=0)
+    return np.asarray(np.nan_to_num(sizes, posinf=0))
 
 
 def _carriers(graph: NNGraph, node: Parameters) -> list[Value]:

@@ -28,10 +28,10 @@ def prepared(graph: NNGraph) -> NNGraph:
     """An optimized copy that computes the same. The same graph always gives the same layer names."""
     graph = graph.copy()
     engine.optimize(graph, select([*DEFAULT_GROUPS, "integer", "spell-out"]), Needs(takes=_is_plain))
-    graph = _respelt(graph)
+    graph = _substituted(graph)
     # Without `fuse`, which would join again what was just taken apart.
     engine.optimize(graph, select(["cleanup", "fold", "fold-remaining-constants"]))
-    return _respelt(graph)
+    return _substituted(graph)
 
 
 def _is_plain(node: Parameters, qrec: QRec) -> bool:
@@ -54,14 +54,14 @@ def has_weights(graph: NNGraph, node: Parameters) -> bool:
     return isinstance(node, Weighted) and all(v.data is not None and v.dtype.is_float and v.size for v in operands[1:])
 
 
-def _respelt(graph: NNGraph) -> NNGraph:
+def _substituted(graph: NNGraph) -> NNGraph:
     def translate(node: Parameters, operands: tuple[Value, ...]) -> Value | None:
         if not (operands and operands[0].dtype.is_float and graph.results(node)[0].dtype.is_float):
             return None
         if isinstance(node, Weighted | MatMulParameters):
             operands = tuple(map(_dequantized_if_constant, operands))
-            return _spelling(node, *operands) or node(*operands)
-        return _spelling(node, *operands)
+            return _substitute(node, *operands) or node(*operands)
+        return _substitute(node, *operands)
 
     return graph.rebuilt(graph.redraft(translate))
 
@@ -75,26 +75,27 @@ def _in_place_of(node: Parameters, heir: Parameters) -> Parameters:
 
 
 @singledispatch
-def _spelling(node: Parameters, *operands: Value) -> Value | None:
+def _substitute(node: Parameters, *operands: Value) -> Value | None:
+    """What computes the same as the node and quantizes better, or None to keep the node."""
     return None
 
 
-@_spelling.register
+@_substitute.register
 def _dense(node: MatMulParameters, left: Value, right: Value) -> Value | None:
     if right.data is None or right.rank != 2:
         return None
     return _in_place_of(node, FullyConnectedParameters())(left, transposed(right, (1, 0)))
 
 
-@_spelling.register
+@_substitute.register
 def _unrounded(node: DynamicRoundParameters, x: Value) -> Value:
     """A hybrid layer is quantized anew, as the float layer that it stands for."""
     return x
 
 
-@_spelling.register
+@_substitute.register
 def _mean(node: AveragePoolParameters, x: Value) -> Value | None:
-    """One window's average has a far smaller range than its terms, and only a mean may have a scale of its own."""
+    """A global pool becomes a mean, which may have a finer scale than its operand, as its small range needs."""
     if node.padded or max(*node.dilations, *node.positions(x.shape, node.kernel)) > 1:
         return None
     window = node.shape_of(x.shape[0], node.kernel, node.channels(x.shape))
@@ -102,13 +103,13 @@ def _mean(node: AveragePoolParameters, x: Value) -> Value | None:
     return _in_place_of(node, ReduceMeanParameters(node.layout.spatial_axes(x.rank)))(covered)
 
 
-@_spelling.register
+@_substitute.register
 def _ramp(node: HardSigmoidParameters, x: Value) -> Value:
-    """The slope folds into the layer before, and saturation does the rest."""
+    """A hard sigmoid is an affine, which folds into the layer before it, and a clip, which integers do for free."""
     return _in_place_of(node, ClipParameters(0.0, 1.0))(add(mul(x, node.alpha), node.beta))
 
 
-@_spelling.register
+@_substitute.register
 def _power(node: PowParameters, x: Value, exponent: Value) -> Value | None:
     if exponent.data is None or exponent.size != 1 or exponent.rank > x.rank:
         return None
@@ -117,12 +118,12 @@ def _power(node: PowParameters, x: Value, exponent: Value) -> Value | None:
     return _in_place_of(node, MulParameters())(x, x) if exponent.data == 2 else None
 
 
-@_spelling.register
+@_substitute.register
 def _gated(node: SiluParameters, x: Value) -> Value:
     return _in_place_of(node, MulParameters())(x, SigmoidParameters(name=f"{node.name}_gate", origin=node.origin)(x))
 
 
-@_spelling.register
+@_substitute.register
 def _depthwise(node: AffineParameters, x: Value, scale: Value, offset: Value) -> Value:
     try:
         require(scale.data is not None and offset.data is not None, "its coefficients vary")

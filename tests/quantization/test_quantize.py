@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import Builder, random_inputs
 from graphrewrite.core.errors import RequestError
+from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT64, UINT8, Layout
@@ -115,9 +117,15 @@ def test_random_graphs_keep_their_function(seed):
     graph = random_graph(seed)
     samples = samples_of(graph, 4)
     assert_equivalent(graph, equalized(graph, equalizing_gains(graph, samples)))
-    # In this graph, a batch norm leaves one channel of the output too small to share a scale with the others.
-    io = "float" if seed == 20 else None
-    assert output_sqnr(graph, quantize(graph, samples, io=io).graph, samples) > 20
+    assert output_sqnr(graph, quantize(graph, samples, io="float").graph, samples) > 20
+    try:
+        assert output_sqnr(graph, quantize(graph, samples).graph, samples) > 20
+    except RequestError as refusal:
+        # A random factor may leave one channel of an output too small to share a scale with the others.
+        assert "can't be one int8 tensor" in str(refusal)
+        outputs = run(graph, samples[0])
+        channels = [np.abs(y).max(axes) for y in outputs for axes in combinations(range(y.ndim), y.ndim - 1)]
+        assert any(8 * peaks.min() < peaks.max() for peaks in channels)
 
 
 def test_schemes_have_their_number_formats():
