@@ -6,7 +6,7 @@ MAX_NODES = 2_000_000
 MAX_UNROLLED_NODES = 20_000
 """Of a loop that is unrolled."""
 MAX_LOOP_STEPS = 100_000
-"""Of one run of a loop whose end depends on the data."""
+"""Of one run of a Loop or a While in the executor."""
 MAX_NESTING = 32
 """Of subgraphs, local functions and scripts that run scripts."""
 MAX_FILE_BYTES = 4 * 2**30

@@ -1,6 +1,7 @@
 """Branches and loops. Their bodies get the values that they use from around them as their last inputs."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,6 @@ from graphrewrite.core.nesting import Body, Nested, redrafted
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.core.types import BOOL, INT64, Array, QRec, TensorType
-from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.movement import reshape, sliced
 from graphrewrite.ops.unrolling import stack
 
@@ -69,7 +69,7 @@ class WhileParameters(ControlFlow):
 
     def evaluate(self, qrec: QRec, *operands: Array) -> Sequence[Array]:
         carried: Sequence[Array] = operands
-        for _ in _endless():
+        for _ in _step_numbers():
             if not run_body(self.condition, carried)[0].item():
                 break
             carried = run_body(self.body, carried)
@@ -106,7 +106,7 @@ class LoopParameters(ControlFlow):
     def evaluate(self, qrec: QRec, limit: Array, going: Array, *operands: Array) -> list[Array]:
         carried, outer = list(operands[: self.carried]), operands[self.carried :]
         stacks = [np.zeros(y.shape, y.dtype.numpy) for y in qrec.outputs[self.carried :]]
-        for step in _endless() if self.steps is None else range(self.steps):
+        for step in islice(_step_numbers(), self.steps):
             if step >= limit.item() or not going.item():
                 break
             going, *results = run_body(self.body, [np.array(step, np.int64), np.array(True), *carried, *outer])
@@ -213,7 +213,8 @@ def scan_inputs(operands: Sequence[TensorType], carried: int, axes: Sequence[int
     types = list(operands)
     for port, axis in enumerate(axes, carried):
         shape = list(types[port].shape)
-        del shape[normalized(axis, len(shape))]
+        check(0 <= axis < len(shape), f"it can't scan axis {axis} of {types[port]}")
+        del shape[axis]
         types[port] = types[port].with_shape(tuple(shape))
     return types
 
@@ -225,7 +226,7 @@ def scanned_slices(tensors: Sequence[Value], axes: Sequence[int], backwards: Seq
         yield [_slice_of(x, axis, length - 1 - step if back else step) for x, axis, back in sources]
 
 
-def _endless() -> Iterator[int]:
+def _step_numbers() -> Iterator[int]:
     yield from range(limits.MAX_LOOP_STEPS + 1)
     raise ModelError(f"its loop goes on past the limit of {limits.MAX_LOOP_STEPS} steps")
 

@@ -166,7 +166,9 @@ def test_branches_of_different_shapes_stay_opaque():
     assert run_onnx(written(graph), [X[0, :2], np.array(False)])[0].shape == (4,)
 
 
-def test_an_endless_loop_is_stopped(monkeypatch):
+@pytest.mark.parametrize("text", [UNTIL, NESTED], ids=["uncounted", "counted"])
+def test_an_endless_loop_is_stopped(text, monkeypatch):
     monkeypatch.setattr(limits, "MAX_LOOP_STEPS", 100)
+    monkeypatch.setitem(CONSTANTS, "three", np.int64(2**60))
     with pytest.raises(graphrewrite.ModelError, match="past the limit of 100 steps"):
-        graphrewrite.run(from_model(model_of(UNTIL)), [0 * X, np.array(True)])
+        graphrewrite.run(from_model(model_of(text)), [0 * X, np.array(True)])
