@@ -4,7 +4,7 @@ Floats are summed in another order there. How far that may move an output is mea
 a little noise: the terms of a sum may be far larger than the sum, and a value at a tie may move by a whole step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from graphrewrite.ops.conversion import Conversion
 
 Runs = Sequence[Sequence[Array]]
 """The inputs, or the outputs, of each sample."""
+_Outputs = Mapping[int, Sequence[Array]]
+"""Of some samples, by their indices."""
 
 _NOISE = 2e-6
 """Relative to each float. It is some 16 units in the last place."""
@@ -40,8 +42,8 @@ class _Gap(NamedTuple):
 
 def agreement(graph: NNGraph, samples: Runs, results: Runs, stream: bool = False) -> str:
     """Says how closely the results match the graph's. Raises a RequestError unless float rounding explains it."""
-    expected = list(run_each(graph, samples, stream))
-    if all(np.array_equal(*pair) for runs in zip(expected, results, strict=True) for pair in zip(*runs, strict=True)):
+    expected = dict(enumerate(run_each(graph, samples, stream)))
+    if all(np.array_equal(*pair) for index, run in expected.items() for pair in zip(run, results[index], strict=True)):
         return "bit for bit"
     gaps = _gaps(expected, results)
     _require_explained(graph, samples, expected, gaps, stream)
@@ -49,7 +51,7 @@ def agreement(graph: NNGraph, samples: Runs, results: Runs, stream: bool = False
         return "to float rounding"
     # Ties excuse much in a deep model with simulated quantization, but nothing in its integer form.
     integer = api.optimize(graph, ["cleanup", "integer"])
-    exact = list(run_each(integer, samples, stream))
+    exact = _runs_for(gaps, integer, samples, stream)
     _require_explained(integer, samples, exact, _gaps(exact, results), stream)
     moved, total = sum(np.count_nonzero(gap.errors) for gap in gaps), sum(y.size for run in results for y in run)
     largest = max(gap.errors.max() for gap in gaps)
@@ -57,7 +59,7 @@ def agreement(graph: NNGraph, samples: Runs, results: Runs, stream: bool = False
 
 
 def _errors(expected: Array, found: Array) -> Array:
-    """0 where they agree to the tolerance, or where the model itself gives no finite number."""
+    """0 where the model itself gives no finite number."""
     with np.errstate(all="ignore"):
         errors = np.nan_to_num(np.abs(expected.astype(np.float64) - found), nan=np.inf, posinf=np.inf)
     if expected.dtype.kind != "f":
@@ -65,10 +67,10 @@ def _errors(expected: Array, found: Array) -> Array:
     return np.where(np.isfinite(expected), errors, 0)
 
 
-def _gaps(expected: Runs, results: Runs) -> list[_Gap]:
+def _gaps(expected: _Outputs, results: Runs) -> list[_Gap]:
     gaps = []
-    for sample, runs in enumerate(zip(expected, results, strict=True)):
-        for output, (old, new) in enumerate(zip(*runs, strict=True)):
+    for sample, run in expected.items():
+        for output, (old, new) in enumerate(zip(run, results[sample], strict=True)):
             errors = _errors(old, new)
             if old.dtype.kind == "f":
                 tolerance = max(_TOLERANCE, 8 * float(np.finfo(old.dtype).eps))
@@ -78,12 +80,16 @@ def _gaps(expected: Runs, results: Runs) -> list[_Gap]:
     return gaps
 
 
-def _require_explained(graph: NNGraph, samples: Runs, expected: Runs, gaps: Sequence[_Gap], stream: bool) -> None:
+def _runs_for(gaps: Sequence[_Gap], graph: NNGraph, samples: Runs, stream: bool) -> _Outputs:
+    chosen = list(range(gaps[-1].sample + 1)) if stream else sorted({gap.sample for gap in gaps})
+    return dict(zip(chosen, run_each(graph, [samples[index] for index in chosen], stream), strict=True))
+
+
+def _require_explained(graph: NNGraph, samples: Runs, expected: _Outputs, gaps: Sequence[_Gap], stream: bool) -> None:
     for trial in range(_TRIALS):
         if not gaps or (noisy := _with_noise(graph, trial)) is None:
             break
-        chosen = list(range(gaps[-1].sample + 1)) if stream else sorted({gap.sample for gap in gaps})
-        runs = dict(zip(chosen, run_each(noisy, [samples[index] for index in chosen], stream), strict=True))
+        runs = _runs_for(gaps, noisy, samples, stream)
         reaches = (_errors(expected[sample][output], runs[sample][output]) for sample, output, _ in gaps)
         gaps = [
             gap
