@@ -71,9 +71,13 @@ def real_bounds(qtype: QType) -> Array:
     return qtype.dequantize(np.array([qtype.dtype.min, qtype.dtype.max]))
 
 
-def quantized_constant(reals: Array, dtype: DType) -> Value:
+def quantized_constant(reals: Array, dtype: DType, keep_ties: bool = False) -> Value:
+    """With `keep_ties`, the step is a power of two if one holds the constant exactly."""
     require(np.isfinite(reals).all(), "a constant is not finite")
     qtype = covering(float(reals.min(initial=0)), float(reals.max(initial=0)), dtype)
+    if keep_ties:
+        binary = QType.of(dtype, 2.0 ** np.frexp(max(np.abs(reals).max(initial=0) / dtype.max, 1e-30))[1])
+        qtype = binary if np.array_equal(binary.dequantize(binary.quantize(reals)), reals) else qtype
     return constant(qtype.quantize(reals), qtype=qtype)
 
 

@@ -222,9 +222,9 @@ def _with_constants_rounded(node: Arithmetic, operands: Sequence[Value], qtype: 
 
     # Any error tips a share of the results, so a layer that rounds to the nearest spends 16 bits to avoid it.
     for dtype in (qtype.dtype, INT16) if qtype.nearest else (qtype.dtype,):
-        rounded = [value if value.qtype else quantized_constant(value.array, dtype) for value in operands]
+        rounded = [x if x.qtype else quantized_constant(x.array, dtype, qtype.nearest) for x in operands]
         error = np.abs(at_extremes(operands) - at_extremes(rounded)).max(initial=0)
-        if error <= qtype.scale / 1000:
+        if error <= qtype.scale / 2**15:
             break
     require(error <= qtype.scale / 2, "its constant needs more bits than its other operand has")
     return rounded

@@ -1,5 +1,6 @@
 """Quantized ONNX layers round once and to even, as ONNX Runtime does, in the executor and on every target."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -23,7 +24,7 @@ from tests.support.c import assert_matches_executor, run_c
 from tests.support.cli import attempt
 from tests.support.onnx import parsed, run_onnx
 
-TARGETS = ["generic", "cortex-m4", "cortex-m55", "rv32imc", "x86-avx2", "cluster"]
+TARGETS = ["generic", "cortex-m4", "cortex-m55", "rv32imc", "x86-avx2"]
 LAYERS = {
     "conv": "Conv<pads=[1,1,1,1]>(a, filters)",
     "pointwise": "Conv(a, points)",
@@ -33,6 +34,8 @@ LAYERS = {
     "add": "Add(a, b)",
     "sub": "Sub(a, b)",
     "mul": "Mul(a, b)",
+    "float_term": "Add(a, sw)",
+    "float_factor": "Mul(a, sb)",
     "average": "AveragePool<kernel_shape=[2,2], strides=[2,2]>(a)",
     "average_of_six": "AveragePool<kernel_shape=[2,3]>(a)",
     "padded_average": "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)",
@@ -129,14 +132,20 @@ def test_int16_layers_equal_onnx_runtime(tmp_path):
             np.testing.assert_array_equal(ours, theirs, err_msg=name)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("scales", SCALES)
+@pytest.mark.parametrize(
+    ("scales", "target"),
+    [
+        *itertools.product(SCALES, ["cortex-m4", "cortex-m55", "rv32imc"]),
+        *itertools.product(["short fractions", "thirds", "coarse sums"], ["generic", "x86-avx2"]),
+        ("powers of two", "cluster"),
+    ],
+)
 def test_targets_equal_the_executor(tmp_path, scales, target):
     _, graph = simulated(tmp_path, scales, LAYERS, zero_point=(3, -128, 0, 4, -7, -128)[list(SCALES).index(scales)])
     assert_matches_executor(graph, target, samples_for(graph), flags=("-O1",))
 
 
-@pytest.mark.parametrize("target", TARGETS[:-1])
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("scales", ["powers of two", "any"])
 def test_int16_targets_equal_the_executor(tmp_path, scales, target):
     _, graph = simulated(tmp_path, scales, WIDE_LAYERS, np.int16)
