@@ -71,8 +71,11 @@ class Fitter:
         pixels = sources.read_image(file, height, width, channels)[None]
         return pixels.transpose(Layout.NHWC.perm_to(layout, 4)).reshape(self.value.shape)
 
-    def windows(self, sound: Array) -> Array:
-        """A recording, as frames by channels from -1 to 1, cut into samples. Silence fills the last."""
+    def windows(self, sound: Array, *, clip: bool) -> Array:
+        """A recording, as frames by channels from -1 to 1, cut into samples. Silence fills the last.
+
+        A `clip` of a data set loses a last sample that would be mostly silence, since that would count for its class.
+        """
         shape, dtype = _squeezed(self.value.shape), self.value.dtype
         if len(shape) > 1:
             fits = len(shape) == 2 and min(shape) == sound.shape[1]
@@ -80,6 +83,8 @@ class Fitter:
         else:
             sound = sound.mean(1, keepdims=True)
         length = max(shape, default=1)
+        if clip and len(sound) > length:
+            sound = sound[: round(len(sound) / length) * length]
         windows = np.pad(sound, ((0, -len(sound) % length), (0, 0))).reshape(-1, length, sound.shape[1])
         if dtype.is_integer and not self.value.qtype:  # Such an input takes PCM at its own width.
             half = (dtype.max - dtype.min + 1) / 2

@@ -10,7 +10,7 @@ from graphrewrite.core.errors import RequestError
 from graphrewrite.core.progress import note
 from graphrewrite.core.types import Array
 
-LABEL_NAMES = {"y", "label", "labels", "target", "targets", "class", "category", "species", "truth", "gt"}
+LABEL_NAMES = {"y", "label", "labels", "target", "targets", "class", "category", "species", "truth", "gt", "y_true"}
 """What arrays and columns of labels are usually called."""
 
 

@@ -118,7 +118,7 @@ def _open_files(files: Sequence[Path], fitters: Sequence[Fitter]) -> tuple[list[
                 rates.setdefault(rate, file)
                 first = next(iter(rates))
                 check(rate == first, f"it is sampled at {rate} Hz, but {rates[first]} at {first} Hz")
-                windows = fitter.windows(sound)
+                windows = fitter.windows(sound, clip=len(files) > 1)
                 return len(windows), lambda index: np.asarray(windows[index])
             array = sources.read_npy(file) if suffix == ".npy" else tables.read_table(file, fitters)[fitter.value.name]
             stack = fitter.stacked(array)

@@ -12,6 +12,7 @@ from graphrewrite.samples.sources import is_numeric
 
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _CLASS_LISTS = {"classes", "class_names", "target_names", "label_names"}
+_DATA_NAMES = {"x", "data", "image", "images", "input", "inputs", "features", "samples"}
 _POSITIONAL = re.compile(r"arr_\d+")
 """numpy's names for arrays that were saved in order."""
 
@@ -47,6 +48,8 @@ def _by_shape(arrays: Mapping[str, Array], fitters: Sequence[Fitter], all_names:
     if len(arrays) == len(fitters) == 1:
         return list(arrays)
     fitting = [[name for name, array in arrays.items() if is_numeric(array) and f.fits(array)] for f in fitters]
+    if len(fitters) == 1:  # Statistics such as `mean` have a sample's shape too.
+        fitting = [[name for name in fitting[0] if _without_split(name) in _DATA_NAMES] or fitting[0]]
     chosen = [names[0] for names in fitting if len(names) == 1]
     if len(set(chosen)) == len(fitters):
         return chosen
@@ -76,6 +79,7 @@ def _of_split(arrays: Mapping[str, Array], wanted: str, inputs: Sequence[str]) -
 
 
 def _words(name: str) -> list[str]:
+    name = re.sub(r"(?i)^([xy])(?=train|val|test)", r"\1_", name)
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
 
 

@@ -17,8 +17,12 @@ from graphrewrite.samples.labels import LABEL_NAMES
 from graphrewrite.samples.sources import reading
 
 TABLE_SUFFIXES = {".csv", ".tsv"}
-_ROW_NAMES = re.compile(r"|unnamed: 0|id|index|time|timestamp|date|file|filename")
+_TIMES = re.compile(r"time(stamp)?([ _]?[(\[]?([mnu]?s|sec|seconds)[)\]]?)?")
+_ROW_NAMES = re.compile(rf"#|unnamed: 0|id|index|date|file|filename|{_TIMES.pattern}")
 """Headings of columns that tell rows apart, and hold no features."""
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+"""A spreadsheet's errors, such as #N/A and #DIV/0!, are cells."""
+_GAP = re.compile(r"[-+]?(nan|inf)|n/?a|null|\?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -64,19 +68,24 @@ def _features(columns: Sequence[_Column], fitter: Fitter) -> list[_Column]:
     """The columns that fill the input. A column of numbers is left out only for its heading."""
     rows = len(columns[0].cells)
     numeric = [column for column in columns if not column.is_text]
-    # Beside x, a column y is an axis of a sensor.
-    labels = LABEL_NAMES - ({"y"} if any(column.heading.lower() == "x" for column in columns) else set())
+    # Beside x, a column y may be an axis of a sensor. Beside z too, it is one.
+    headings = {column.heading.lower() for column in columns}
+    labels = LABEL_NAMES - ({"y"} if "x" in headings else set())
     unlabelled = [column for column in numeric if column.heading.lower() not in labels]
     features = [column for column in unlabelled if not _names_rows(column)]
-    for choice in (features, unlabelled, [column for column in features if column.heading.lower() != "y"]):
+    timed = [column for column in unlabelled if column in features or _TIMES.fullmatch(column.heading.lower())]
+    without_y = [column for column in features if column.heading.lower() != "y" or "z" in headings]
+    for choice in (features, timed, without_y):
         if choice and (fitter.holds_one((len(choice),)) or fitter.holds_one((rows, len(choice)))):
+            if len(choice) > len(features):
+                note(f"the time is taken as a feature, since input {fitter.value} needs one more")
             return choice
     hint = "; head the labels `label`, and row numbers `id`" if len(features) > 1 else ""
     raise ModelError(f"it has {rows} rows of {len(features)} features, which don't fill input {fitter.value}{hint}")
 
 
 def _names_rows(column: _Column) -> bool:
-    return bool(column.heading and _ROW_NAMES.fullmatch(column.heading.lower()))
+    return bool(_ROW_NAMES.fullmatch(column.heading.lower()))
 
 
 def _columns(path: Path) -> list[_Column]:
@@ -85,17 +94,27 @@ def _columns(path: Path) -> list[_Column]:
         lines = path.read_text("utf-8-sig").splitlines(keepends=True)
         filled = [line for line in lines if re.search(r"\d", line)]
         check(filled, "it holds no samples")
-        typical = filled[len(filled) // 2].strip()
-        separator = next((mark for mark in "\t;|, " if mark in typical), ",")
+        typical = [re.sub(r'"[^"]*"', "x", line.strip()) for line in filled[len(filled) // 2 :][:20]]
+        common = (mark for mark in "\t;|, " if 2 * sum(mark in line for line in typical) > len(typical))
+        separator = next(common, ",")
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035 (it counts)
     except UnicodeError as error:
         raise ModelError("it isn't UTF-8 text: save it as CSV in UTF-8") from error
     except csv.Error as error:
         raise ModelError(f"line {reader.line_num}: {error}") from error
-    rows = {line: row for line, row in rows.items() if any(row) and not row[0].startswith("#")}
+    comments = {line: row for line, row in rows.items() if row and _COMMENT.match(row[0])}
+    rows = {line: row for line, row in rows.items() if any(row) and line not in comments}
     headings = _take_headings(rows)
     width = max(len(row) for row in rows.values())
+    if not headings and (above := comments.get(min(rows) - 1)):  # numpy writes the headings as a comment.
+        words = [above[0].lstrip("# ") or "#", *above[1:]][separator == " " and above[0] == "#" :]
+        headings = words if len(words) == width else []
+    if len(headings) == width - 1 > 0 and all(row[-1] for row in rows.values()):
+        # R leaves out the heading of its row numbers. Any other missing heading could be any column's.
+        counts = [row[0] for row in rows.values()] == [str(number + 1) for number in range(len(rows))]
+        check(counts, f"it has {width} columns, but {len(headings)} headings")
+        headings = ["index", *headings]
     check(width * len(rows) <= limits.MAX_TABLE_BYTES, "its rows have very different lengths")
     headings += [""] * width
     cells = zip(*[row + [""] * (width - len(row)) for row in rows.values()], strict=True)
@@ -114,8 +133,14 @@ def _take_headings(rows: dict[int, list[str]]) -> list[str]:
         filled = [cell for cell in row if cell]
         numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
         counts = len(numbers) > 2 and numbers == list(map(str, range(len(numbers)))) and not headings and len(rows) > 1
-        is_title = len(numbers) < len(filled) and 2 * len(filled) <= width
-        if numbers and not (is_title or counts or LABEL_NAMES & {cell.lower() for cell in filled if len(cell) > 1}):
+        is_title = not _NUMBER.fullmatch(filled[0]) and 2 * len(filled) <= width
+        # A class may be called "target" too, but then other rows have it.
+        heads_labels = any(
+            cell.lower() in LABEL_NAMES and sum(other[at : at + 1] == [cell] for other in rows.values()) == 1
+            for at, cell in enumerate(row)
+            if len(cell) > 1
+        )
+        if all(map(_GAP.fullmatch, filled)) or (numbers and not (is_title or counts or heads_labels)):
             return headings
         if counts:
             note(f"line {line} counts from 0, so it is taken as the headings, as pandas writes them")

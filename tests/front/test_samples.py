@@ -164,6 +164,53 @@ def test_an_unclear_table_is_refused(text, message, tmp_path):
         load_samples(tmp_path / "d.csv", single(1, 3))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"a" "b" "c" "label"\n"1" 4 5 6 1\n"2" 7 8 9 0\n',
+        "# a,b,c,label\n4,5,6,1\n7,8,9,0\n",
+        "# a b c label\n4 5 6 1\n7 8 9 0\n",
+        "#,a,b,c,label\n1,4,5,6,1\n2,7,8,9,0\n",
+        "Time (s),x,y,z,label\n0,4,5,6,1\n1,7,8,9,0\n",
+        '4,5,6,walk\n7,8,9,"run; fast"\n',
+        "4,5,6,target\n7,8,9,clutter\n7,8,9,target\n",
+    ],
+)
+def test_no_row_is_lost_and_no_column_shifts(text, tmp_path):
+    (tmp_path / "d.csv").write_text(text)
+    samples = load_samples(tmp_path / "d.csv", single(1, 3))[:2]
+    assert (stacked(samples).tolist(), samples.labels.tolist()) == ([[4, 5, 6], [7, 8, 9]], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nan,nan,nan\n1,2,3\n", "line 1"),
+        ("1,2,3\n#N/A,2,3\n", "line 2"),
+        ("id,a,b\n1,2,3\n", "2 features"),
+        ("t,x,y,z\n1,2,3,4\n", "4 features"),
+        ("a,b,label\n7,2,3,4\n", "4 columns, but 3 headings"),
+    ],
+)
+def test_no_row_or_column_is_guessed_at(text, message, tmp_path):
+    (tmp_path / "d.csv").write_text(text)
+    with pytest.raises(ModelError, match=message):
+        load_samples(tmp_path / "d.csv", single(1, 3))
+
+
+@pytest.mark.parametrize(("data", "labels"), [("xtest", "ytest"), ("data", "target"), ("X", "y_true")])
+def test_statistics_beside_the_data_are_passed_over(data, labels, tmp_path):
+    np.savez(tmp_path / "d.npz", mean=np.zeros(3), **{data: np.ones((2, 3)), labels: [1, 0]})
+    assert load_samples(tmp_path / "d.npz", single(1, 3)).labels.tolist() == [1, 0]
+
+
+def test_a_clip_that_is_a_little_long_adds_no_silent_sample(tmp_path):
+    for frames in (40, 101, 190):
+        soundfile.write(tmp_path / f"{frames}.wav", np.full(frames, 0.5), 8000)
+    assert len(load_samples(tmp_path, single(1, 100))) == 4
+    assert len(load_samples(tmp_path / "101.wav", single(1, 100))) == 2
+
+
 def save_images(root, *paths):
     for path in paths:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
