@@ -30,6 +30,9 @@ def update(folder: Path, written: Path, owner: str | None) -> tuple[dict[Path, P
     new = {file.relative_to(written).as_posix(): _digest(file) for file in sorted(written.rglob("*")) if file.is_file()}
     others = _read(folder)
     old = others.pop(owner or "", {})
+    # Their macros would be the same, and on Windows and macOS their files too.
+    if twin := next((other for other in others if other.lower() == (owner or "").lower()), None):
+        raise RequestError(f"{folder} holds the model {twin!r}: choose a name that differs in more than letter case")
     moving = list(new)
     for name in new:
         place = folder / name

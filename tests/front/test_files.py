@@ -217,3 +217,9 @@ def test_writers_at_once_take_turns(tmp_path):
         list(pool.map(lambda number: files.write_folder(tmp_path / "out", version(number)), range(40)))
     (last,) = set(versions_in(tmp_path / "out").values())
     assert set(versions_in(tmp_path / "out")) == set(version(last))
+
+
+def test_names_in_one_folder_differ_in_more_than_case(tmp_path):
+    files.write_folder(tmp_path, {"kws.h": ""}, "kws")
+    with pytest.raises(RequestError, match="letter case"):
+        files.write_folder(tmp_path, {"KWS.h": ""}, "KWS")
