@@ -25,6 +25,11 @@ class Movement(Parameters):
     noise = Noise.KEPT
 
 
+@operator
+class Rearrangement(Movement):
+    """Trait: its one result takes each element of its one operand at most once, so it is never larger."""
+
+
 def moved_type(x: TensorType, shape: Shape) -> TensorType:
     """The type of x's elements in another arrangement, which scales along an axis would not follow."""
     check(x.qtype is None or x.qtype.axis is None, "it can't move a tensor that has a scale for each channel")
@@ -46,7 +51,7 @@ class IdentityParameters(Movement):
 
 
 @operator
-class ReshapeParameters(Movement):
+class ReshapeParameters(Rearrangement):
     """The same elements, in the same order, in another shape. Squeezing and flattening are reshapes."""
 
     shape: Shape
@@ -67,7 +72,7 @@ class ReshapeParameters(Movement):
 
 
 @operator
-class TransposeParameters(Movement):
+class TransposeParameters(Rearrangement):
     """Axis i of the result is axis perm[i] of the operand."""
 
     perm: Axes
@@ -86,7 +91,7 @@ class TransposeParameters(Movement):
 
 
 @operator
-class SliceParameters(Movement):
+class SliceParameters(Rearrangement):
     """Along each axis, `sizes` elements from `starts` on, `steps` apart. `shape` may drop or add unit axes."""
 
     starts: tuple[int, ...]

@@ -56,6 +56,11 @@ class MaxPoolParameters(Pool):
     noise = Noise.LOST
     selects = monotone = homogeneous = True
 
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
+        """A window of only padding gives the type's least number."""
+        channel = np.zeros(self.shape_of(1, self.spatial(qrec.inputs[0].shape), 1), np.int8)
+        return None if self.padded and self.compute(channel).any() else hull(*operands)
+
     def compute(self, x: Array) -> Array:
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
         return self.from_last(self.reduced(np.maximum, x, lowest))

@@ -11,31 +11,25 @@ from graphrewrite.matchers.building import raised
 from graphrewrite.ops.arithmetic import Arithmetic, Unary
 from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.linear import MatMulParameters
-from graphrewrite.ops.movement import ReshapeParameters, SliceParameters, TransposeParameters
-from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool
-from graphrewrite.ops.reduction import Extremum, ReduceMeanParameters
+from graphrewrite.ops.movement import Rearrangement, ReshapeParameters, TransposeParameters
+from graphrewrite.ops.pooling import AveragePoolParameters, Pool
+from graphrewrite.ops.reduction import ReduceMeanParameters, Reduction
 
-CROSSABLE = (
-    ReshapeParameters,
-    TransposeParameters,
-    SliceParameters,
-    MaxPoolParameters,
-    AveragePoolParameters,
-    ReduceMeanParameters,
-    Extremum,
-    Unary,
-)
-"""The operators that some affines commute with."""
+CROSSABLE = (Rearrangement, Pool, Reduction, Unary)
+"""The traits of operators that an affine may commute with. `check_commutes` asks the operator itself."""
 
 
 def check_commutes(f: Affine, node: Parameters) -> None:
     """Declines unless node(f(x)) = f(node(x)), given that f is the same for all the elements that the node mixes."""
     if isinstance(node, Arithmetic):
         require(node.qtype is None and node.dtype is None, f"{node} changes the type")
-    if isinstance(node, Unary):
+    if isinstance(node, CROSSABLE):
         require(node.homogeneous, f"no scale crosses {node}")
+    if isinstance(node, Reduction):
+        require(node.selects or isinstance(node, ReduceMeanParameters), f"{node} might overflow without the scale")
+    if isinstance(node, Unary):
         require(not f.shifts, f"an offset doesn't cross {node}")
-    if isinstance(node, Unary | MaxPoolParameters | Extremum):
+    if isinstance(node, Unary) or (node.selects and not isinstance(node, Rearrangement)):
         require((f.scale > 0).all(), f"only a positive scale crosses {node}")
     if isinstance(node, AveragePoolParameters) and f.shifts and node.padded:
         check_windows_hold_data(node)

@@ -16,7 +16,11 @@ from graphrewrite.ops.conversion import (
     dequantize,
     quantize,
 )
-from graphrewrite.ops.movement import ReshapeParameters, SliceParameters, TransposeParameters, reshape, transpose
+from graphrewrite.ops.movement import (
+    Rearrangement,
+    reshape,
+    transpose,
+)
 
 _EXAMPLE = QType.of(INT8, 0.05, 3)
 
@@ -82,12 +86,7 @@ class RemoveDequantizeQuantize(Matcher):
     group = "cleanup"
     pattern = Op(
         QuantizeParameters,
-        Chain(
-            (ReshapeParameters, TransposeParameters, SliceParameters),
-            Op(DequantizeParameters, "x", result="reals", shared=True),
-            "between",
-            most=3,
-        ),
+        Chain(Rearrangement, Op(DequantizeParameters, "x", result="reals", shared=True), "between", most=3),
         result="y",
     )
 

@@ -12,7 +12,11 @@ from graphrewrite.core.types import FLOAT16, INT8, QType
 from graphrewrite.matchers.building import folded
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import CastParameters, DequantizeParameters, dequantize
-from graphrewrite.ops.movement import Movement, ReshapeParameters, SliceParameters, TransposeParameters, transpose
+from graphrewrite.ops.movement import (
+    Movement,
+    Rearrangement,
+    transpose,
+)
 
 GROWTH_ALLOWANCE = 256 * 2**10
 """The bytes that a folded constant may have beyond twice those of the constants that it is made from."""
@@ -69,7 +73,7 @@ class MoveQuantizedConstant(Matcher):
 
     group = "cleanup"
     pattern = Op(
-        (ReshapeParameters, TransposeParameters, SliceParameters),
+        Rearrangement,
         Op((DequantizeParameters, CastParameters), Const("weights"), name="conversion", shared=True),
         name="movement",
     )

@@ -17,7 +17,8 @@ from graphrewrite.ops.binary import AddParameters, mul
 from graphrewrite.ops.conversion import cast, dequantize
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected, matmul
-from graphrewrite.ops.movement import pad
+from graphrewrite.ops.movement import Rearrangement, pad
+from graphrewrite.ops.pooling import MaxPoolParameters, pool
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
 from graphrewrite.testing import assert_equivalent
 from tests.support.random_graphs import random_graph
@@ -40,6 +41,17 @@ class Roll(Parameters):
 
     def axis_after(self, axis, qrec):
         return None if axis == self.axis else axis
+
+
+@operator
+class Mirror(Rearrangement):
+    """A plugin's operator with a trait: the last axis, reversed."""
+
+    def infer(self, x):
+        return x
+
+    def evaluate(self, qrec, x):
+        return x[..., ::-1]
 
 
 def two_layers(build, axis=2, silent=slice(0)):
@@ -86,6 +98,17 @@ def test_it_takes_half_floats(build):
 def test_bounds_pass_through_it(build):
     graph = build.graph(Roll(0)(clip(build.input(4, dtype=UINT8), 2, 9)))
     assert value_range(graph, rolled(graph)) == (2, 9)
+
+
+def test_a_scale_folds_across_any_rearrangement(build):
+    y = mul(Mirror()(conv(build.input(1, 3, 4, 4), build.weights(2, 3, 1, 1))), -3)
+    assert "Mul" not in [node.kind for node in optimized(y)]
+
+
+@pytest.mark.parametrize(("kernel", "low"), [(1, -128), (2, 2)])
+def test_a_window_of_only_padding_is_within_the_bounds(build, kernel, low):
+    graph = build.graph(pool(MaxPoolParameters, clip(build.input(1, 2, 4, 4, dtype=INT8), 2, 9), kernel, pads=1))
+    assert value_range(graph, graph.outputs[0]).low == low
 
 
 def test_bounds_of_floats(build):
