@@ -144,7 +144,7 @@ class Fitter:
         excess = np.maximum(low - real, real - high)
         outside = np.count_nonzero(excess > 0)
         # Zeros fit every scale, so a dark background must not outvote the rest.
-        if 2 * outside > max(np.count_nonzero(real), 1) or np.mean(excess > high - low) > MOST_OUTLIERS:
+        if 2 * outside > max(int(np.count_nonzero(real)), 1) or np.mean(excess > high - low) > MOST_OUTLIERS:
             raise ModelError(
                 f"the values (from {real.min():.4g} to {real.max():.4g}) are far outside the range of input "
                 f"{name!r} ({low:.4g} to {high:.4g}); check --mean, --std and --data-layout"
