@@ -9,14 +9,14 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto, h
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import DType, Shape, TensorType
+from graphrewrite.core.types import DType, Shape, TensorType, fingerprint
 from graphrewrite.generators.names import Names
 from graphrewrite.generators.onnx import descriptions
 from graphrewrite.generators.onnx.emitter import Emitted, EmittedGraph, Emitter, Tensor
 from graphrewrite.generators.onnx.sharing import with_weights_shared
 from graphrewrite.generators.onnx.table import Call, Dialect, call
 from graphrewrite.importers.onnx import payloads
-from graphrewrite.importers.onnx.tensors import fingerprint, type_proto
+from graphrewrite.importers.onnx.tensors import type_proto
 
 
 class Document:
@@ -25,7 +25,7 @@ class Document:
     def __init__(self, graph: NNGraph, dialect: Dialect) -> None:
         self.dialect, self._emitter = dialect, Emitter(graph, dialect)
         self.initializers: dict[str, Tensor] = {}
-        kept = graph.metadata.get("onnx", {})
+        kept = descriptions.kept_in(graph)
         self.model = descriptions.header(kept, graph.name)
         self._weights: Mapping[str, str] = kept.get("weights", {})
         self._weights_names = {contents: name for name, contents in reversed(list(self._weights.items()))}
@@ -35,7 +35,7 @@ class Document:
         inputs = {
             value.node.name: self._emitter.tensor(value) for value in (*graph.inputs, *(s.read for s in graph.states))
         }
-        if optional := self._emitter.optional_inputs:
+        if optional := descriptions.unused_defaults(kept) | self._emitter.optional_inputs:
             self.initializers.update(optional)
             inputs = _in_source_order(inputs, optional, kept.get("inputs", []))
         outputs = dict(zip(graph.output_names, graph.outputs, strict=True))

@@ -7,10 +7,9 @@ from itertools import permutations
 
 import numpy as np
 
-from graphrewrite.core.types import Array, Axes, DType
+from graphrewrite.core.types import Array, Axes, DType, fingerprint
 from graphrewrite.generators.onnx.emitter import SMALL, Emitted, Tensor
 from graphrewrite.generators.onnx.table import call
-from graphrewrite.importers.onnx.tensors import fingerprint
 from graphrewrite.ops.axes import inverse
 
 _HIGHEST_PERMUTED_RANK = 4

@@ -177,7 +177,7 @@ class _Engine:
         changes, results = {}, self.graph.results(node)
         for field, body in node.bodies.items() if node.rewritable else ():
             if body not in self.settled and self.outcome.stop is Stop.FIXPOINT:
-                copy, rules = body.copy(), [type(rule)(rule.needs) for rule in self.rules]
+                copy, rules = body.copy(), [rule.for_body(self.graph) for rule in self.rules]
                 engine = _Engine(copy, rules, bool(self.verifier), self.once, None)
                 # A body's outputs go on to what follows the node, and in a loop to the inputs of its bodies.
                 if any(y in self._exposure() for y in results) or any(b.exposes_inputs for b in node.bodies.values()):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import partial
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import MatcherError, unknown
@@ -78,6 +78,10 @@ class Rule:
     def examples(self, build: Builder) -> Examples:
         """The outputs of small graphs that this rule must rewrite."""
         yield from ()
+
+    def for_body(self, around: NNGraph) -> Self:
+        """The same rule, to work inside one of this graph's bodies."""
+        return type(self)(self.needs)
 
     def check_faithful_enough(self, replacements: Replacements) -> None:
         if self.faithfulness is Faithfulness.ROUNDING:

@@ -244,3 +244,8 @@ def _qtype_of(tensor: TensorType, role: str) -> QType:
     if tensor.qtype is None:
         raise ModelError(f"{role} is {tensor.dtype} with no quantization, but the layer is quantized")
     return tensor.qtype
+
+
+def fingerprint(array: Array) -> str:
+    """The same for the same elements in any order, and seldom for others. It costs one pass over the array."""
+    return f"{array.dtype.char}{array.size}:{array.view(f'u{array.itemsize}').sum(dtype=np.uint64):x}"

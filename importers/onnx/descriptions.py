@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf.message import Message
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
+from graphrewrite.core.node import Value
 from graphrewrite.importers.onnx.annotations import QONNX_KEYS
 from graphrewrite.importers.onnx.tensors import tensor_type
 
@@ -41,6 +42,10 @@ def descriptions_in(model: ModelProto) -> dict[str, Any]:
             if entry.doc_string or entry.metadata_props or _has_denotation(entry)
         },
     }
+
+
+def described_constant(value: Value) -> str:
+    return _text(numpy_helper.from_array(value.array, value.name))
 
 
 def _comments(entries: Iterable[NodeProto | TensorProto]) -> dict[str, str]:

@@ -11,15 +11,15 @@ from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.formats import READERS, ReadOptions
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import INT64, QType
+from graphrewrite.core.terminals import DefaultInputParameters
+from graphrewrite.core.types import INT64, QType, fingerprint
 from graphrewrite.importers.onnx import interface
 from graphrewrite.importers.onnx.annotations import annotated
-from graphrewrite.importers.onnx.descriptions import descriptions_in
+from graphrewrite.importers.onnx.descriptions import described_constant, descriptions_in
 from graphrewrite.importers.onnx.functions import opsets_of
 from graphrewrite.importers.onnx.node import Source
 from graphrewrite.importers.onnx.opaque import OpaqueNodes
 from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET
-from graphrewrite.importers.onnx.tensors import fingerprint
 from graphrewrite.importers.onnx.translator import Scope, Translator
 
 
@@ -56,7 +56,8 @@ def from_model(
         translator = Translator(source, opaque)
         outputs = translator.graph(proto, Scope(translator, values, opsets))
         named = {output.name: value for output, value in zip(proto.output, outputs, strict=True)}
-        graph = NNGraph(list(inputs.values()), named, name=name, metadata={"onnx": _kept(source, opset, values)})
+        graph = NNGraph(list(inputs.values()), named, name=name)
+        graph.metadata["onnx"] = _kept(source, opset, values) | {"unused_defaults": _unused_defaults(source, values)}
         if frozen := source.constants.frozen:
             return graph.rebuilt(graph.redraft(lambda node, operands: operands[0] if node in frozen else None))
         return graph
@@ -78,6 +79,18 @@ def _kept(source: Source, opset: int, values: Mapping[str, Value | None]) -> dic
         "weights": weights,
         "inputs": [entry.name for entry in source.model.graph.input],
         "optional_inputs": interface.optional_inputs(source.model),
+    }
+
+
+def _unused_defaults(source: Source, values: Mapping[str, Value | None]) -> dict[str, str]:
+    """A graph holds only what its outputs need, but a caller may still pass these. They are drafts still."""
+    unused = [value.draft for name in sorted(source.defaults) if (value := values.get(name)) and value.draft]
+    return {
+        draft.node.input_name: described_constant(draft.operands[0])
+        for draft in unused
+        if isinstance(draft.node, DefaultInputParameters)
+        and draft.node not in source.constants.frozen
+        and draft.results[0].dtype.bits >= 8
     }
 
 

@@ -65,11 +65,6 @@ def decode(tensor: TensorProto, folder: Path | None) -> Array:
         raise ModelError(f"the data of tensor {tensor.name!r} doesn't fit {dtype}{list(shape)}") from error
 
 
-def fingerprint(array: Array) -> str:
-    """The same for the same elements in any order, and seldom for others. It costs one pass over the array."""
-    return f"{array.dtype.char}{array.size}:{array.view(f'u{array.itemsize}').sum(dtype=np.uint64):x}"
-
-
 def external_data(tensor: TensorProto, folder: Path | None) -> bytes:
     entries = {entry.key: str(entry.value) for entry in tensor.external_data}
     location, place = entries.get("location", ""), f"the external data of tensor {tensor.name!r}"

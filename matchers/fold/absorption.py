@@ -1,13 +1,15 @@
 """Scales and offsets go into the weights of the layer before or after them."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.chains import Chain, Link, replayed
-from graphrewrite.core.matcher import Declined, Examples, Match, Matcher, require
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.matcher import Declined, Examples, Match, Matcher, Replacements, require
+from graphrewrite.core.node import Parameters, Value, drafts_behind
 from graphrewrite.core.patterns import Const, Maybe, Op, Rest, Through
 from graphrewrite.core.types import INT8, INT32, Array, Layout
 from graphrewrite.matchers.analysis.affine import (
@@ -21,6 +23,7 @@ from graphrewrite.matchers.analysis.affine import (
     per_channel,
 )
 from graphrewrite.matchers.analysis.commuting import CROSSABLE, pulled_back
+from graphrewrite.matchers.analysis.sharing import ConstantUses
 from graphrewrite.matchers.bases import Folding, batch_norm
 from graphrewrite.matchers.building import raised, transposed
 from graphrewrite.ops.accumulation import Weighted
@@ -34,6 +37,8 @@ from graphrewrite.ops.normalization import LayerNormParameters
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 
 _BETWEEN = (*CROSSABLE, MatMulParameters)
+_FEW_ELEMENTS = 256
+"""A fold may add this many to the model's constants, since it saves a node."""
 
 
 def _require_floats(result: Value, *operands: Value | None) -> None:
@@ -68,6 +73,31 @@ def _bias(sums: Array, like: Value) -> Value | None:
     return finite_constant(sums, like.dtype) if np.count_nonzero(sums) else None
 
 
+class WeightFolding(Folding):
+    """A rule that makes new weights. It declines where other layers would still need the old ones."""
+
+    _uses: ConstantUses | None = None
+
+    def for_body(self, around: NNGraph) -> Self:
+        inner = super().for_body(around)
+        inner._uses = self._uses = self._uses or ConstantUses(around)
+        return inner
+
+    def propose(self, match: Match, graph: NNGraph) -> Replacements:
+        replacements = super().propose(match, graph)
+        before = {x for node in match.nodes for x in graph.operands(node) if x.data is not None and x.size}
+        after = {x for draft in drafts_behind([*replacements.values()]) for x in draft.operands if x.data is not None}
+        if (added := sum(value.size for value in after - before)) > _FEW_ELEMENTS:
+            self._uses = self._uses or ConstantUses(graph)
+            uses = {value: self._uses.of(value, graph) for value in before - after}
+            freed = sum(value.size / count for value, count in uses.items())
+            # If all of the constants are shared, as in an unrolled loop, their other uses fold to the same weights.
+            sharers = min(uses.values(), default=1)
+            if any(count > sharers and value.size > _FEW_ELEMENTS for value, count in uses.items()):
+                require(added / sharers <= freed + _FEW_ELEMENTS, "the shared weights would be stored twice")
+        return replacements
+
+
 class MatmulToFullyConnected(Matcher):
     """A product with a constant matrix is a fully connected layer, which can take a bias."""
 
@@ -83,7 +113,7 @@ class MatmulToFullyConnected(Matcher):
         yield MatMulParameters(dtype=INT32)(build.input(3, 4, dtype=INT8), build.weights(4, 5, dtype=INT8))
 
 
-class AffineIntoProducer(Folding):
+class AffineIntoProducer(WeightFolding):
     """layer(x, w, b) * a + c = layer(x, w * a, b * a + c): a batch norm, an external bias or any other affine."""
 
     _layer = Op(Weighted, "x", Const("weights"), Maybe(Const("bias")), name="layer", result="y")
@@ -130,7 +160,7 @@ class AffineIntoProducer(Folding):
         yield div(matmul(fully_connected(x, build.weights(6, 6)), x), 8)
 
 
-class AffineIntoConsumer(Folding):
+class AffineIntoConsumer(WeightFolding):
     """layer(x * a + c, w, b) = layer(x, w * a, b + w . c). Where padding stands in for x, c / a stays outside."""
 
     pattern = Op(
@@ -195,7 +225,7 @@ class AffineIntoLayerNorm(Folding):
         yield mul(LayerNormParameters((2,))(x, build.weights(3, 1), build.weights(3, 1)), 2)
 
 
-class MergeLinearLayers(Folding):
+class MergeLinearLayers(WeightFolding):
     """A pointwise layer straight after another layer is part of it, if that takes no more work."""
 
     pattern = Op(

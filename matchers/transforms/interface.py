@@ -176,6 +176,9 @@ def _chosen(role: str, name: str, names: Sequence[str]) -> str:
 @transform
 def freeze_defaults(graph: NNGraph) -> NNGraph:
     """Makes each ONNX input that has a default value a constant, which `optimize` can then fold."""
-    return graph.rebuilt(
+    frozen = graph.rebuilt(
         graph.redraft(lambda node, operands: operands[0] if isinstance(node, DefaultInputParameters) else None)
     )
+    if isinstance(kept := graph.metadata.get("onnx"), dict):
+        frozen.metadata["onnx"] = kept | {"unused_defaults": {}}
+    return frozen

@@ -73,3 +73,13 @@ def test_weights_that_an_exporter_lists_as_inputs_are_folded():
     for graph in (from_model(old), from_model(with_defaults(*WEIGHTS, "shape", *more, **more)), frozen):
         result = written(graphrewrite.optimize(graph))
         assert input_names(result) == ["x"] and "BatchNormalization" not in op_types(result)
+
+
+def test_a_caller_can_still_pass_a_default_that_nothing_reads(tmp_path):
+    model = with_defaults("spare", "b", spare=np.float32([1, 2]))
+    graphrewrite.save(graphrewrite.optimize(from_model(model)), tmp_path / "model.grw")
+    graph = graphrewrite.load(tmp_path / "model.grw")
+    assert written(graph).graph.input == model.graph.input
+    feeds = {"x": X, "spare": np.float32([3, 4])}
+    assert_close(session(written(graph)).run(None, feeds), session(model).run(None, feeds))
+    assert input_names(written(TRANSFORMS["freeze-defaults"](graph))) == ["x"]

@@ -6,6 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphrewrite
+from graphrewrite.core.errors import ModelError
 from graphrewrite.importers.onnx.reader import from_model
 from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
 
@@ -113,3 +114,50 @@ def test_weights_with_the_same_elements_in_another_order_stay_apart():
     text = "(float[1, 20] x) => (float[1, 20] y) { e = MatMul(x, w)  r = Relu(e)  y = MatMul(r, v) }"
     model = parsed(text, w=w, v=w[::-1])
     assert_close(run_onnx(optimized(model), [x]), run_onnx(model, [x]))
+
+
+TWO_TOWERS = """(float[1, 16, 5, 5] x, float[1, 16, 5, 5] z) => (float[1, 16, 3, 3] y) {
+    a = Conv(x, w)  c = BatchNormalization(a, s, s, s, s)  b = Conv(z, w)  d = %s  y = Max(c, d) }"""
+
+
+@pytest.mark.parametrize(
+    "text, shape, nodes",
+    [
+        (TWO_TOWERS % "BatchNormalization(b, s, s, s, s)", (16, 16, 3, 3), 3),
+        (TWO_TOWERS % "BatchNormalization(b, t, t, t, t)", (16, 16, 3, 3), 5),
+        (TWO_TOWERS % "Relu(b)", (16, 16, 3, 3), 5),
+        (
+            """(float[1, 50] x) => (float[1, 50] y) {
+            e = MatMul(x, w)  r = Tanh(e)  n = Mul(r, s)  y = Gemm<transB = 1>(n, w) }""",
+            (50, 16),
+            4,
+        ),
+    ],
+)
+def test_a_scale_is_folded_into_shared_weights_only_if_every_use_has_it(text, shape, nodes):
+    scales = {name: 1 + np.abs(floats(16)) for name in "st"}
+    model = parsed(text, w=floats(*shape), **scales)
+    inputs = [floats(*value.shape) for value in from_model(model).inputs]
+    result = optimized(model)
+    assert sum(array.size > 256 for array in initializers(result).values()) == 1 and len(result.graph.node) <= nodes
+    assert_close(run_onnx(result, inputs), run_onnx(model, inputs))
+
+
+@pytest.mark.parametrize("damage", [None, 1.5, [None], {"doc_string": [1]}, {"producer_name": 1}])
+def test_damaged_metadata_is_a_clear_error(damage):
+    graph = from_model(parsed(DENSE, w=floats(4, 3), b=floats(3)))
+    kept = graph.metadata["onnx"]
+    for key in kept:
+        graph.metadata["onnx"] = kept | {key: damage}
+        with pytest.raises(ModelError, match="metadata that it holds is damaged"):
+            written(graph)
+
+
+def test_a_branch_makes_no_copy_of_weights_that_are_used_outside_it():
+    text = """(float[2, 40] x, bool c) => (float[2, 40] y) { m = MatMul(x, w)  r = Tanh(m)  y = If<
+        then_branch = a() => (float[2, 40] p) { t = MatMul(r, w)  p = Mul(t, s) },
+        else_branch = b() => (float[2, 40] q) { q = Neg(r) }>(c) }"""
+    model, inputs = parsed(text, w=floats(40, 40), s=floats(40)), [floats(2, 40), np.array(True)]
+    result = optimized(model)
+    assert sum(array.size == 1600 for array in initializers(result).values()) == 1
+    assert_close(run_onnx(result, inputs), run_onnx(model, inputs))
