@@ -6,6 +6,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core import limits
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.errors import ModelError
 from graphrewrite.core.nesting import nodes_within
 from graphrewrite.importers.onnx import payloads
 from graphrewrite.importers.onnx.reader import from_model
@@ -172,3 +173,18 @@ def test_an_endless_loop_is_stopped(text, monkeypatch):
     monkeypatch.setitem(CONSTANTS, "three", np.int64(2**60))
     with pytest.raises(graphrewrite.ModelError, match="past the limit of 100 steps"):
         graphrewrite.run(from_model(model_of(text)), [0 * X, np.array(True)])
+
+
+@pytest.mark.parametrize("text", [UNTIL.replace('("", c, x)', '(three, "", x)'), UNTIL.replace("c, x)", '"", x)')])
+def test_a_loop_with_no_first_condition_stops_as_in_onnx_runtime(text):
+    model, inputs = model_of(text), [8 * X, np.array(True)]
+    graph = graphrewrite.optimize(from_model(model))
+    assert_close(graphrewrite.run(graph, inputs), [16 * X])
+    assert_close(run_onnx(written(graph), inputs), run_onnx(model, inputs))
+
+
+@pytest.mark.parametrize("text", [IF, NESTED])
+def test_an_error_names_the_unknown_operator_inside_a_body(text):
+    graph = from_model(model_of(text.replace("MatMul", "custom.Mix")))
+    with pytest.raises(ModelError, match="custom::Mix"):
+        graphrewrite.run(graph, [X, np.array(True)])

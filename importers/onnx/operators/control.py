@@ -9,8 +9,8 @@ from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.nesting import Body, redrafted
-from graphrewrite.core.node import Value
-from graphrewrite.core.terminals import constant
+from graphrewrite.core.node import Value, drafts_behind
+from graphrewrite.core.terminals import OpaqueParameters, constant
 from graphrewrite.core.types import BOOL, INT64, TensorType
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.opaque import LARGEST_SHAPE_OPERAND
@@ -47,10 +47,19 @@ class _Closure:
             around = {name: value.node() for name, value in self._constants.items()}
             around.update(zip(self._outer, inputs[len(types) :], strict=True))
             results = self._node.scope.subgraph(graph, inputs[: len(types)], strict=False, around=around)
-            require(all(y.type.static for y in results), "the shape of a result is unknown")
+            if shapeless := [y for y in results if not y.type.static]:
+                raise Declined(_why_shapeless(shapeless))
             return [reinterpret(y, None) for y in results]
 
         return Body.of([*types, *(x.type for x in self.operands)], build)
+
+
+def _why_shapeless(results: Sequence[Value]) -> str:
+    """Names the first opaque node behind them. The later ones may only lack a shape."""
+    for draft in drafts_behind(results):
+        if isinstance(node := draft.node, OpaqueParameters) and not all(y.type.static for y in draft.results):
+            return f"it needs {node.qualified_name}" + (f": {node.reason}" if node.reason else "")
+    return "the shape of a result is unknown"
 
 
 @contextmanager
@@ -113,6 +122,7 @@ def scan(node: Node, *operands: Value) -> Sequence[Value]:
 
 @reads("Loop")
 def loop(node: Node, most: Value | None = None, condition: Value | None = None, *initial: Value) -> Sequence[Value]:
+    """With no first condition, the standard ignores the body's. ONNX Runtime heeds it, and so do we."""
     check(len(node.graph("body").output) > len(initial), "its body has too few outputs")
     return _either(lambda: _rolled(node, most, condition, initial), lambda: _unrolled(node, most, condition, initial))
 
@@ -136,11 +146,10 @@ def _rolled(node: Node, most: Value | None, condition: Value | None, initial: Se
     given = closure.body(graph, [TensorType((), INT64), TensorType((), BOOL), *(x.type for x in initial)])
 
     def build(*inputs: Value) -> list[Value]:
-        """A loop that starts with no condition ignores the one that its body gives."""
         going, *results = redrafted(given, inputs)
         while isinstance(going.node, IdentityParameters) and going.draft:
             (going,) = going.draft.operands
-        return [inputs[1] if not condition else reshape(going, ()) if going.rank else going, *results]
+        return [reshape(going, ()) if going.rank else going, *results]
 
     body = Body.of(given.input_types, build)
     operands = [most or constant(INT64.max, INT64), condition or constant(True), *initial, *closure.operands]
@@ -180,7 +189,7 @@ def _step(node: Node, *inputs: Value) -> tuple[Value, ...]:
 def _unrolled(node: Node, most: Value | None, condition: Value | None, initial: Sequence[Value]) -> Sequence[Value]:
     carried, going = list(initial), condition or constant(True)
     steps: list[list[Value]] = []
-    while (not most or len(steps) < node.scalar(most)) and (not condition or node.scalar(going)):
+    while (not most or len(steps) < node.scalar(most)) and node.scalar(going):
         going, *results = _step(node, constant(len(steps), INT64), going, *carried)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
