@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graphrewrite.core import progress
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, constant
@@ -47,6 +48,14 @@ def with_int32_indices(graph: NNGraph, keep_interface: bool) -> NNGraph:
         if not any(value is state.write for state in graph.states):
             drafts[value] = narrow.get(drafts[value], drafts[value])
     return graph.rebuilt(drafts)
+
+
+def note_narrowing(source: NNGraph, written: NNGraph) -> None:
+    """Tells the user of each input and output that their code must now treat as int32."""
+    names = (*source.input_names, *source.output_names)
+    ends = zip(names, (*source.inputs, *source.outputs), (*written.inputs, *written.outputs), strict=True)
+    if changed := [repr(name) for name, old, new in ends if (old.dtype, new.dtype) == (INT64, INT32)]:
+        progress.note(f"TensorFlow Lite Micro has no int64 indices, so the file has int32 for {', '.join(changed)}")
 
 
 def _narrow_constant(x: Value) -> Value:

@@ -16,7 +16,7 @@ from graphrewrite.core.types import Layout, QRec
 from graphrewrite.generators.rounding import note_rounding, rounding_as_tflite
 from graphrewrite.generators.tflite.assemble import assemble
 from graphrewrite.generators.tflite.legalize import legalized
-from graphrewrite.generators.tflite.narrow_indices import with_int32_indices
+from graphrewrite.generators.tflite.narrow_indices import note_narrowing, with_int32_indices
 from graphrewrite.generators.tflite.operators.windows import is_planar
 from graphrewrite.generators.tflite.serialize import serialize
 from graphrewrite.generators.tflite.unsigned import in_int8
@@ -53,7 +53,10 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 
 def to_bytes(graph: NNGraph) -> bytes:
-    return serialize(assemble(_lowered(graph, keep_interface=FORMAT in graph.metadata), _lowered_body))
+    lowered = _lowered(graph, keep_interface=FORMAT in graph.metadata)
+    data = serialize(assemble(lowered, _lowered_body))
+    note_narrowing(graph, lowered)
+    return data
 
 
 def _lowered(graph: NNGraph, keep_interface: bool) -> NNGraph:

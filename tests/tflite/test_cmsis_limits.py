@@ -2,10 +2,13 @@
 
 import pytest
 
-from graphrewrite.core.types import INT4, INT8, INT16, INT64
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.types import INT4, INT8, INT16, INT64, QType
 from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.importers.tflite.reader import from_bytes
+from graphrewrite.ops.softmax import SoftmaxParameters
+from tests.support.tflite import assert_executor_matches
 from tests.support.tflite_cases import MAKERS, cases
 
 
@@ -59,3 +62,15 @@ def test_each_written_operator_is_within_the_kernels_limits(code, kind):
         for layer in parse(to_bytes(from_bytes(case.data))).subgraphs[0].operators:
             if layer.code in LIMITS:
                 assert LIMITS[layer.code](layer, *(tensor.type for tensor in layer.inputs)), layer
+
+
+def test_an_int16_softmax_of_one_value_is_computed_in_floats():
+    build = Builder()
+    x = build.input(5, 1, qtype=QType.of(INT16, 3e-4))
+    graph = build.graph(SoftmaxParameters(1, qtype=QType.of(INT16, 2**-15))(x))
+    assert [layer.code for layer in parse(to_bytes(graph)).subgraphs[0].operators] == [
+        "DEQUANTIZE",
+        "SOFTMAX",
+        "QUANTIZE",
+    ]
+    assert_executor_matches(graph)

@@ -27,6 +27,7 @@ from graphrewrite.ops.movement import ExpandParameters, TileParameters, pad, res
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 from graphrewrite.ops.reduction import ReduceMaxParameters
 from graphrewrite.ops.unary import ErfParameters
+from tests.support.cli import attempt
 from tests.support.models import model_path
 from tests.support.tflite import assert_executor_matches
 
@@ -155,6 +156,14 @@ def test_int64_indices_become_int32():
         tensor for layer in written(graph) for tensor in layer.inputs + layer.outputs if tensor.type.dtype is INT64
     ]
     assert_executor_matches(graph, samples=[[np.array([8, 0, 3, 5], np.int64)]])
+
+
+def test_the_user_is_told_which_ends_became_int32(tmp_path):
+    build = Builder()
+    rows = GatherParameters(0)(build.weights(9, 6), build.input(4, dtype=INT64))
+    graphrewrite.save(build.graph(rows, ArgMaxParameters(1, dtype=INT64)(rows)), tmp_path / "model.onnx")
+    result = attempt("convert", tmp_path / "model.onnx", "-o", tmp_path / "model.tflite")
+    assert "int32 for 'x0', 'y1'" in result.err
 
 
 def test_tied_weights_are_stored_once():
