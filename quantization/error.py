@@ -16,7 +16,6 @@ from graphrewrite.core.types import Array
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.quantization.equalize import equalized
-from graphrewrite.quantization.extremes import NEGLIGIBLE
 from graphrewrite.quantization.normalize import Normalization, normalized
 from graphrewrite.quantization.observe import Sample, as_inputs
 from graphrewrite.quantization.parts import partitions
@@ -105,14 +104,20 @@ class Judge:
 
     def errors(self, other: NNGraph, samples: Iterable[Sample]) -> list[OutputError]:
         """The SQNR of each part over all samples. A dead part of a live output has no signal to judge."""
-        totals = sum(self.powers(other, samples), np.zeros((2, sum(len(p.parts) for p in self._judged.values()))))
+        totals, count = np.zeros((2, sum(len(p.parts) for p in self._judged.values()))), 0
+        for powers in self.powers(other, samples):
+            totals, count = totals + powers, count + 1
         errors = []
-        for index, (_, parts) in self._judged.items():
+        for index, (labels, parts) in self._judged.items():
             own, totals = np.hsplit(totals, [len(parts)])
+            elements = np.bincount(
+                np.broadcast_to(labels, self.reference.outputs[index].shape).ravel(), None, len(parts)
+            )
+            sizes = np.sqrt(own[0] / np.maximum(count * elements, 1))
             errors += [
                 OutputError(self.reference.output_names[index], part.name * (len(parts) > 1), Powers(*pair).decibels)
-                for part, pair in zip(parts, own.T.tolist(), strict=True)
-                if pair[0] >= NEGLIGIBLE**2 * own[0].max()
+                for part, pair, size in zip(parts, own.T.tolist(), sizes, strict=True)
+                if size == sizes.max() or not part.is_unused(size, sizes.max())
             ]
         return errors
 

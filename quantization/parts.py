@@ -20,18 +20,25 @@ from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import AffineParameters, DivParameters, MulParameters
 from graphrewrite.ops.movement import ConcatParameters, PadParameters
 from graphrewrite.quantization.extremes import NEGLIGIBLE
-from graphrewrite.quantization.prepare import has_weights
+from graphrewrite.quantization.prepare import SCALED, has_weights
 
 FEW = 16
 """More operands of one shape are a stack of like items, such as time steps. More channels are seldom all unlike."""
 LARGEST_LEARNED_BIAS = 32
 """A larger bias is taken for an offset in some unit, such as a mean pressure."""
+UNUSED = 1e-3
+"""Training leaves an output that it never uses, such as a blank pixel, this near to zero, and learns nothing finer."""
 
 
 class Part(NamedTuple):
     name: str
     least_span: float = 0.0
     """The width of a bounded function's range, such as a sigmoid's, which counts even if the samples don't fill it."""
+    learned: bool = False
+    """Whether its size is that of trained filters, and not of a factor that converts to some unit."""
+
+    def is_unused(self, size: float, largest: float) -> bool:
+        return size <= NEGLIGIBLE * largest or (self.learned and size < UNUSED * min(1, largest))
 
 
 class Partition(NamedTuple):
@@ -92,7 +99,8 @@ def _at_source(graph: NNGraph, value: Value) -> Partition:
     if bias:
         sizes = np.hypot(sizes, np.where(np.abs(bias[0].array) > LARGEST_LEARNED_BIAS, bias[0].array, 0))
     trailing = value.rank - 1 - node.channel_axis(value.rank)
-    return _by_size(value, sizes.reshape(-1, *[1] * trailing))
+    labels, parts = _by_size(value, sizes.reshape(-1, *[1] * trailing))
+    return Partition(labels, [part._replace(learned=len(parts) > 1 and SCALED not in graph.metadata) for part in parts])
 
 
 def _by_size(value: Value, sizes: Array | None) -> Partition:
@@ -101,11 +109,14 @@ def _by_size(value: Value, sizes: Array | None) -> Partition:
         return _whole(value)
     shares = sizes / sizes.max()
     alive = np.sort(shares[shares > NEGLIGIBLE])
-    has_gap = (alive[1:] >= 8 * alive[:-1]).any()
+    above_gaps = alive[1:][alive[1:] >= 8 * alive[:-1]]
     mostly_small = alive[(len(alive) - 1) // 2] <= 1 / 16
-    if not (has_gap or mostly_small or (len(alive) <= FEW and alive[0] <= 1 / 64)):
+    if not (above_gaps.size or mostly_small or (len(alive) <= FEW and alive[0] <= 1 / 64)):
         return _whole(value)
-    classes, labels = np.unique(-np.log2(np.where(shares > NEGLIGIBLE, shares, 1)) // 2, return_inverse=True)
+    shares = np.where(shares > NEGLIGIBLE, shares, 1)
+    # Many channels of one unit, such as pixels, have a tail of smaller ones, so only the gaps divide them.
+    ranks = -np.log2(shares) // 2 if mostly_small or len(alive) <= FEW else -np.digitize(shares, above_gaps)
+    classes, labels = np.unique(ranks, return_inverse=True)
     names = [f"{value.name}[{_runs(np.flatnonzero(labels == label))}]" for label in range(len(classes))]
     return Partition(labels.reshape(sizes.shape), list(map(Part, names)))
 
@@ -129,7 +140,8 @@ def _combined(value: Value, given: Sequence[Partition]) -> Partition:
         if len(codes) > len(names):
             names = [f"{names[code // count]} & {other.parts[code % count].name}" for code in codes]
             labels = inverse.reshape(pairs.shape)
-    return Partition(labels, list(map(Part, names)))
+    learned = all(part.learned for partition in divided for part in partition.parts)
+    return Partition(labels, [Part(name, learned=learned) for name in names])
 
 
 def _moved(graph: NNGraph, value: Value, given: dict[Value, Partition]) -> Partition:

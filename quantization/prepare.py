@@ -9,29 +9,50 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import QRec
+from graphrewrite.core.walk import post_order
 from graphrewrite.matchers.building import as_depthwise, transposed
-from graphrewrite.ops.accumulation import Weighted
+from graphrewrite.ops.accumulation import Accumulating, Weighted
 from graphrewrite.ops.activation import ClipParameters, HardSigmoidParameters, SigmoidParameters, SiluParameters
-from graphrewrite.ops.binary import AddParameters, AffineParameters, MulParameters, PowParameters, add, mul
+from graphrewrite.ops.binary import (
+    AddParameters,
+    AffineParameters,
+    DivParameters,
+    MulParameters,
+    PowParameters,
+    add,
+    mul,
+)
 from graphrewrite.ops.composite import CompositeParameters
 from graphrewrite.ops.control import ControlFlow
 from graphrewrite.ops.conversion import Conversion
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 from graphrewrite.ops.movement import sliced
+from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.pooling import AveragePoolParameters
 from graphrewrite.ops.reduction import ReduceMeanParameters
 from graphrewrite.ops.unary import SqrtParameters
+
+SCALED = "scaled_outputs"
+"""A prepared graph's metadata has this key if its last layers' results were multiplied, which folding hides."""
 
 
 def prepared(graph: NNGraph) -> NNGraph:
     """An optimized copy that computes the same. The same graph always gives the same layer names."""
     graph = graph.copy()
+    if _ends_in_factors(graph):
+        graph.metadata |= {SCALED: True}
     engine.optimize(graph, select([*DEFAULT_GROUPS, "integer", "spell-out"]), Needs(takes=_is_plain))
     graph = _substituted(graph)
     # Without `fuse`, which would join again what was just taken apart.
     engine.optimize(graph, select(["cleanup", "fold", "fold-remaining-constants"]))
     return _substituted(graph)
+
+
+def _ends_in_factors(graph: NNGraph) -> bool:
+    tail = post_order(graph.outputs, lambda y: () if isinstance(y.node, Accumulating) else graph.operands(y.node))
+    kinds = MulParameters, DivParameters, AffineParameters, BatchNormParameters
+    return any(isinstance(y.node, kinds) or "affine-into-producer" in y.node.origin.matchers for y in tail)
 
 
 def _is_plain(node: Parameters, qrec: QRec) -> bool:

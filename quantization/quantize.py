@@ -90,7 +90,12 @@ def quantize(
 
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
     result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
-    return Quantized(result, {"scheme": default.name} | report(judge, converted, used, held_out))
+    summary = report(judge, converted, used, held_out)
+    if unused := ", ".join(map(repr, sorted(apart.unused))):
+        summary["notes"].append(
+            f"These channels hardly leave zero, so they count as unused and may round to it: {unused}."
+        )
+    return Quantized(result, {"scheme": default.name} | summary)
 
 
 def _scheme(name: str, known: Mapping[str, Scheme]) -> Scheme:

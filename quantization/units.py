@@ -13,7 +13,7 @@ import numpy as np
 from attrs import Factory, define
 
 from graphrewrite.core.errors import RequestError
-from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import INT8, Array
 from graphrewrite.core.walk import post_order
@@ -23,6 +23,7 @@ from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import Additive
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import ConcatParameters, SliceParameters, SplitParameters
+from graphrewrite.ops.normalization import LayerNormParameters
 from graphrewrite.ops.pooling import Pool
 from graphrewrite.ops.reduction import Reduction
 from graphrewrite.quantization.extremes import NEGLIGIBLE, Extremes
@@ -32,6 +33,7 @@ from graphrewrite.quantization.parts import Part, factors, partitions
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.ranges import HEADROOM_16_BITS, importance
 from graphrewrite.quantization.schemes import Scheme
+from graphrewrite.quantization.sensitivity import effective_steps
 
 FEWEST_STEPS = 16
 """A part that would get fewer of its tensor's steps is worth some float layers, or else a refusal."""
@@ -51,6 +53,8 @@ class Separation:
     untied: set[str] = Factory(set)
     """Concatenations whose operands keep scales of their own, for the sake of their other readers."""
     normalizations: list[Normalization] = Factory(list)
+    unused: set[str] = Factory(set)
+    """The parts of outputs that are so near to zero that nothing is done for them."""
 
     @property
     def fitted(self) -> set[str]:
@@ -89,6 +93,10 @@ def separation(
         elif loss.ratio > 2**8 / FEWEST_STEPS:
             # 16-bit activations hold the parts, but the 8-bit weights that read them would not.
             finder.normalize_operand(loss.reader, in_integers=True)
+    for entry, loss in finder.measured_losses(samples):
+        if interface.activation_bits and refuses:
+            raise RequestError(_input_refusal(entry, loss.reader, loss.ratio, interface))
+        finder.separate(loss, FLOAT_INPUT_RATIO)
     return finder.finished()
 
 
@@ -128,6 +136,9 @@ class _Finder:
         roots = [value for value in graph.outputs if self._has_parts(value)]
         roots += [value for node, x in self._readers for value in (x, *self._narrowed(node))]
         roots += [graph.results(node)[0] for node in self._joins]
+        raw_uses = {x: self._raw_uses(x) for x in _variables(graph.inputs)}
+        self._untraced = {x: uses for x, uses in raw_uses.items() if any(self._is_untraced(node) for node, _ in uses)}
+        roots += [value for uses in self._untraced.values() for _, value in uses]
         self._seen = {value: Extremes(value.shape) for value in post_order(roots, self._carriers)}
         observe(graph, samples, [(value, seen.add) for value, seen in self._seen.items()], "comparing ranges")
         self._unevenness = {value: seen.unevenness(self._centres) for value, seen in self._seen.items()}
@@ -170,6 +181,24 @@ class _Finder:
             elif weighted or not computed.isdisjoint(carriers):
                 computed.update(results)
 
+    def _raw_uses(self, entry: Value) -> list[tuple[Parameters, Value]]:
+        """The readers of an input, and of what light layers make of it, with their operands. Untraced ones lead."""
+        graph = self._graph
+
+        def results(value: Value) -> list[Value]:
+            light = (node for node in graph.users(value) if is_layer(node))
+            made = (y for node in light for y in _variables(graph.results(node)))
+            return [y for y in made if isinstance(y.node, LayerNormParameters) or self._carriers(y)]
+
+        uses = [(node, x) for x in post_order([entry], results)[::-1] for node in graph.users(x) if is_layer(node)]
+        return sorted(uses, key=lambda use: not self._is_untraced(use[0]))
+
+    def _is_untraced(self, node: Parameters) -> bool:
+        """Whether it may amplify some features by more than its constants show, as a norm or an LSTM does."""
+        results = _variables(self._graph.results(node))
+        traced = has_weights(self._graph, node) or (results and self._carriers(results[0]))
+        return isinstance(node, Reduction) or not traced
+
     def _shares_operand(self, node: Parameters) -> bool:
         operands = _variables(self._graph.operands(node)) if isinstance(node, ConcatParameters) else []
         return any(len(self._graph.users(value)) > 1 for value in operands)
@@ -184,9 +213,13 @@ class _Finder:
         if not self._has_parts(value) or value not in self._seen:
             return []
         (labels, parts), seen = self._partitions[value], self._seen[value]
-        spans = seen.spans_by_label(labels, len(parts))
-        alive = [(part, span) for part, span in zip(parts, spans, strict=True) if span > NEGLIGIBLE * seen.span]
-        return [(part, max(span, part.least_span)) for part, span in alive]
+        spans = []
+        for part, span in zip(parts, seen.spans_by_label(labels, len(parts)), strict=True):
+            if not part.is_unused(span, seen.span):
+                spans.append((part, max(span, part.least_span)))
+            elif part.learned:
+                self._found.unused.add(part.name)
+        return spans
 
     def losses(self) -> Iterator[_Loss]:
         for node, x in self._readers:
@@ -226,6 +259,17 @@ class _Finder:
         """The ratio that one scale for an input would cause the reader, and that input."""
         ratio, entry = self._entries.get(loss.operand, (1.0, None))
         return min(ratio, loss.ratio), entry
+
+    def measured_losses(self, samples: Sequence[Sample]) -> Iterator[tuple[Value, _Loss]]:
+        """Each input with untraced readers that one scale is seen to ruin, with each uneven operand after it."""
+        scheme = self._interface if self._interface.activation_bits else self._scheme
+        for entry, uses in self._untraced.items():
+            losses = [_Loss(node, x, self._unevenness[x]) for node, x in uses]
+            losses = [loss for loss in losses if loss.ratio > FLOAT_INPUT_RATIO]
+            if losses and scheme.activation_bits and self._unevenness[entry] > _ratio_limit(scheme):
+                step = self._seen[entry].span / _steps(scheme)
+                if effective_steps(self._graph, samples, entry, step) < FEWEST_STEPS:
+                    yield from ((entry, loss) for loss in losses)
 
     def output_refusal(self, name: str, output: Value, ratio: float, known: Collection[str]) -> str:
         narrow, *_, wide = sorted(self._part_spans(output), key=lambda pair: pair[1])

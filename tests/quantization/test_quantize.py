@@ -123,9 +123,11 @@ def test_random_graphs_keep_their_function(seed):
     except RequestError as refusal:
         # A random factor may leave one channel of an output too small to share a scale with the others.
         assert "can't be one int8 tensor" in str(refusal)
-        outputs = run(graph, samples[0])
-        channels = [np.abs(y).max(axes) for y in outputs for axes in combinations(range(y.ndim), y.ndim - 1)]
-        assert any(8 * peaks.min() < peaks.max() for peaks in channels)
+        index = graph.output_names.index(str(refusal).split("'")[1])
+        y = np.stack([run(graph, sample)[index] for sample in samples])
+        others = [(0, *axes) for axes in combinations(range(1, y.ndim), y.ndim - 2)]
+        spans = np.concatenate([y.max(axes, initial=0) - y.min(axes, initial=0) for axes in others])
+        assert 16 * spans[spans > 0].min() < y.max(initial=0) - y.min(initial=0)
 
 
 def test_schemes_have_their_number_formats():

@@ -14,9 +14,12 @@ from graphrewrite.core.types import FLOAT32, INT8, Layout
 from graphrewrite.ops.activation import SigmoidParameters, TanhParameters, relu
 from graphrewrite.ops.binary import add, div, mul, sub
 from graphrewrite.ops.convolution import conv
-from graphrewrite.ops.linear import fully_connected
+from graphrewrite.ops.linear import MatMulParameters, fully_connected
 from graphrewrite.ops.movement import concat, reshape, sliced, split, transpose
+from graphrewrite.ops.normalization import LayerNormParameters
 from graphrewrite.ops.pooling import AveragePoolParameters, pool
+from graphrewrite.ops.recurrent import LSTMParameters
+from graphrewrite.ops.reduction import mean
 from graphrewrite.ops.softmax import softmax
 from graphrewrite.quantization import quantize as quantizer
 from graphrewrite.quantization.error import Judge, layer_errors, sqnr
@@ -174,6 +177,40 @@ def test_small_values_in_one_unit_are_not_refused(make):
     assert "float" not in schemes_of(report).values()
 
 
+FADED = np.float32([1, 1, 1, 1, 3e-6, 1e-6])
+
+
+@pytest.mark.parametrize("io", [None, "float"])
+@pytest.mark.parametrize("as_matmul", [False, True])
+def test_outputs_whose_weights_have_decayed_count_as_unused(as_matmul, io):
+    build = Builder()
+    x, weights, bias = build.input(1, 8), build.weights(8, 6).array * FADED, constant(FADED / 10)
+    y = (
+        add(MatMulParameters()(x, constant(weights)), bias)
+        if as_matmul
+        else fully_connected(x, constant(weights.T), bias)
+    )
+    graph = build.graph(y)
+    report = quantize(graph, samples_of(graph), io=io).report
+    assert set(schemes_of(report).values()) == {"int8"}
+    assert report["sqnr_db"] > 35
+    assert "count as unused" in report["notes"][0]
+
+
+def test_unused_pixels_make_no_parts_of_the_faint_ones():
+    build, sizes = Builder(), np.float32([*[1] * 20, 0.3, 0.1, 0.03, 1e-5])
+    graph = build.graph(fully_connected(build.input(1, 32), constant(build.weights(24, 32).array * sizes[:, None])))
+    assert quantize(graph, samples_of(graph)).report["sqnr_db"] > 35
+
+
+def test_a_tiny_factor_is_a_unit_even_once_it_is_folded():
+    build = Builder()
+    graph = build.graph(mul(fully_connected(build.input(1, 8), *parameters(build, 6, 8)), FADED))
+    for version in graph, graphrewrite.optimize(graph):
+        with pytest.raises(RequestError, match="output 'y0' can't be one"):
+            quantize(version, samples_of(graph))
+
+
 MEANS, DEVIATIONS = np.float32([1013, 0.3, 20, 5e4, 0, 7]), np.float32([5, 0.1, 8, 2e4, 0.01, 1])
 
 
@@ -203,7 +240,18 @@ def by_feature(build, x):
     return dense(build, concat(pieces, 3))
 
 
+def recurrent(build, x):
+    """The standardization is in the LSTM's weights, as if it had been folded or learned."""
+    weights = build.weights(1, 32, 6).array / DEVIATIONS
+    bias = np.pad(-weights @ MEANS, [(0, 0), (0, 32)])
+    operands = constant(weights), build.weights(1, 32, 8), constant(bias), *[constant(np.zeros((1, 1, 8), "f4"))] * 2
+    return dense(build, LSTMParameters().apply(reshape(x, [4, 1, 6]), *operands)[1])
+
+
 SENSORS = {
+    "recurrent": recurrent,
+    "instance norm": lambda build, x: dense(build, LayerNormParameters((1,), 1e-12)(x)),
+    "centred over time": lambda build, x: dense(build, div(sub(x, mean(x, [1])), constant(DEVIATIONS))),
     "dense": lambda build, x: dense(build, standardized(x)),
     "flattened": lambda build, x: dense(build, reshape(standardized(x), [1, -1])),
     "convolution": windowed,
@@ -242,6 +290,23 @@ def test_one_integer_input_for_mixed_features_is_refused(kind, scheme):
     graph, samples = sensor(kind, 20)
     with pytest.raises(RequestError, match=r"input 'x0' can't be one .* Use --io float, or standardize"):
         quantize(graph, samples, scheme=scheme)
+
+
+def test_small_features_that_a_norm_leaves_small_are_not_refused():
+    build, sizes = Builder(), np.float32([1, 1, 1, 1, 1e-3, 1e-3])
+    graph = build.graph(dense(build, LayerNormParameters((1,))(build.input(4, 6))))
+    quantized, report = quantize(graph, [[sizes * x] for (x,) in samples_of(graph)])
+    assert quantized.inputs[0].dtype is INT8
+    assert report["sqnr_db"] > 30
+
+
+def test_features_that_are_amplified_after_a_layer_norm_keep_their_steps():
+    build, sizes = Builder(), np.float32([1, -1, 1, -1, 1e-3, -1e-3])
+    graph = build.graph(dense(build, div(LayerNormParameters((1,))(build.input(4, 6)), constant(sizes))))
+    samples = [[sizes * np.repeat(x[:, :3], 2, axis=1)] for (x,) in samples_of(graph, 100)]
+    with pytest.raises(RequestError, match="input 'x0' can't be one"):
+        quantize(graph, samples)
+    assert quantize(graph, samples, io="float").report["sqnr_db"] > 30
 
 
 def test_a_16_bit_input_holds_features_that_8_bit_weights_would_not():
