@@ -8,33 +8,16 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from graphrewrite.core.errors import ModelError, check
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import TensorType
 from graphrewrite.generators.onnx.emitter import Tensor
 from graphrewrite.importers.onnx.tensors import DTYPES, decode
 
 Proto = TypeVar("Proto", GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto)
 _DAMAGED = "the ONNX metadata that it holds is damaged"
-_KINDS = {
-    **dict.fromkeys(["quantization", "graph", "graph_name", "graph_doc_string"], str),
-    **dict.fromkeys(["inputs", "optional_inputs"], list),
-    "opset": int,
-}
-"""The type of each entry that is no table of texts by name."""
-
-
-def kept_in(graph: NNGraph) -> Mapping[str, Any]:
-    """What the reader kept. It may come from a damaged .grw file."""
-    kept: dict[str, Any] = graph.metadata.get("onnx", {})
-    check(isinstance(kept, dict), _DAMAGED)
-    for key, entry in kept.items():
-        check(isinstance(entry, _KINDS.get(key, dict)), _DAMAGED)
-        if isinstance(entry, list | dict) and key != "fields":
-            check(set(map(type, entry.values() if isinstance(entry, dict) else entry)) <= {str}, _DAMAGED)
-    return kept
 
 
 def parsed(kind: type[Proto], text: str) -> Proto:
+    """The text may come from a damaged .grw file."""
     try:
         message: Proto = kind.FromString(base64.b64decode(text))
     except (DecodeError, ValueError) as error:

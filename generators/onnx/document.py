@@ -25,7 +25,7 @@ class Document:
     def __init__(self, graph: NNGraph, dialect: Dialect) -> None:
         self.dialect, self._emitter = dialect, Emitter(graph, dialect)
         self.initializers: dict[str, Tensor] = {}
-        kept = descriptions.kept_in(graph)
+        kept = graph.metadata.get("onnx", {})
         self.model = descriptions.header(kept, graph.name)
         self._weights: Mapping[str, str] = kept.get("weights", {})
         self._weights_names = {contents: name for name, contents in reversed(list(self._weights.items()))}

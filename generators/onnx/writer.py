@@ -14,7 +14,6 @@ from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout
 from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.onnx import storage
-from graphrewrite.generators.onnx.descriptions import kept_in
 from graphrewrite.generators.onnx.document import Document
 from graphrewrite.generators.onnx.qonnx import Containers
 from graphrewrite.generators.onnx.table import WIDE_QUANTIZATION_SINCE, Dialect
@@ -27,7 +26,7 @@ OLDEST_OPSET = 13
 
 def dialect_for(graph: NNGraph, opset: int | None) -> Dialect:
     """By default the source's opset, or the oldest that is written, or the first with the graph's integer types."""
-    source = kept_in(graph)
+    source = graph.metadata.get("onnx", {})
     if opset is None:
         widths = {value.qtype.dtype.bits for node in graph for value in graph.results(node) if value.qtype}
         opset = max(source.get("opset", 0), WIDE_QUANTIZATION_SINCE if widths & {4, 16} else OLDEST_OPSET)
@@ -42,7 +41,7 @@ def _built(graph: NNGraph, opset: int | None) -> tuple[ModelProto, list[storage.
     containers = Containers(graph)
     document = Document(containers.graph, evolve(dialect_for(graph, opset), qonnx=containers.graph is not graph))
     containers.annotate(document.model.graph, document.name_of)
-    comments = kept_in(graph).get("initializers", {})
+    comments = graph.metadata.get("onnx", {}).get("initializers", {})
     return document.model, [
         storage.Initializer(name, document.dialect.stored(tensor.type.dtype), tensor.data, comments.get(name, ""))
         for name, tensor in document.initializers.items()
@@ -58,7 +57,7 @@ def to_model(graph: NNGraph, opset: int | None = None) -> ModelProto:
 def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
     model, initializers = _built(graph, options.opset)
     written = {entry.name for entry in model.graph.input}
-    frozen = [name for name in kept_in(graph).get("optional_inputs", ()) if name not in written]
+    frozen = [name for name in graph.metadata.get("onnx", {}).get("optional_inputs", ()) if name not in written]
     storage.store(model, initializers, path)
     if frozen:
         more = f" and {len(frozen) - 1} more" * (len(frozen) > 1)

@@ -22,6 +22,7 @@ from graphrewrite.core.node import Origin, Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters, InputParameters
 from graphrewrite.core.types import Array, DType
 from graphrewrite.importers.grw import codec
+from graphrewrite.importers.grw.metadata import check_metadata
 from graphrewrite.importers.grw.migrations import migrated
 
 _DAMAGE = (
@@ -95,6 +96,7 @@ def _check_inputs(values: Sequence[Value]) -> None:
 
 
 def _graph(document: dict[str, Any], fetch: Callable[[int], Array]) -> NNGraph:
+    check_metadata(document["metadata"])
     origins: list[Origin] = []
     for source, matcher, parents in document["origins"]:
         origins.append(Origin(tuple(map(str, source)), str(matcher), tuple(origins[index] for index in parents)))

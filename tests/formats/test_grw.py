@@ -11,6 +11,7 @@ from graphrewrite.core.graph import State
 from graphrewrite.core.matcher import GROUPS, MATCHERS
 from graphrewrite.core.node import OPERATORS
 from graphrewrite.importers.grw.codec import VERSION
+from graphrewrite.ops.activation import relu
 from graphrewrite.ops.composite import Subgraph
 from graphrewrite.testing import Builder
 from tests.support.c import assert_matches_executor
@@ -132,3 +133,18 @@ def test_a_state_must_have_one_type(tmp_path):
     graphrewrite.save(NNGraph([x], [x], [State(read, x, np.zeros(3, np.float32))]), tmp_path / "bad.grw")
     with pytest.raises(ModelError, match="state 'memory' differ"):
         graphrewrite.load(tmp_path / "bad.grw")
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+@pytest.mark.parametrize("damage", [None, 1.5, [None], {"doc_string": [1]}])
+def test_metadata_of_the_wrong_type_is_refused(suffix, damage, tmp_path):
+    build = Builder()
+    x = build.input(3)
+    graphrewrite.save(NNGraph([x], {"y": relu(x)}), tmp_path / f"model.{suffix}")
+    graph = graphrewrite.load(tmp_path / f"model.{suffix}")
+    kept = graph.metadata[suffix]
+    for key in kept:
+        graph.metadata[suffix] = kept | {key: damage}
+        graphrewrite.save(graph, tmp_path / "model.grw")
+        with pytest.raises(ModelError, match=f"damaged: its metadata.*{key}"):
+            graphrewrite.load(tmp_path / "model.grw")

@@ -6,7 +6,6 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphrewrite
-from graphrewrite.core.errors import ModelError
 from graphrewrite.importers.onnx.reader import from_model
 from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
 
@@ -141,16 +140,6 @@ def test_a_scale_is_folded_into_shared_weights_only_if_every_use_has_it(text, sh
     result = optimized(model)
     assert sum(array.size > 256 for array in initializers(result).values()) == 1 and len(result.graph.node) <= nodes
     assert_close(run_onnx(result, inputs), run_onnx(model, inputs))
-
-
-@pytest.mark.parametrize("damage", [None, 1.5, [None], {"doc_string": [1]}, {"producer_name": 1}])
-def test_damaged_metadata_is_a_clear_error(damage):
-    graph = from_model(parsed(DENSE, w=floats(4, 3), b=floats(3)))
-    kept = graph.metadata["onnx"]
-    for key in kept:
-        graph.metadata["onnx"] = kept | {key: damage}
-        with pytest.raises(ModelError, match="metadata that it holds is damaged"):
-            written(graph)
 
 
 def test_a_branch_makes_no_copy_of_weights_that_are_used_outside_it():
