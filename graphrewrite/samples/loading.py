@@ -87,7 +87,7 @@ def _open_file(path: Path, fitters: Sequence[Fitter], split: str) -> tuple[int, 
     if suffix in sources.IMAGE_SUFFIXES | sources.SOUND_SUFFIXES:
         owners, fetch = _open_files([path], fitters)
         return len(owners), fetch, Labels()
-    if suffix in {".txt", *tables.TABLE_SUFFIXES}:
+    if suffix in {".txt", ".data", *tables.TABLE_SUFFIXES}:
         arrays = tables.read_table(path, fitters)
     else:
         arrays = sources.read_npz(path) if suffix == ".npz" else {"x": sources.read_npy(path)}

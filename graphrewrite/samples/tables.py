@@ -103,7 +103,7 @@ def _columns(path: Path) -> list[_Column]:
         raise ModelError("it isn't UTF-8 text: save it as CSV in UTF-8") from error
     except csv.Error as error:
         raise ModelError(f"line {reader.line_num}: {error}") from error
-    comments = {line: row for line, row in rows.items() if row and _COMMENT.match(row[0])}
+    comments = {line: row for line, row in rows.items() if _is_comment(row)}
     rows = {line: row for line, row in rows.items() if any(row) and line not in comments}
     headings = _take_headings(rows)
     width = max(len(row) for row in rows.values())
@@ -123,6 +123,12 @@ def _columns(path: Path) -> list[_Column]:
     if any(headings) and not columns[0].heading:  # pandas and R leave the heading of the row names empty.
         columns[0] = columns[0]._replace(heading="index")
     return columns
+
+
+def _is_comment(row: Sequence[str]) -> bool:
+    """A word such as #ff0000 or #12 before numbers is a sample's label or name."""
+    names_a_sample = len(row) > 1 and re.fullmatch(r"#\w+", row[0]) and _NUMBER.fullmatch(row[1])
+    return bool(row and _COMMENT.match(row[0]) and not names_a_sample)
 
 
 def _take_headings(rows: dict[int, list[str]]) -> list[str]:

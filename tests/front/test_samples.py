@@ -271,3 +271,10 @@ def test_data_on_another_scale_and_labels_from_one_are_refused(tmp_path):
     assert "accuracy" in succeed("validate", INT8_MODEL, "--input", tmp_path / "bright.npz", "--std", 15)
     np.savez(tmp_path / "shifted.npz", x=x, y=y + 1)
     assert "classes go from 0 to 9" in fail("validate", INT8_MODEL, "--input", tmp_path / "shifted.npz")
+
+
+def test_a_label_that_begins_with_a_hash_is_no_comment(tmp_path):
+    (tmp_path / "d.data").write_text("# colours, 2\n#ff0000,1,2,3\n#00ff00,4,5,6\n")
+    samples = load_samples(tmp_path / "d.data", single(1, 3))
+    assert stacked(samples).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert samples.classes(2).tolist() == [1, 0]
