@@ -20,7 +20,7 @@ from graphrewrite.ops.indexing import TopKParameters
 from graphrewrite.ops.linear import fully_connected
 from graphrewrite.ops.movement import concat, pad, reshape, transpose
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
-from graphrewrite.ops.qonnx import ROUNDINGS, ThresholdParameters, TruncParameters, int_quant, scaled
+from graphrewrite.ops.qonnx import ROUNDINGS, Quantizer, ThresholdParameters, TruncParameters, int_quant, scaled
 from graphrewrite.ops.reduction import mean
 from graphrewrite.ops.resize import ResizeParameters
 from tests.support.hls import project_of
@@ -38,12 +38,14 @@ def kinds(graph):
     return [node.kind for node in graph.layers()]
 
 
-def assert_equal_but_for_one_tie(results):
-    """Of pairs of outputs, one may differ, by no more than a step of a 2-bit inner layer moves it."""
-    misses = [(found, expected) for found, expected in results if not np.allclose(found, expected, atol=1e-4)]
-    assert len(misses) <= 1
-    for found, expected in misses:
-        assert np.abs(found - expected).max() <= 0.2 * np.abs(expected).max()
+def with_ties_moved(graph, inputs):
+    """The output with one quantizer's operand moved by a rounding error, for each quantizer and direction."""
+    for node in graph.layers():
+        if isinstance(node, Quantizer) and (x := graph.operands(node)[0]).data is None:
+            for error in (-1e-5, 1e-5):
+                moved = graph.copy()
+                moved.replace({graph.results(node)[0]: node.but()(add(x, np.float32(error) * node.step))})
+                yield run(moved, inputs)[0]
 
 
 def block(build, x, number):
@@ -85,8 +87,8 @@ def test_only_the_ends_of_a_network_stay_in_floats(seed):
         n.kind for n in simpler.layers() if any(x.dtype.is_float for x in (*simpler.operands(n), *simpler.results(n)))
     ]
     assert floats == ["Threshold", "Scaled"]
-    runs = [random_inputs(graph, number) for number in range(10)]
-    assert_equal_but_for_one_tie([(run(simpler, x)[0], run(graph, x)[0]) for x in runs])
+    for x in (random_inputs(graph, number) for number in range(10)):
+        np.testing.assert_allclose(run(simpler, x)[0], run(graph, x)[0], rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(BLOCKS))
@@ -164,14 +166,17 @@ def test_common_steps_are_as_large_as_they_can_be(terms, step):
 
 def test_random_qonnx_networks_equal_qonnx_and_stream_whole():
     """With scales of both signs and for each channel. Now and then float rounding decides a tie."""
-    results = []
+    ties = 0
     for seed in range(30):
         model = random_qonnx(seed)
         graph = from_model(model)
         inputs, parts = random_inputs(graph, seed), project_of(graph, cycles=10**6).design.partition
         assert {node.kind for node in parts.reasons} <= {"Mul", "Threshold", "Transpose", "Reshape", "Scaled"}, seed
-        results.append((run(parts.graph, inputs)[0], run_qonnx(model, inputs)[0]))
-    assert_equal_but_for_one_tie(results)
+        found = run(parts.graph, inputs)[0]
+        if not np.allclose(found, run_qonnx(model, inputs)[0], atol=1e-4):
+            ties += 1
+            assert any(np.allclose(found, y, atol=1e-4) for y in with_ties_moved(graph, inputs)), seed
+    assert ties <= 1
 
 
 def test_padded_integers_are_written_in_floats_as_qonnx_holds_them():
