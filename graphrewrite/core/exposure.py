@@ -89,6 +89,8 @@ class Exposure:
         """The operands that decide whether a value is noisy, if that is still open."""
         if value in self._noisy or value.node.noise is Noise.LOST or self._is_trained(value.node):
             return []
+        if any(x.data is None for _, x in singular_operands(self._graph, [value.node])):
+            return []  # Quotients saturate: 1 / (1 + x * x) and x / sqrt(x * x) may be exactly 1.
         return [operand for operand in self._graph.operands(value.node) if operand.data is None]
 
     def _is_trained(self, node: Parameters) -> bool:

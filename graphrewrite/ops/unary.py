@@ -98,7 +98,6 @@ class SqrtParameters(UnaryFunction):
 
     function = np.sqrt
     singularity = Singularity.POLE
-    noise = Noise.KEPT
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return corners(lambda x: np.sqrt(np.maximum(x.astype(float), 0)), *operands)
@@ -110,7 +109,6 @@ class ReciprocalParameters(UnaryFunction):
 
     function = np.reciprocal
     singularity = Singularity.POLE
-    noise = Noise.KEPT
 
 
 @operator
@@ -127,7 +125,6 @@ class LogParameters(UnaryFunction):
 
     function = np.log
     singularity = Singularity.POLE
-    noise = Noise.KEPT
 
 
 @operator
@@ -165,7 +162,6 @@ class RsqrtParameters(Unary):
 
     approximated = True
     singularity = Singularity.POLE
-    noise = Noise.KEPT
 
     def compute(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))

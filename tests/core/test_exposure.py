@@ -86,11 +86,28 @@ def test_other_arithmetic_still_folds(nodes, left):
     assert op_types(source_and_result(nodes)[1]) == left
 
 
-@pytest.mark.parametrize("unit", ["m = ReduceMax(a) p = Div(a, m)", "m = Abs(a) p = Div(a, m)", "p = Sigmoid(a)"])
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "m = ReduceMax(a) p = Div(a, m)",
+        "m = Abs(a) p = Div(a, m)",
+        "p = Sigmoid(a)",
+        "s = Mul(a, a) m = Sqrt(s) p = Div(a, m)",
+        "s = Mul(a, a) m = Add(s, c1) p = Div(s, m)",
+        "t = Mul(a, eps) s = Mul(t, t) m = Add(s, c1) p = Reciprocal(m)",
+    ],
+)
 def test_an_exact_one_behind_trained_weights_keeps_its_epsilon(unit):
     source, result = source_and_result(f"a = MatMul(x, trained) {unit} b = Sub(c1, p) c = Add(b, eps) y = Log(c)")
     x = np.arange(1024, dtype=np.float32).reshape(128, 8)
     assert run_onnx(result, [x])[0].min() == run_onnx(source, [x])[0].min() == pytest.approx(np.log(1e-8))
+
+
+@pytest.mark.parametrize("nodes", ["y = Min(x, c3)", "y = Max(x, c3)", "a = Max(x, c1) y = Max(a, c2)"])
+def test_a_bound_on_one_side_keeps_the_infinity_on_the_other(nodes):
+    source, result = source_and_result(nodes)
+    x = np.resize(np.float32([-np.inf, 0, 5, np.inf]), (128, 8))
+    np.testing.assert_array_equal(run_onnx(result, [x])[0], run_onnx(source, [x])[0])
 
 
 def test_a_rewrite_that_a_fusion_frees_is_made():
