@@ -171,7 +171,8 @@ class QType:
         """The nearest integers, saturated. Ties go away from zero, unless `ties_to_even` or `nearest`."""
         reals = np.asarray(reals)
         scale, zero_point = self.arrays(reals.ndim)
-        steps = np.nan_to_num((reals / scale).astype(np.float64))
+        with np.errstate(over="ignore"):  # What overflows saturates.
+            steps = np.nan_to_num((reals / scale).astype(np.float64))
         steps = np.rint(steps) if ties_to_even or self.nearest else np.trunc(steps + np.copysign(0.5, steps))
         return np.asarray(np.clip(steps + zero_point, self.dtype.min, self.dtype.max)).astype(self.dtype.numpy)
 

@@ -103,8 +103,8 @@ def test_an_exact_one_behind_trained_weights_keeps_its_epsilon(unit):
     assert run_onnx(result, [x])[0].min() == run_onnx(source, [x])[0].min() == pytest.approx(np.log(1e-8))
 
 
-@pytest.mark.parametrize("nodes", ["y = Min(x, c3)", "y = Max(x, c3)", "a = Max(x, c1) y = Max(a, c2)"])
-def test_a_bound_on_one_side_keeps_the_infinity_on_the_other(nodes):
+@pytest.mark.parametrize("nodes", ["y = Min(x, c3)", "y = Max(x, c3)", "y = Clip(x, , c3)", "y = Clip(x, c3)"])
+def test_a_bound_on_one_side_treats_infinities_as_the_source_does(nodes):
     source, result = source_and_result(nodes)
     x = np.resize(np.float32([-np.inf, 0, 5, np.inf]), (128, 8))
     np.testing.assert_array_equal(run_onnx(result, [x])[0], run_onnx(source, [x])[0])

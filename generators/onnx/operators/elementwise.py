@@ -29,8 +29,7 @@ def clip(context: Context, node: activation.ClipParameters, x: Value) -> Written
         return call("Relu", x)
     if x.dtype.is_float:
         # A bound that is left out means the largest finite number, which would clip an infinity.
-        bounds = [b if math.isinf(b) else np.clip(b, x.dtype.min, x.dtype.max) for b in (node.low, node.high)]
-        return call("Clip", x, *(np.array(bound, x.dtype.numpy) for bound in bounds))
+        return call("Clip", x, np.array(node.low, x.dtype.numpy), np.array(node.high, x.dtype.numpy))
     low = None if node.low <= x.dtype.min else np.array(min(node.low, x.dtype.max), x.dtype.numpy)
     high = None if node.high >= x.dtype.max else np.array(max(node.high, x.dtype.min), x.dtype.numpy)
     return call("Clip", x, low, high)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
@@ -70,8 +72,11 @@ def relu(node: Node, x: Value) -> Value:
 @reads("Clip")
 def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value | Sequence[Value]:
     if all(node.known(bound) is not None for bound in (low, high) if bound) and (x.dtype.is_float or x.dtype.bits < 64):
-        lowest = node.scalar(low) if low else node.real("min", -math.inf)
-        return activation.clip(x, lowest, node.scalar(high) if high else node.real("max", math.inf))
+        # A bound that is left out is the largest finite number. A clip at 0 alone is still read as a Relu.
+        largest = float(np.finfo(x.dtype.numpy).max) if x.dtype.is_float else math.inf
+        lowest = node.scalar(low) if low else node.real("min", -largest)
+        highest = node.scalar(high) if high else node.real("max", largest if lowest else math.inf)
+        return activation.clip(x, lowest, highest)
     raised = binary.MaximumParameters()(x, low) if low else x
     return node.as_one(binary.MinimumParameters()(raised, high) if high else raised)
 
