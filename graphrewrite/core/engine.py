@@ -11,11 +11,11 @@ from attrs import Factory, define
 from graphrewrite.core import limits
 from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.errors import GraphRewriteError, MatcherError, located
-from graphrewrite.core.exposure import Exposure
+from graphrewrite.core.exposure import GUARDED, Exposure
 from graphrewrite.core.graph import Edit, NNGraph, is_layer
 from graphrewrite.core.matcher import Declined, GraphMatcher, Match, Matcher, Replacements, Rule
 from graphrewrite.core.nesting import Body, Nested, flat_size
-from graphrewrite.core.node import Parameters
+from graphrewrite.core.node import Parameters, Singularity
 from graphrewrite.core.patterns import Search, roots_of
 from graphrewrite.core.target import Needs
 from graphrewrite.core.verify import Verifier
@@ -105,7 +105,7 @@ def explain(graph: NNGraph, rule: Rule, node: Parameters) -> str:
             with _blamed(rule, node):
                 replacements = rule.propose(match, graph)
                 if rule.rounds(match):
-                    Exposure(graph).check_may_round(replacements)
+                    Exposure(graph, kinds=_guarded([rule])).check_may_round(replacements)
         except Declined as declined:
             reason = reason or f"the pattern fits, but {declined}"
         else:
@@ -130,6 +130,11 @@ def _failure(rule: Rule, node: Parameters | None, error: Exception) -> MatcherEr
 
 class _Stopped(Exception):  # noqa: N818 (not an error)
     pass
+
+
+def _guarded(rules: Iterable[Rule]) -> frozenset[Singularity]:
+    """Streamlining ranks exact integers in place of rounded scores, so it may decide ties in another way."""
+    return GUARDED - {Singularity.TIE} if any(rule.group == "streamline" for rule in rules) else GUARDED
 
 
 class _Engine:
@@ -342,5 +347,5 @@ class _Engine:
         return edit
 
     def _exposure(self) -> Exposure:
-        self.exposure = self.exposure or Exposure(self.graph, self.exposed_by)
+        self.exposure = self.exposure or Exposure(self.graph, self.exposed_by, _guarded(self.rules))
         return self.exposure

@@ -15,12 +15,14 @@ from graphrewrite.core.node import Noise, Parameters, Singularity, Value
 from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 
+GUARDED = frozenset({Singularity.POLE, Singularity.STEP, Singularity.TIE})
+"""The singularities that rounding must not cross."""
 _MOST_STEPS_TO_WEIGHTS = 4
 """Casts, transposes and quantizers between a constant and the layer that has it as weights."""
 
 
 def singular_operands(
-    graph: NNGraph, nodes: Iterable[Parameters], kinds: Collection[Singularity] = (Singularity.POLE, Singularity.STEP)
+    graph: NNGraph, nodes: Iterable[Parameters], kinds: Collection[Singularity] = GUARDED
 ) -> Iterator[tuple[Parameters, Value]]:
     """Each of the nodes that has such a singularity, with the operand that meets it."""
     for node in nodes:
@@ -33,9 +35,11 @@ def singular_operands(
 class Exposure:
     """Each exposed value of a graph, with a node whose singularity it reaches. No value is visited twice."""
 
-    def __init__(self, graph: NNGraph, after: Parameters | None = None) -> None:
+    def __init__(
+        self, graph: NNGraph, after: Parameters | None = None, kinds: Collection[Singularity] = GUARDED
+    ) -> None:
         """`after` is a node outside the graph that exposes all of its outputs."""
-        self._graph = graph
+        self._graph, self._kinds = graph, kinds
         self._reaches: dict[Value, Parameters] = {}
         self._noisy: dict[Value, bool] = {}
         self._spread_from(graph)
@@ -62,7 +66,7 @@ class Exposure:
         self._spread_from(added)
 
     def _spread_from(self, nodes: Iterable[Parameters]) -> None:
-        for node, value in singular_operands(self._graph, nodes):
+        for node, value in singular_operands(self._graph, nodes, self._kinds):
             self._spread(value, node)
 
     def _spread(self, start: Value, singular: Parameters) -> None:

@@ -61,7 +61,9 @@ class Singularity(Enum):
     POLE = auto()
     """The result grows without bound there, or the domain ends, as for a logarithm or a root."""
     STEP = auto()
-    """The result jumps there, as for a floor, a comparison, a cast to integers or the index of a maximum."""
+    """The result jumps there, as for a floor, a comparison or a cast to integers."""
+    TIE = auto()
+    """Two elements are equal there, and the index of the greater one jumps."""
     GRID = auto()
     """A quantizer's steps. A model accepts an error of one of them, so rounding may cross them."""
 

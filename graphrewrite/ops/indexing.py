@@ -154,7 +154,7 @@ class ArgMaxParameters(Parameters):
 
     other_kinds = ("ArgMin",)
     selects = True
-    singularity = Singularity.STEP
+    singularity = Singularity.TIE
 
     @property
     def kind(self) -> str:
@@ -188,7 +188,7 @@ class TopKParameters(Parameters):
     dtype: DType = INT64
 
     selects = True
-    singularity = Singularity.STEP
+    singularity = Singularity.TIE
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         check_axes([self.axis], x.rank)

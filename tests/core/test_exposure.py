@@ -54,6 +54,7 @@ def source_and_result(nodes, result="float[128,8]"):
         "a = Div(x, c61) b = Less(a, c1) y = Where(b, x, c0)",
         "a = Div(x, c61) b = Equal(a, c1) y = Where(b, x, c0)",
         "a = Div(x, c7) y = ThresholdedRelu<alpha=3.0>(a)",
+        "a = Sub(c1, x) b = Add(a, eps) c = Relu(b) d = Min(c, eps) e = ArgMin<axis=1>(d) y = Cast<to=1>(e)",
         "a = Div(x, c61) b = Cast<to=7>(a) y = Gather(table, b)",
         "a = Div(x, c61) b = Transpose(a) c = Relu(b) d = Transpose(c) y = Floor(d)",
         "a = Reciprocal(x) b = Add(x, x) c = Mul(b, a) y = Floor(c)",
@@ -63,7 +64,7 @@ def source_and_result(nodes, result="float[128,8]"):
     ],
 )
 def test_results_at_edges_stay_as_they_are(nodes):
-    source, result = source_and_result(nodes)
+    source, result = source_and_result(nodes, "float[128,1]" if "ArgMin" in nodes else "float[128,8]")
     x = np.arange(1024, dtype=np.float32).reshape(128, 8)
     np.testing.assert_allclose(run_onnx(result, [x])[0], run_onnx(source, [x])[0], rtol=1e-6)
 

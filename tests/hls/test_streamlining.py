@@ -142,7 +142,7 @@ def test_transposes_go_into_thresholds_and_flattens():
 
 @pytest.mark.parametrize(
     ("factor", "uses_values", "left"),
-    [(2.5, False, set()), (-2.5, False, {"Mul"}), (2.5, True, {"Mul", "Add"})],
+    [(2.5, False, set()), (-2.5, False, {"Affine"}), (2.5, True, {"Affine"})],
 )
 def test_only_a_positive_affine_vanishes_before_unused_top_values(factor, uses_values, left):
     build = Builder()
