@@ -10,10 +10,10 @@ from attrs import evolve
 from graphrewrite.core import limits
 from graphrewrite.core.engine import optimize
 from graphrewrite.core.errors import ModelError, located
-from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.matcher import DEFAULT_GROUPS, Declined, select
 from graphrewrite.core.nesting import nodes_within
-from graphrewrite.core.node import Parameters, Value, qrec_of
+from graphrewrite.core.node import Parameters, Singularity, Value, qrec_of
 from graphrewrite.core.target import CompileOptions, Needs
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import Layout
@@ -23,7 +23,7 @@ from graphrewrite.generators.c.kernel import Layer, portable_kernels
 from graphrewrite.generators.c.plan.program import Call, Port, Program, State, Tensor, copy_call
 from graphrewrite.generators.c.plan.subviews import subviews_of
 from graphrewrite.ops.activation import FusedParameters
-from graphrewrite.ops.conversion import ReinterpretParameters
+from graphrewrite.ops.conversion import QuantizeParameters, ReinterpretParameters
 from graphrewrite.ops.movement import IdentityParameters, ReshapeParameters
 
 _RENAMINGS = (ReshapeParameters, IdentityParameters, ReinterpretParameters)
@@ -79,7 +79,7 @@ class Selection:
             states.append(State(read, write if write is read else self._in_own_buffer(write, old), initial))
         inputs = [self._tensor(value) for value in graph.inputs]
         widest = max((tensor.dtype.itemsize for tensor in self._tensors.values()), default=1)
-        return Program(self._calls, inputs, outputs, states, max(self._cpu.alignment, 4, widest))
+        return Program(self._calls, inputs, outputs, states, max(self._cpu.alignment, 4, widest), _rounds_floats(graph))
 
     def _in_own_buffer(self, tensor: Tensor, old_states: set[Tensor]) -> Tensor:
         """A constant is not in the arena, and an old state is gone by the end of the run."""
@@ -138,6 +138,16 @@ class Selection:
             subviews_of(layer, inputs, outputs),
             lambda **flags: self._try(node, evolve(layer, **flags)),
         )
+
+
+def _rounds_floats(graph: NNGraph) -> bool:
+    return any(
+        isinstance(inner, QuantizeParameters) or inner.singularity is Singularity.GRID
+        for node in graph.layers()
+        if not isinstance(node, QuantizeParameters)
+        or any(x.dtype.is_float and is_layer(x.node) for x in graph.operands(node))
+        for inner in nodes_within([node])
+    )
 
 
 def _next_port(ports: list[Port]) -> Port:

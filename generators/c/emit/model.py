@@ -72,6 +72,8 @@ def emit_model(plan: Plan, interface: Interface, cpu: Cpu, write_task: TaskWrite
         "init": function_body(init),
         "body": function_body(body),
         "alignment": program.alignment,
+        # A kernel between integers may compute in floats too.
+        "unfused": program.rounds_floats or "nearest_step" in unit.definitions,
     }
     endings = (".h", ".c", "_kernels.h", "_weights.h", "_weights.c")
     files = {name + ending: TEMPLATES.render(f"model{ending}.j2", **variables) for ending in endings}

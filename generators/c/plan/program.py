@@ -157,6 +157,8 @@ class Program:
     states: Sequence[State]
     alignment: int
     """Every buffer starts at a multiple of this many bytes."""
+    rounds_floats: bool = False
+    """Whether it quantizes floats that it has computed, where their last bit can tip a result."""
 
 
 Homes = Mapping[Tensor, Home]

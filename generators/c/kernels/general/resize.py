@@ -55,6 +55,6 @@ def _weighted_sums(
         loops.append(Loop(length, {"x": 0 if axis in taps else x_step, "y": y_step, **rows}))
         if axis in taps:
             offered |= {f"offsets{axis}": narrowest(taps[axis][0] * x_step), f"weights{axis}": taps[axis][1]}
-    parts = {"type": total, "element": element, "finish": finish, "unfused": total == "float" and bool(y.qtype)}
+    parts = {"type": total, "element": element, "finish": finish}
     body = SOURCES.render("resize.c.j2", nest=Nest(merged(loops)), counts=counts, **parts)
     return routine(layer, body, offered, cost=y.size * (8 + 5 * math.prod(counts.values())))
