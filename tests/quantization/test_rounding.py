@@ -17,10 +17,11 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, QType
 from graphrewrite.generators.c.microkernels.epilogue import even_by_two_products
 from graphrewrite.generators.c.microkernels.filters import Dyadic
+from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import dequantize, quantize
 from graphrewrite.ops.linear import fully_connected
 from graphrewrite.ops.resize import ResizeParameters
-from tests.support.c import assert_matches_executor, run_c
+from tests.support.c import assert_matches_executor, compile_c, run_c
 from tests.support.cli import attempt
 from tests.support.onnx import parsed, run_onnx
 
@@ -58,6 +59,8 @@ SCALES = {
     "coarse sums": ((0.0613, 0.1171), [1.4313, 0.0307, 0.0719, 0.0171], 0.2693),
 }
 """Of the two inputs, of the weights' channels, and of the results."""
+QUICK = {"flags": ("-O0",), "sanitizers": "undefined"}
+"""Compiling takes most of the time. The kernels' own tests optimize them, and check their addresses."""
 
 
 def simulated(tmp_path, scales, names, dtype=np.int8, zero_point=3):
@@ -142,14 +145,14 @@ def test_int16_layers_equal_onnx_runtime(tmp_path):
 )
 def test_targets_equal_the_executor(tmp_path, scales, target):
     _, graph = simulated(tmp_path, scales, LAYERS, zero_point=(3, -128, 0, 4, -7, -128)[list(SCALES).index(scales)])
-    assert_matches_executor(graph, target, samples_for(graph), flags=("-O1",))
+    assert_matches_executor(graph, target, samples_for(graph), **QUICK)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("scales", ["powers of two", "any"])
 def test_int16_targets_equal_the_executor(tmp_path, scales, target):
     _, graph = simulated(tmp_path, scales, WIDE_LAYERS, np.int16)
-    assert_matches_executor(graph, target, samples_for(graph, 2000), flags=("-O1",))
+    assert_matches_executor(graph, target, samples_for(graph, 2000), **QUICK)
 
 
 @pytest.mark.parametrize("scales", ["powers of two", "any"])
@@ -186,6 +189,34 @@ def test_check_compares_with_the_model_as_given():
         agreement(graph, [sample], [[biased]])
 
 
+@pytest.mark.parametrize("layer", ["Gemm(a, w, bias)", "MatMul(a, w) z = Add(y, bias)"])
+def test_check_accepts_only_what_a_rounded_bias_tips(tmp_path, layer):
+    random = np.random.default_rng(0)
+    text = f"""(int8[64,16] x) => (int8[64,8] q) {{
+        a = DequantizeLinear(x, sx) w = DequantizeLinear(qw, sw) y = {layer}
+        q = QuantizeLinear({"z" if "Add" in layer else "y"}, sy, zy) }}"""
+    floats = {"sx": 0.31, "sw": 0.12377, "sy": 0.27191, "bias": random.normal(size=8)}
+    arrays = {"qw": random.integers(-127, 128, (16, 8)).astype(np.int8), "zy": np.array(0, np.int8)}
+    arrays |= {name: np.array(value, np.float32) for name, value in floats.items()}
+    onnx.save(parsed(text, 21, **arrays), tmp_path / "model.onnx")
+    graph, samples = api.load(tmp_path / "model.onnx"), [[random.integers(-1, 2, (64, 16)).astype(np.int8)]]
+    results = run_c(graph, samples, **QUICK).outputs
+    assert agreement(graph, samples, results).startswith("to the rounding of its float constants")
+    wrong = results[0][0].copy()
+    wrong[0, 0] ^= 1
+    with pytest.raises(RequestError, match="differs"):
+        agreement(graph, samples, [[wrong]])
+
+
+def test_check_accepts_the_rounded_weights_of_a_resize():
+    build, qtype = Builder(), QType.of(INT8, 0.0613, nearest=True)
+    real = ResizeParameters((1, 11, 13, 8), "linear", "half_pixel")(dequantize(build.input(1, 8, 8, 8, qtype=qtype)))
+    graph = build.graph(quantize(real, QType.of(INT8, 0.0571, nearest=True), ties_to_even=True))
+    samples = [random_inputs(graph)]
+    results = run_c(graph, samples, **QUICK).outputs
+    assert agreement(graph, samples, results).startswith("to the rounding of its float constants")
+
+
 def test_check_allows_a_sum_the_rounding_of_its_terms():
     build = Builder()
     graph = build.graph(fully_connected(build.input(1, 4), constant(np.float32([[1000, -1000, 1, 1]]))))
@@ -201,6 +232,17 @@ def test_an_int16_resize_is_exact_whatever_the_compiler_contracts():
     x = build.input(1, 8, 8, 8, qtype=QType.of(INT16, 1.37e-4))
     graph = build.graph(ResizeParameters((1, 16, 16, 8), "linear", "half_pixel")(x))
     assert_matches_executor(graph, "cortex-m4", flags=("-O2", "-ffp-contract=fast"))
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "x86-avx2"])
+def test_quantized_floats_are_exact_whatever_the_compiler_contracts(target):
+    build = Builder()
+    # The sum cancels, so the product's last bit is many steps.
+    x, factor = build.input(64, 8), build.positive(8)
+    real = add(mul(add(x, 4096), factor), constant(-4096 * factor.array))
+    graph = build.graph(quantize(real, QType.of(INT16, 1.37e-4)))
+    assert_matches_executor(graph, target, flags=("-O2", "-ffp-contract=fast"), sanitizers="")
+    assert "contract" not in "".join(compile_c(build.graph(real), target).files.values())
 
 
 def test_a_saved_graph_keeps_its_rounding_and_another_format_says_that_it_does_not(tmp_path):
