@@ -19,7 +19,9 @@ from graphrewrite.generators.c.microkernels.epilogue import even_by_two_products
 from graphrewrite.generators.c.microkernels.filters import Dyadic
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import dequantize, quantize
+from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import fully_connected
+from graphrewrite.ops.qonnx import int_quant
 from graphrewrite.ops.resize import ResizeParameters
 from tests.support.c import assert_matches_executor, compile_c, run_c
 from tests.support.cli import attempt
@@ -243,6 +245,13 @@ def test_quantized_floats_are_exact_whatever_the_compiler_contracts(target):
     graph = build.graph(quantize(real, QType.of(INT16, 1.37e-4)))
     assert_matches_executor(graph, target, flags=("-O2", "-ffp-contract=fast"), sanitizers="")
     assert "contract" not in "".join(compile_c(build.graph(real), target).files.values())
+
+
+def test_exact_float_sums_keep_their_ties_on_x86():
+    build = Builder()
+    weights = constant(np.float32(build.random.integers(-7, 8, (32, 32, 3, 3)) / 32))
+    graph = build.graph(int_quant(conv(int_quant(build.input(1, 32, 16, 16), 4, 0.5), weights, pads=1), 8, 0.125))
+    assert_matches_executor(graph, "x86-avx2", tolerance=0, **QUICK)
 
 
 def test_a_saved_graph_keeps_its_rounding_and_another_format_says_that_it_does_not(tmp_path):

@@ -115,9 +115,19 @@ def _winograd(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
 def _is_exact(filters: Filters) -> bool:
     """Whether it gives the same integers. Of the 32 bits of a sum, the factor of 576 takes six."""
     if filters.rescale is None:
-        return bool(np.isfinite(filters.weights).all())
+        return bool(np.isfinite(filters.weights).all()) and not _on_binary_steps(filters.weights)
     narrow = filters.element == np.int8 and filters.usual and filters.weight_bits <= 8
     return narrow and evolve(filters, bias=np.zeros_like(filters.bias)).sums_fit(26)
+
+
+def _on_binary_steps(weights: NDArray[Any]) -> bool:
+    """Whether floats are 8-bit integers times a power of two for each channel, as in many QONNX models.
+
+    Their plain sums are exact and often at a quantizer's ties, which the least error would tip.
+    """
+    _, exponents = np.frexp(np.abs(weights).max(axis=(1, 2), keepdims=True))
+    steps = np.ldexp(weights, 8 - exponents)
+    return np.array_equal(steps, np.rint(steps))
 
 
 def _evaluated(filters: Filters, points: tuple[float, float]) -> Filters:
