@@ -2,7 +2,8 @@
 
 `Floor(x / 61)` at 61 and `Log((1 - p) + 1e-8)` at 1 rely on a result being exact. No model can rely on that behind a
 layer with trained weights, whose sums every runtime rounds in its own way. Such values are *noisy*, and the search
-back from a singularity ends at them, so the bulk of a network is free to be regrouped.
+back from a singularity ends at them, so the bulk of a network is free to be regrouped. Only zero is exact in
+every runtime, so the search goes on through layers that have no bias.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -10,8 +11,9 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.intervals import Interval
 from graphrewrite.core.matcher import Declined, Replacements
-from graphrewrite.core.node import Noise, Parameters, Singularity, Value
+from graphrewrite.core.node import Noise, Parameters, Singularity, Value, qrec_of
 from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 
@@ -42,6 +44,7 @@ class Exposure:
         self._graph, self._kinds = graph, kinds
         self._reaches: dict[Value, Parameters] = {}
         self._noisy: dict[Value, bool] = {}
+        self._zero: dict[Value, bool] = {}
         self._spread_from(graph)
         if after:
             for value in graph.outputs:
@@ -61,7 +64,7 @@ class Exposure:
         for old, new in replacements.items():
             if self._noisy.get(old):
                 self._noisy[new] = True
-            elif old in self._reaches and new.node in self._graph:
+            if old in self._reaches and new.node in self._graph:
                 self._spread(new, self._reaches[old])
         self._spread_from(added)
 
@@ -73,13 +76,39 @@ class Exposure:
         pending = [start]
         while pending:
             value = pending.pop()
-            if value in self._reaches or value.data is not None or not value.dtype.is_float or self._is_noisy(value):
+            if value in self._reaches or value.data is not None or not value.dtype.is_float:
+                continue
+            if self._is_noisy(value) and (singular.singularity is Singularity.TIE or not self._may_be_zero(value)):
                 continue
             self._reaches.update(dict.fromkeys(self._graph.results(value.node), singular))
             if operands := self._graph.operands(value.node):
                 pending += operands if value.node.singularity is not Singularity.GRID else ()
             else:
                 pending += [state.write for state in self._graph.states if state.read is value]
+
+    def _may_be_zero(self, wanted: Value) -> bool:
+        """Whether a noisy value is exactly zero once the exact values that it comes from are."""
+
+        def sources(value: Value) -> list[Value]:
+            if value not in self._zero and not self._keeps_zero(value):
+                self._zero[value] = False
+            operands = () if value in self._zero else self._graph.operands(value.node)
+            return [x for x in operands if x.data is None and self._is_noisy(x)]
+
+        for value in post_order([wanted], sources):
+            self._zero.setdefault(value, all(self._zero[x] for x in sources(value)))
+        return self._zero[wanted]
+
+    def _keeps_zero(self, value: Value) -> bool:
+        """Whether zeros in a node's operands, constants aside, make this result exactly zero."""
+        operands = self._graph.operands(value.node)
+        if not all(x.type.static for x in (value, *operands)):
+            return False
+        given = [Interval(data, data) for data in (np.zeros(()) if x.data is None else x.data for x in operands)]
+        qrec = qrec_of(operands, self._graph.results(value.node))
+        with np.errstate(all="ignore"):
+            bounds = None if qrec.quantized else value.node.bounds(qrec, *given)
+        return bounds is not None and not (np.any(bounds.low) or np.any(bounds.high))
 
     def _is_noisy(self, wanted: Value) -> bool:
         for value in post_order([wanted], self._sources):

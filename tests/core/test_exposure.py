@@ -176,3 +176,12 @@ def test_check_matcher_passes_that_rule_only_once_it_says_that_it_rounds():
     with pytest.raises(AssertionError, match="steps after it"):
         check_matcher(ReciprocalIsExact)
     check_matcher(type("Honest", (ReciprocalIsExact,), {"faithfulness": Faithfulness.ROUNDING}))
+
+
+@pytest.mark.parametrize(
+    "end", ["y = Sign(c)", "y = Sqrt(c)", "d = Relu(c) e = MatMul(d, trained) y = Ceil(e)", "d = Mul(c, c) y = Log(d)"]
+)
+def test_silence_stays_zero_through_layers_with_no_bias(end):
+    source, result = source_and_result(f"a = Sub(x, c20) b = Div(a, c100) c = MatMul(b, trained) {end}")
+    x = np.full((128, 8), 20, np.float32)
+    np.testing.assert_array_equal(run_onnx(result, [x])[0], run_onnx(source, [x])[0])
