@@ -100,7 +100,8 @@ def profile(session: Session, args: Namespace) -> None:
     session.out.report(report, args.json)
 
 
-def _run(session: Session, args: Namespace) -> tuple[NNGraph, Samples, list[list[Array]]]:
+def run_as_requested(session: Session, args: Namespace) -> tuple[NNGraph, Samples, list[list[Array]]]:
+    """The graph that the options ask for, the samples, and its outputs for each."""
     if not args.target and any((args.ram, args.l1, args.cores, args.cycles, args.fps, args.part)):
         raise UsageError("options for generated code need --target")
     graph = _prepared(session, args)
@@ -123,7 +124,7 @@ def run(session: Session, args: Namespace) -> None:
     """Runs the model on samples, with the numpy executor or as generated code."""
     if args.check and not args.target:
         raise UsageError("--check needs --target")
-    graph, samples, results = _run(session, args)
+    graph, samples, results = run_as_requested(session, args)
     outputs = dict(zip(graph.output_names, map(np.stack, zip(*results, strict=True)), strict=True))
     session.out.table(
         [
@@ -137,37 +138,3 @@ def run(session: Session, args: Namespace) -> None:
     if args.output:
         write_arrays(args.output, outputs.items())
         session.out.say(f"wrote {args.output}")
-
-
-@command(
-    Scope.GRAPH,
-    "validate --input labelled.npz --target generic",
-    INPUT,
-    arguments.target("judge the code for this target, in place of the executor"),
-    STREAM,
-    arguments.JSON,
-    *BUILDING,
-)
-def validate(session: Session, args: Namespace) -> None:
-    """Gives the top-1 accuracy, in percent, on labelled data.
-
-    Labels are an array or a column such as `y` or `label`, or a folder's subfolders. The first output holds a score
-    for each class, or the classes that a TopK or an ArgMax has chosen.
-    """
-    with session.out.to_stderr(args.json):
-        graph, samples, results = _run(session, args)
-    chosen = [
-        index
-        for index, value in enumerate(graph.outputs)
-        if value.dtype.bits >= 32 and value.dtype.is_integer and not value.qtype
-    ]
-    scores = np.stack([result[(chosen or [0])[0]] for result in results]).reshape(len(samples), -1)
-    if chosen:
-        predicted = scores[:, 0]
-    else:
-        predicted = scores.argmax(1) if scores.shape[1] > 1 else graph.outputs[0].type.real(scores[:, 0]) > 0.5
-    truth = samples.classes(None if chosen else max(scores.shape[1], 2))
-    correct = int(np.count_nonzero(predicted == truth))
-    figures = {"samples": len(samples), "correct": correct, "accuracy": round(100 * correct / len(samples), 2)}
-    session.measured("validation", figures)
-    session.out.report(figures, args.json)
