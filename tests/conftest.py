@@ -12,6 +12,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 OPTIONAL_TOOLS = (
     *("arm-none-eabi-gcc", "riscv64-unknown-elf-gcc", "qemu-system-arm", "qemu-system-riscv32"),
     *("clang-19", "c++", "g++", "cmake", "make", "tclsh", "dot", "chromium"),
+    *("verilator", "yosys", "nextpnr-ice40", "icepack"),
 )
 
 settings.register_profile(

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from graphrewrite.generators.c.running.harness import Settings, run_tool, workshop
+from graphrewrite.generators.c.running.harness import Settings, workshop
+from graphrewrite.generators.tools import run_tool
 from tests.c_kernels.test_filters import random_graph
 from tests.support.c import assert_matches_executor, compile_c
 

@@ -8,7 +8,8 @@ import pytest
 import graphrewrite
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, UINT8, Layout, QType
-from graphrewrite.generators.c.running.harness import run_tool, workshop
+from graphrewrite.generators.c.running.harness import workshop
+from graphrewrite.generators.tools import run_tool
 from graphrewrite.ops.binary import AddParameters, SubParameters
 from graphrewrite.ops.conversion import dequantize, quantize
 from graphrewrite.ops.convolution import conv

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +13,11 @@ from typing import Any
 import numpy as np
 from attrs import evolve, field, frozen
 
-from graphrewrite.core.errors import RequestError
 from graphrewrite.core.types import Array
 from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.running.platforms import Platform
 from graphrewrite.generators.templating import Templates
+from graphrewrite.generators.tools import run_tool
 
 _TEMPLATES = Templates(Path(__file__).parent / "templates")
 _LOCKABLE_WEIGHTS = '__attribute__((section("strict_weights"), aligned(4096)))'
@@ -73,28 +71,6 @@ class Outcome:
     stack_bytes: int
     flash_bytes: int
     """The bytes of code, constants and the library functions that they need. It is 0 without a board."""
-
-
-def run_tool(command: Sequence[str], folder: Path, package: str, timeout: float | None = None) -> str:
-    """What a program printed. It is an error if the program is missing, fails or takes too long."""
-    if shutil.which(command[0]) is None:
-        raise RequestError(f"{command[0]} is not installed: on Debian or Ubuntu, run 'apt install {package}'")
-    try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired:
-        raise RequestError(f"{Path(command[0]).name} took more than {timeout} seconds") from None
-    if done.returncode:
-        complaint = (done.stderr + done.stdout).strip()[:4000]
-        raise RequestError(f"{Path(command[0]).name} failed with status {done.returncode}: {complaint}")
-    return done.stdout
 
 
 @frozen

@@ -1,0 +1,47 @@
+"""Builds a simulator from SystemVerilog and a C++ main, with Verilator."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphrewrite.generators.tools import run_tool
+
+_RUNTIME = ("verilated.cpp", "verilated_threads.cpp")
+_FLAGS = ("-std=c++17", "-w", "-faligned-new", "-pthread")
+
+
+def verilate(folder: Path, top: str, main: str, arguments: Sequence[str], optimization: str = "-O1") -> Path:
+    """Returns the program. `arguments` are Verilator's sources and options, and `main` includes "Vtop.h".
+
+    Paths are relative to the folder. The model is compiled as one unit, since its headers take longer than most files.
+    """
+    options = ("--cc", "--prefix", "Vtop", "--top-module", top, "--Mdir", "verilated")
+    run_tool(["verilator", *options, *arguments], folder, "verilator")
+    root = Path(run_tool(["verilator", "--getenv", "VERILATOR_ROOT"], folder, "verilator").strip())
+    compiler = [os.environ.get("CXX", "c++"), *_FLAGS, f"-I{root / 'include'}", f"-I{root / 'include/vltstd'}"]
+    sources = [*(f"verilated/{path.name}" for path in sorted((folder / "verilated").glob("V*.cpp"))), main]
+    (folder / "simulator.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
+    runtime = str(_runtime(compiler, root, folder))
+    run_tool([*compiler, optimization, "-Iverilated", "simulator.cpp", runtime, "-o", "simulator"], folder, "g++")
+    return folder / "simulator"
+
+
+def _runtime(compiler: Sequence[str], root: Path, folder: Path) -> Path:
+    """Verilator's library, which is compiled once for each version of it and of the compiler."""
+    versions = [run_tool([compiler[0], "--version"], folder, "g++"), (root / "include/verilated_config.h").read_text()]
+    digest = hashlib.sha256(repr([*compiler, *versions]).encode()).hexdigest()[:16]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphrewrite"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(dir=cache)
+    except OSError:  # A home that is read-only only costs time.
+        cache, scratch = folder, tempfile.TemporaryDirectory(dir=folder)
+    library = cache.resolve() / f"verilated-{digest}.o"
+    with scratch as name:
+        if not library.exists():
+            (Path(name) / "runtime.cpp").write_text("".join(f'#include "{source}"\n' for source in _RUNTIME))
+            run_tool([*compiler, "-O1", "-c", "runtime.cpp"], Path(name), "g++")
+            (Path(name) / "runtime.o").replace(library)
+    return library
