@@ -1,5 +1,7 @@
 """A processor target: its microkernels, its own kernels, and how to build for it."""
 
+from collections.abc import Callable, Sequence
+
 from attrs import Factory, frozen
 
 from graphrewrite.generators.c.kernel import KernelTable, Tuning
@@ -30,3 +32,5 @@ class Cpu(Tuning):
     """Whole kernels, for layers that no shared loop nest suits. They are asked before the portable ones."""
     platform: Platform = HOST
     extension: Extension | None = None
+    scheduler: Callable[[Sequence[str]], Sequence[str]] | None = None
+    """Rewrites the lines of each function in assembly for this processor's pipeline, as it is emitted."""

@@ -2,8 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+from attrs import evolve
 
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.templating import Templates
@@ -61,13 +63,25 @@ def assembly(twin: Definition | str, parameters: Sequence[str], condition: Defin
     if isinstance(twin, str):
         twin = Definition(f"{twin}_", "")
     portable = twin.text.replace(twin.name, _PLACEHOLDER)
-    return _SOURCES.define(
+    function = _SOURCES.define(
         "assembly.c.j2",
         stem_of(twin),
         [condition, Definition("NAKED", _SOURCES.render("naked.h.j2")), *twin.needs],
         twin.headers,
         condition=condition.name,
         parameters=parameters,
-        lines=lines,
+        body=_quoted(lines),
         portable=portable,
     )
+    return evolve(function, listing=lines)
+
+
+def rescheduled(function: Definition, scheduler: Callable[[Sequence[str]], Sequence[str]]) -> Definition:
+    if not function.listing:
+        return function
+    lines = scheduler(function.listing)
+    return evolve(function, text=function.text.replace(_quoted(function.listing), _quoted(lines)), listing=lines)
+
+
+def _quoted(lines: Sequence[str]) -> str:
+    return _SOURCES.render("listing.c.j2", lines=lines).rstrip()

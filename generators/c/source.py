@@ -25,6 +25,8 @@ class Definition:
     text: str
     needs: Sequence[Definition] = field(default=(), eq=False)
     headers: Sequence[str] = field(default=(), eq=False)
+    listing: Sequence[str] = field(default=(), eq=False)
+    """The lines of assembly in `text`, if it is such a function."""
 
 
 @frozen(eq=False)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError
 from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.definitions import rescheduled
 from graphrewrite.generators.c.emit.calls import Site, function_body, in_ram, owner_name, whole_layer
 from graphrewrite.generators.c.emit.striped import striped_group
 from graphrewrite.generators.c.emit.unit import TEMPLATES, Unit, runtime
@@ -57,6 +58,8 @@ def emit_model(plan: Plan, interface: Interface, cpu: Cpu, write_task: TaskWrite
         site.offsets |= {buffer: base + offset for buffer, offset in stop.arrivals.items()}
         slides = [site.slide(base + move.destination, base + move.source, move.buffer.size) for move in stop.moves]
         body += ["", *(site.timed(task.calls[0], slide) for slide in slides), *write_task(site, task)]
+    if cpu.scheduler:
+        unit.definitions = {key: rescheduled(each, cpu.scheduler) for key, each in unit.definitions.items()}
     variables = {
         "name": name,
         "NAME": name.upper(),

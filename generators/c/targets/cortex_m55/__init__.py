@@ -11,6 +11,7 @@ from graphrewrite.generators.c.targets.cortex_m55.depthwise import vector_depthw
 from graphrewrite.generators.c.targets.cortex_m55.kernels import KERNELS
 from graphrewrite.generators.c.targets.cortex_m55.parts import vector_partial
 from graphrewrite.generators.c.targets.cortex_m55.pool import vector_pool
+from graphrewrite.generators.c.targets.cortex_m55.timings import scheduled
 
 CPU = Cpu(
     "cortex-m55",
@@ -24,5 +25,6 @@ CPU = Cpu(
         multiply=(vector_multiply,),
     ),
     kernels=KERNELS,
+    scheduler=scheduled,
     platform=Platform(ARM_GCC, ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"), MPS3_AN547),
 )

@@ -1,0 +1,17 @@
+"""The Cortex-M7. It has the M4's instructions, so it takes the M4's kernels, and schedules them for dual issue."""
+
+from attrs import evolve
+
+from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
+from graphrewrite.generators.c.targets import cortex_m4
+from graphrewrite.generators.c.targets.cortex_m7.dual_issue import dual_issue
+
+_BOARD = evolve(MPS2_AN386, options=("-M", "mps2-an500", *MPS2_AN386.options[2:]), ram=(0x60000000, 16 << 20))
+
+CPU = evolve(
+    cortex_m4.CPU,
+    name="cortex-m7",
+    description="Cortex-M7, scheduled for dual issue",
+    scheduler=dual_issue,
+    platform=Platform(ARM_GCC, ("-mcpu=cortex-m7", "-mthumb", "-mfloat-abi=hard"), _BOARD),
+)

@@ -1,0 +1,62 @@
+"""Turns the Cortex-M4's assembly into the M7's.
+
+The M4 loads fastest with LDM, which on the M7 issues alone. A single load at a plain offset can share its cycle with a
+multiplication, so each LDM is taken apart, pointers move once for many loads, and the scheduler pairs up the rest.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from graphrewrite.generators.c.targets.cortex_m7.timings import CORE
+from graphrewrite.generators.c.thumb.operations import decode
+from graphrewrite.generators.c.thumb.scheduling import Rank, is_movable, schedule
+
+_LOAD_MULTIPLE = re.compile(r"ldm (r\d+|lr)!, \{(.*)\}$")
+_ACCESS = re.compile(r"((?:ldr|str)(?:s?[bh])?) (\w+), \[(r\d+|lr)(?:\], #(\d+)|, #(\d+)\]|\])$")
+_LARGEST_OFFSET = 4095
+_RANKS: Sequence[Rank] = (
+    lambda step, second, height: (-height,),
+    lambda step, second, height: (-step.soonest if second else step.soonest, step.timing.slot == "any", -height),
+    lambda step, second, height: (
+        step.units != (("multiplier",),) if second else step.timing.slot == "any",
+        step.units == (("multiplier",),),
+        -height,
+    ),
+)
+
+
+def dual_issue(listing: Sequence[str]) -> list[str]:
+    return schedule(CORE, _RANKS, list(_at_offsets(list(_single_loads(listing)))))
+
+
+def _single_loads(listing: Sequence[str]) -> Iterator[str]:
+    for line in listing:
+        if multiple := _LOAD_MULTIPLE.match(line):
+            yield from (f"ldr {register}, [{multiple[1]}], #4" for register in decode(line).writes)
+        else:
+            yield line
+
+
+def _at_offsets(listing: Sequence[str]) -> Iterator[str]:
+    """Puts off each pointer's increments until something needs its value."""
+    owed: dict[str, int] = {}
+
+    def settle(registers: Sequence[str]) -> Iterator[str]:
+        for register in registers:
+            if amount := owed.pop(register, 0):
+                yield f"addw {register}, {register}, #{amount}"
+
+    for line in listing:
+        operation = decode(line)
+        if line.startswith("//"):
+            yield line
+        elif (access := _ACCESS.match(line)) and access[2] != access[3]:
+            mnemonic, data, base = access.group(1, 2, 3)
+            step, offset = (int(number or 0) for number in access.group(4, 5))
+            yield from settle([data, *[base] * (owed.get(base, 0) + step + offset > _LARGEST_OFFSET)])
+            yield f"{mnemonic} {data}, [{base}, #{owed.get(base, 0) + offset}]"
+            owed[base] = owed.get(base, 0) + step
+        else:
+            plain = is_movable(operation) and not operation.mnemonic.startswith("it")
+            yield from settle(operation.reads + operation.address + operation.writes if plain else list(owed))
+            yield line
