@@ -108,8 +108,20 @@ def compile(graph: NNGraph, target: AnyPath, folder: AnyPath, **options: Any) ->
 
 
 def profile(graph: NNGraph, target: AnyPath, **options: Any) -> Mapping[str, Any]:
-    """Builds and runs the generated code, and returns its cost for each layer and in total."""
-    return find_target(target).profile(graph, CompileOptions(**options))
+    """Builds and runs the generated code, and returns its cost for each layer and in total.
+
+    With `clock_mhz`, modelled cycles are given as milliseconds too.
+    """
+    report = find_target(target).profile(graph, CompileOptions(**options))
+    if "clock_mhz" not in options or "modelled_cycles" not in report:
+        return report
+    if not (clock := options["clock_mhz"]) > 0:
+        raise RequestError(f"the clock must be above 0 MHz, not {clock}")
+
+    def timed(row: Mapping[str, Any]) -> dict[str, Any]:
+        return {**row, "milliseconds": round(row["modelled_cycles"] / clock / 1000, 3)}
+
+    return timed(report) | {"layers": [timed(layer) for layer in report["layers"]]}
 
 
 def quantize(graph: NNGraph, samples: Sequence[Sequence[Array]], scheme: str = "int8", **options: Any) -> NNGraph:

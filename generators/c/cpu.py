@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from attrs import Factory, frozen
 
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.kernel import KernelTable, Tuning
 from graphrewrite.generators.c.running.platforms import HOST, Platform
 
@@ -34,3 +35,5 @@ class Cpu(Tuning):
     extension: Extension | None = None
     scheduler: Callable[[Sequence[str]], Sequence[str]] | None = None
     """Rewrites the lines of each function in assembly for this processor's pipeline, as it is emitted."""
+    tuned_for: Callable[[Flash], "Cpu"] | None = None
+    """Makes the same processor with microkernels that suit another flash, if they depend on it."""

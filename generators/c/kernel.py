@@ -26,6 +26,7 @@ from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.types import QRec
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.records import Records
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.source import Constant, Definition
@@ -42,7 +43,9 @@ class Tuning:
     alignment: int = 4
     """Scratch, partial sums and constant arrays start at a multiple of this many bytes. It is at most 16."""
     copy_cost: float = 0.5
-    """Estimated instructions to move a byte."""
+    """Estimated cycles to move a byte."""
+    flash: Flash = Factory(Flash)
+    """By default, it has no wait states."""
 
 
 @frozen(eq=False)
@@ -63,6 +66,10 @@ class Layer(Generic[Op]):
     """Whether the kernel will be called for as little as a row at a time, so that code for leftover pixels pays."""
     shared: bool = False
     """Whether other layers have the same weights, which a kernel with a `layout` then keeps in an array apart."""
+    spare_ram: int = 0
+    """The bytes of scratch that the kernel may take in all, if more makes it faster. See `Kernel.can_spend`."""
+    spare_flash: bool = False
+    """Whether the kernel may store more than the weights need, if that makes it faster."""
     tied: Kernel | None = None
     """Another layer's kernel, whose packed weights hold the same numbers as this layer's first operand."""
 
@@ -114,9 +121,11 @@ class Kernel:
     overread: int = 0
     """How many bytes past the end of an operand the kernel may load and ignore."""
     cost: float | None = None
-    """Estimated instructions for the whole layer. By default, a few for each element."""
+    """Estimated cycles for the whole layer. By default, a few for each element."""
     call_cost: float = 50
-    """Estimated instructions that each further call adds when the layer is cut into rows."""
+    """Estimated cycles that each further call adds when the layer is cut into rows."""
+    can_spend: bool = False
+    """Whether `Layer.spare_ram` or `Layer.spare_flash` may make it faster, so that the planner should ask again."""
     can_fail: bool = False
     """Whether the function returns an `int` that is not 0 for invalid operands. It must then have no `tiling`."""
 

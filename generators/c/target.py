@@ -24,6 +24,7 @@ from graphrewrite.generators.c.lowering import Selection, lower, needs_of
 from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.plan.schedule import make_plan
 from graphrewrite.generators.c.report import plan_report
+from graphrewrite.generators.c.running.cycles import Cycles
 from graphrewrite.generators.c.running.harness import Compiled, Settings, execute, workshop
 
 _TIMED_RUNS = 5
@@ -32,9 +33,9 @@ _TIMED_RUNS = 5
 class ProcessorTarget(Target):
     tiled: ClassVar[bool] = False
 
-    def __init__(self, name: str, cpu: Cpu | str, ram: int | None = None) -> None:
-        """`cpu` may name a module that binds `CPU`, to be imported on first use. `ram` is the default budget."""
-        self.name, self._cpu, self._ram = name, cpu, ram
+    def __init__(self, name: str, cpu: Cpu | str, ram: int | None = None, flash: int | None = None) -> None:
+        """`cpu` may name a module that binds `CPU`, imported on first use. `ram` and `flash` are default budgets."""
+        self.name, self._cpu, self._ram, self._flash = name, cpu, ram, flash
 
     @functools.cached_property
     def cpu(self) -> Cpu:
@@ -96,7 +97,11 @@ class ProcessorTarget(Target):
         with workshop(compiled, Settings()) as shop:
             total = shop.run(samples)
             layer_times = shop.timing_layers().run(samples).layer_times
-            cycles = shop.layer_cycles()
+            notes, cycles = list(compiled.report["notes"]), None
+            try:
+                cycles = shop.layer_cycles(self.cpu.flash)
+            except RequestError as error:
+                notes.append(f"Cycles are not modelled, which takes a C compiler and a QEMU with plugins: {error}")
 
         def timing(time: int, macs: int) -> dict[str, float]:
             if board is None:
@@ -109,6 +114,11 @@ class ProcessorTarget(Target):
         layers = [row | timing(spent, row["macs"]) for row, spent in zip(report["layers"], layer_times, strict=True)]
         sizes = {"stack_bytes": total.stack_bytes, "flash_bytes": total.flash_bytes} if board else {}
         if cycles:
-            layers = [row | {"modelled_cycles": cycles[number]} for number, row in enumerate(layers)]
-            sizes["modelled_cycles"] = sum(cycles.values())
-        return {**report, **timing(time, report["macs"]), **sizes, "layers": layers}
+            rows = [self._cycle_counts(cycles.get(number, Cycles(0, 0))) for number in range(len(layers))]
+            layers = [layer | row for layer, row in zip(layers, rows, strict=True)]
+            sizes |= self._cycle_counts(Cycles(*map(sum, zip(*cycles.values(), strict=True))))
+        return {**report, **timing(time, report["macs"]), **sizes, "layers": layers, "notes": notes}
+
+    def _cycle_counts(self, cycles: Cycles) -> dict[str, int]:
+        stalls = {"flash_stalls": cycles.stalls} if self.cpu.flash.wait_states else {}
+        return {"modelled_cycles": sum(cycles), **stalls}

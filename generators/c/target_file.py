@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve
+from attrs import evolve, fields_dict
 
 from graphrewrite.core.errors import RequestError, located, unknown
 from graphrewrite.core.sizes import parse_size
 from graphrewrite.core.target import TARGETS, Target
 from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.target import ClusterTarget
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.running.platforms import HOST
 from graphrewrite.generators.c.target import ProcessorTarget
 
@@ -46,6 +47,20 @@ def _count(setting: object) -> int:
     return int(count)
 
 
+def _whole(setting: object) -> int:
+    return 0 if _number(setting) == 0 else _count(setting)
+
+
+def _cache(setting: object) -> int:
+    return _whole(parse_size(setting) if isinstance(setting, str) else setting)
+
+
+def _line(setting: object) -> int:
+    if (line := _size(setting)) not in (4, 8, 16, 32, 64, 128):
+        raise RequestError("it must be a power of two from 4 to 128")
+    return line
+
+
 def _size(setting: object) -> int:
     return _count(parse_size(setting) if isinstance(setting, str) else setting)
 
@@ -54,6 +69,11 @@ _KEYS: Mapping[str, tuple[str, Callable[[object], Any]]] = {
     "name": ("name", _text),
     "blocks": ("blocks", _text),
     "ram": ("ram", _size),
+    "flash": ("flash", _size),
+    "flash_timing.wait_states": ("wait_states", _whole),
+    "flash_timing.line": ("line", _line),
+    "flash_timing.code_cache": ("code_cache", _cache),
+    "flash_timing.data_cache": ("data_cache", _cache),
     "cluster.cores": ("cores", _count),
     "cluster.l1": ("l1", _size),
     "cluster.fork_cycles": ("fork_cycles", _number),
@@ -64,7 +84,8 @@ _KEYS: Mapping[str, tuple[str, Callable[[object], Any]]] = {
     "external.bytes_per_cycle": ("external_bytes_per_cycle", _rate),
 }
 """What each key sets, and how it is checked."""
-_CLUSTER_TABLES = {key.split(".")[0] for key in _KEYS if "." in key}
+_TABLES = {key.split(".")[0] for key in _KEYS if "." in key}
+_CLUSTER_TABLES = _TABLES - {"flash_timing"}
 
 
 def read_target_file(path: Path) -> Target:
@@ -76,12 +97,15 @@ def read_target_file(path: Path) -> Target:
         model = TARGETS.find(settings.pop("blocks", "generic"))
         if not isinstance(model, ProcessorTarget):
             raise RequestError(f"blocks: {model.name} is not a processor")
-    cpu = evolve(model.cpu, name=name)
-    tables = {key.lower() for key in document}
+        tables = {key.lower() for key in document}
+        if not tables.isdisjoint(_CLUSTER_TABLES) and not tables.isdisjoint({"flash", "flash_timing"}):
+            raise RequestError("flash and flash_timing are for a single processor, and this is a cluster")
+    flash = evolve(model.cpu.flash, **{key: settings.pop(key) for key in fields_dict(Flash) if key in settings})
+    cpu = evolve(model.cpu.tuned_for(flash) if model.cpu.tuned_for else model.cpu, name=name, flash=flash)
     if tables.isdisjoint(_CLUSTER_TABLES):
-        return ProcessorTarget(name, cpu, ram)
+        return ProcessorTarget(name, cpu, ram, settings.get("flash"))
     if cpu.platform.board:  # The ports are for this computer, where microkernels fall back on their portable twins.
-        cpu = evolve(cpu, platform=HOST)
+        cpu = evolve(cpu, platform=HOST, flash=Flash())
     return ClusterTarget(name, cpu, ram, Chip(external_weights="external" in tables, **settings))
 
 
@@ -100,7 +124,7 @@ def _document(path: Path) -> dict[str, Any]:
 
 def _settings(document: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for outer, content in document.items():
-        is_table = isinstance(content, dict) and outer.lower() in _CLUSTER_TABLES
+        is_table = isinstance(content, dict) and outer.lower() in _TABLES
         entries = {f"{outer}.{inner}": each for inner, each in content.items()} if is_table else {outer: content}
         for key, setting in entries.items():
             if key.lower() not in _KEYS:

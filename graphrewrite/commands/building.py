@@ -38,7 +38,9 @@ BUILDING = (
     Argument("--cores", metavar="N", type=arguments.positive(int), help="cluster: the number of cores"),
     Argument("--cycles", metavar="N", type=arguments.positive(int), help="hls: the most cycles for each frame"),
     Argument("--fps", type=arguments.positive(float), help="hls: the least frames a second"),
-    Argument("--clock", metavar="MHZ", type=arguments.positive(float), default=100.0, help="hls: the clock (100)"),
+    Argument(
+        "--clock", metavar="MHZ", type=arguments.positive(float), help="for a profile's milliseconds, and for hls (100)"
+    ),
     Argument("--part", help="hls: the FPGA to fit"),
     arguments.repeatable("--fold", "LAYER=PExSIMD", _pe_and_simd, "hls: pin a layer's folding"),
     arguments.FREE_LAYOUT,
@@ -56,7 +58,8 @@ def _options(args: Namespace) -> dict[str, Any]:
         "ram": None if args.ram == "min" else args.ram,
         "least_ram": args.ram == "min",
         "skip": tuple(args.skip),
-        "clock_mhz": args.clock,
+        "max_flash": args.max_flash,
+        **({"clock_mhz": args.clock} if args.clock else {}),
         "folding": dict(args.fold),
     }
 
@@ -93,7 +96,7 @@ def compile_model(session: Session, args: Namespace) -> None:
     *BUILDING,
 )
 def profile(session: Session, args: Namespace) -> None:
-    """Builds and runs the generated code, and gives its instructions, RAM and flash, for each layer and in total."""
+    """Builds and runs the generated code, and gives its time, RAM and flash, for each layer and in total."""
     with session.out.to_stderr(args.json):
         report = api.profile(_prepared(session, args), args.target, **_options(args))
     session.measured("build", report)

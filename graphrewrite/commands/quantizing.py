@@ -31,14 +31,20 @@ QUANTIZING = (
         help="the type of a quantized model's inputs and outputs",
     ),
     Argument("--min-sqnr", metavar="DB", type=float, help="give more bits to the layers that need them to reach this"),
-    Argument("--max-flash", metavar="SIZE", type=arguments.size, help="give fewer bits to weights until they fit this"),
+    Argument(
+        "--max-flash",
+        metavar="SIZE",
+        type=arguments.size,
+        help="give fewer bits to weights until they fit this; with --target, bound all flash, and spend it on speed",
+    ),
     arguments.repeatable("--layer", "NAME=SCHEME", str.lower, "use another scheme, or float, for a layer"),
     *arguments.NORMALIZING,
 )
 
 
 def _wants_quantizing(args: Namespace) -> bool:
-    return bool(args.calibration or args.scheme or args.layer or args.max_flash) or args.min_sqnr is not None
+    narrowing = args.max_flash and not getattr(args, "target", None)
+    return bool(args.calibration or args.scheme or args.layer or narrowing) or args.min_sqnr is not None
 
 
 def _calibration(graph: NNGraph, args: Namespace) -> Calibration:

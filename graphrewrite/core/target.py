@@ -37,6 +37,8 @@ class CompileOptions:
     ram: int | None = None
     """A bound on the arena, in bytes."""
     least_ram: bool = False
+    max_flash: int | None = None
+    """A bound on the linked code and constants, in bytes. What is spare may be spent on speed."""
     keep_inputs: bool = False
     self_test: bool = False
     l1: int | None = None

@@ -18,7 +18,7 @@ from tests.support.layers import Layers
         ("str r0, [r1, r2]; strb r0, [r1], #1", 3),
         ("ldm r0!, {r2, r3, r4}; smlad r8, r2, r5, r8", 5),
         ("ldrd r0, r1, [sp]; ldr r2, [r3]", 5),
-        ("vpush {d8, d9}; vfma.f32 s0, s1, s2; vdiv.f32 s0, s1, s2", 22),
+        ("vpush {d8-d9}; vfma.f32 s0, s1, s2; vdiv.f32 s0, s1, s2", 22),
     ],
 )
 def test_timings(listing, cycles):
@@ -34,4 +34,4 @@ def test_a_profile_gives_each_layer_its_own_cycles(options):
     profile = graphrewrite.profile(layers.build.graph(x), "cortex-m4", **options)
     assert profile["modelled_cycles"] == sum(layer["modelled_cycles"] for layer in profile["layers"])
     for layer in profile["layers"]:
-        assert 1.2 < layer["modelled_cycles"] / layer["instructions"] < 1.8
+        assert 1.1 < (layer["modelled_cycles"] - layer["flash_stalls"]) / layer["instructions"] < 1.8

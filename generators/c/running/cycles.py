@@ -1,97 +1,80 @@
-"""Models cycles from the instructions that QEMU executes."""
+"""Models cycles from a trace of the blocks of instructions that QEMU executes. templates/tracer.c.j2 writes it."""
 
 from __future__ import annotations
 
+import bisect
+import functools
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from attrs import define, field, frozen
+from attrs import frozen
 
-_LISTED = re.compile(r"0x([0-9a-f]+):  ((?:[0-9a-f]{4} )+) *(\S+) *(.*)")
-_FIRST_ARGUMENT = re.compile(r"R00=([0-9a-f]+)")
+from graphrewrite.generators.c.flash import Flash
+
+_LISTED = re.compile(r"^ *([0-9a-f]+):\t([0-9a-f ]+)\t(\S+)\t?([^@;\n]*)", re.MULTILINE)
 
 
 class Instruction(NamedTuple):
+    """As objdump prints it, with registers from r0 to r12, sp, lr and pc."""
+
     mnemonic: str
     operands: str
+    size: int = 4
+    address: int = 0
+
+
+class Cycles(NamedTuple):
+    core: int
+    """With memory that never waits."""
+    stalls: int
+    """The wait for flash."""
 
 
 @frozen
 class CycleModel:
-    block: Callable[[Sequence[Instruction]], int]
+    block: Callable[[Sequence[Instruction]], float]
     """The cycles of instructions that run in a line."""
-    taken_branch: int
-    """What it adds when the next instruction is not the one that follows."""
+    taken_branch: Callable[[Instruction], float]
+    """What a block's last instruction adds when the next is not the one that follows."""
+    landing: Callable[[Instruction], float] = lambda target: 0
+    """What the instruction adds that such a branch leads to."""
+    split_access: float = 1
+    """What each further bus transfer of an unaligned access adds."""
 
-    def layer_cycles(self, command: Sequence[str], folder: Path, hooks: str) -> Counter[int]:
-        """Runs an emulator on a program whose timing hooks' names start with `hooks`. The keys are layers' numbers.
+    def layer_cycles(self, trace: Iterable[str], disassembly: str, flash: Flash) -> dict[int, Cycles]:
+        """By layer number. What runs between two layers counts for the first."""
+        listing = [
+            Instruction(mnemonic, operands.strip(), len(code.replace(" ", "")) // 2, int(address, 16))
+            for address, code, mnemonic, operands in _LISTED.findall(disassembly)
+        ]
+        addresses = [instruction.address for instruction in listing]
 
-        It is empty if this QEMU was built without a disassembler.
-        """
-        with _log(folder, *command, "-d", "in_asm,exec,nochain") as log:
-            calls, hook = self._between(_executed(log, self.block), f"{hooks}begin", f"{hooks}end")
-        # The hook's argument tells the layers apart, and only a dump of the registers shows it.
-        with _log(folder, *command, "-d", "cpu,nochain", "-dfilter", f"{hook:#x}+2") as log:
-            numbers = [int(found[1], 16) for found in map(_FIRST_ARGUMENT.match, log) if found]
-        cycles: Counter[int] = Counter()
-        for number, spent in zip(numbers, calls, strict=False):
-            cycles[number] += spent
-        return cycles
+        @functools.cache
+        def prices(start: int, end: int) -> tuple[list[float], list[float]]:
+            """The cycles for each of the counts in a line of the trace: the core's, and then the stalls."""
+            block = listing[bisect.bisect_left(addresses, start) : bisect.bisect_left(addresses, end)]
+            core = [self.block(block), self.taken_branch(block[-1]), self.landing(block[0]), self.split_access]
+            return core, [flash.wait_states, *self._fetch_waits(block, flash)] if flash.wait_states else []
 
-    def _between(self, blocks: Iterable[_Block], begin: str, end: str) -> tuple[list[int], int]:
-        """The cycles from each call of the function `begin` to the next of `end`, and the address of `begin`."""
-        calls: list[int] = []
-        previous, address, counting = _Block(), 0, False
-        for block in blocks:
-            if block.function == begin:
-                if not counting:
-                    calls.append(0)
-                    address, counting = block.start, True
-            elif block.function == end:
-                counting = False
-            elif counting:
-                calls[-1] += block.cycles + (self.taken_branch if block.start != previous.end else 0)
-            previous = block
-        return calls, address
+        cores: defaultdict[int, float] = defaultdict(float)
+        stalls: defaultdict[int, float] = defaultdict(float)
+        for line, repeats in Counter(trace).items():
+            layer, start, end, *counts = map(int, line.split())
+            core, waits = prices(start, end)
+            cores[layer] += repeats * sum(count * price for count, price in zip(counts, core, strict=False))
+            stalls[layer] += repeats * sum(count * wait for count, wait in zip(counts[4:], waits, strict=False))
+        return {layer: Cycles(round(cores[layer]), round(stalls[layer])) for layer in cores}
 
-
-@contextmanager
-def _log(folder: Path, *command: str) -> Iterator[Iterable[str]]:
-    with Popen(command, cwd=folder, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE, text=True) as emulator:
-        yield emulator.stderr or ()
-
-
-def _executed(log: Iterable[str], cycles: Callable[[Sequence[Instruction]], int]) -> Iterator[_Block]:
-    """QEMU lists each block of instructions when it first meets it, and writes a line each time that it runs."""
-    blocks: dict[str, _Block] = {}
-    listing = _Block()
-    for line in log:
-        if not line.startswith("Trace"):
-            listing.add(line)
-            continue
-        if listing.instructions:
-            listing.cycles, listing.function = cycles(listing.instructions), line.split()[-1]
-            blocks[line], listing = listing, _Block()
-        if line in blocks:
-            yield blocks[line]
-
-
-@define
-class _Block:
-    instructions: list[Instruction] = field(factory=list)
-    start: int = 0
-    end: int = 0
-    cycles: int = 0
-    function: str = ""
-
-    def add(self, line: str) -> None:
-        if listed := _LISTED.match(line):
-            address = int(listed[1], 16)
-            self.start = self.start if self.instructions else address
-            self.end = address + 2 * len(listed[2].split())
-            self.instructions.append(Instruction(listed[3], listed[4]))
+    def _fetch_waits(self, block: Sequence[Instruction], flash: Flash) -> list[float]:
+        """For each line of a block, what a miss costs: the part of its fetch that the line before doesn't hide."""
+        first, last = block[0].address // flash.line, (block[-1].address + block[-1].size - 1) // flash.line
+        starts = [instruction.address // flash.line for instruction in block]
+        waits: list[float] = [flash.wait_states]
+        for line in range(first, last):
+            begin, end = bisect.bisect_left(starts, line), bisect.bisect_right(starts, line)
+            before = block[max(begin - 1, 0) : begin]
+            busy = self.block([*before, *block[begin:end]]) - self.block(before)
+            waits.append(max(flash.wait_states + 1 - max(busy, 1), 0))
+        return waits

@@ -14,8 +14,10 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from graphrewrite.core.types import Array
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.interface import Interface
-from graphrewrite.generators.c.running.platforms import Platform
+from graphrewrite.generators.c.running.cycles import Cycles
+from graphrewrite.generators.c.running.platforms import HOST_CC, Board, Platform
 from graphrewrite.generators.templating import Templates
 from graphrewrite.generators.tools import run_tool
 
@@ -131,10 +133,38 @@ class Workshop:
     def timing_layers(self) -> Workshop:
         return evolve(self, settings=evolve(self.settings, per_layer=True))
 
-    def layer_cycles(self) -> Mapping[int, int]:
+    def layer_cycles(self, flash: Flash) -> Mapping[int, Cycles]:
         """By layer number, from the last build, which must time its layers. It is empty without a cycle model."""
-        model, hooks = self.compiled.platform.cycles, f"{self.compiled.interface.name}_layer_"
-        return model.layer_cycles(self.command(), self.folder, hooks) if model else {}
+        platform = self.compiled.platform
+        if platform.cycles is None or platform.board is None:
+            return {}
+        self._build_tracer(platform.board, flash)
+        run_tool([*self.command(), "-plugin", "./tracer.so"], self.folder, "", self.settings.timeout)
+        disassembly = self._tool([f"{platform.toolchain.binutils}objdump", "-d", "-Mreg-names-std", "program"])
+        with (self.folder / "trace.txt").open() as trace:
+            return platform.cycles.layer_cycles(trace, disassembly, flash)
+
+    def _build_tracer(self, board: Board, flash: Flash) -> None:
+        name = self.compiled.interface.name
+        listed = self._tool([f"{self.compiled.platform.toolchain.binutils}nm", "-S", "program"])
+        symbols = {
+            symbol: range(int(start, 16), int(start, 16) + int(size, 16))
+            for start, size, symbol in re.findall(r"^(\w+) (\w+) \w (\w+)$", listed, re.MULTILINE)
+        }
+        release = re.findall(r"\d+", run_tool([board.emulator, "--version"], self.folder, board.package))[0]
+        variables = {
+            "version": 1 if int(release) < 9 else 2,
+            "board": board,
+            "flash": flash,
+            "run": symbols[f"{name}_run"],
+            "main": symbols["main"],
+            "hooks": [symbols[hook] for end in ("begin", "end") if (hook := f"{name}_layer_{end}") in symbols],
+            "marks": symbols.get("layer_marks", range(0)),
+        }
+        self._render("harness-tracer.c", "tracer.c", variables)
+        late_binding = ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
+        command = [HOST_CC.compiler, "-O1", "-shared", "-fPIC", *late_binding, "harness-tracer.c", "-o", "tracer.so"]
+        run_tool(command, self.folder, HOST_CC.packages)
 
     @property
     def _objects(self) -> list[str]:

@@ -1,6 +1,9 @@
 """Arm cores with the DSP extension. The integer microkernels are assembly on SMLAD, which does two 16-bit MACs."""
 
+from functools import partial
+
 from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.flash import STM32L4, Flash
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
 from graphrewrite.generators.c.targets.cortex_m4.add import linear_add
@@ -10,15 +13,26 @@ from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
 
-CPU = Cpu(
-    "cortex-m4",
-    "Cortex-M4, M7 and M33 with the DSP extension",
-    microkernels=Microkernels(
-        dense=(dual_mac_dense, float_dense),
-        depthwise=(column_depthwise, sliding_depthwise),
+
+def microkernels(flash: Flash) -> Microkernels:
+    return Microkernels(
+        dense=(partial(dual_mac_dense, flash), float_dense),
+        depthwise=(partial(column_depthwise, flash), partial(sliding_depthwise, flash)),
         pool=(packed_pool,),
         add=(linear_add,),
         multiply=(packed_multiply,),
-    ),
-    platform=Platform(ARM_GCC, ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"), MPS2_AN386, CYCLES),
-)
+    )
+
+
+def _tuned_for(flash: Flash) -> Cpu:
+    return Cpu(
+        "cortex-m4",
+        "Cortex-M4, M7 and M33 with the DSP extension",
+        microkernels=microkernels(flash),
+        flash=flash,
+        platform=Platform(ARM_GCC, ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"), MPS2_AN386, CYCLES),
+        tuned_for=_tuned_for,
+    )
+
+
+CPU = _tuned_for(STM32L4)

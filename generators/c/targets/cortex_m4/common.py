@@ -9,6 +9,7 @@ from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.generators.c.definitions import Sources, assembly
 from graphrewrite.generators.c.fixedpoint import CLAMP
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.epilogue import (
     Epilogue,
     even_by_two_products,
@@ -20,8 +21,6 @@ from graphrewrite.generators.c.source import Definition
 
 SOURCES = Sources(__file__)
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
-LONGEST_LOOP = 270
-"""The most instructions in a loop. They take about 1 KB, which is what the flash caches of these parts hold."""
 
 
 @frozen(eq=False)
@@ -98,6 +97,11 @@ def _divisor(bits: Integers) -> Integers:
 
 def condition() -> Definition:
     return Definition("USE_ARM_DSP", SOURCES.render("condition.h.j2"))
+
+
+def longest_loop(flash: Flash) -> int:
+    """The most bytes of code in a loop. With one line too many, an LRU cache misses on every fetch."""
+    return min(max(flash.code_cache, 512), 2048) if flash.wait_states else 1280
 
 
 def assemble(template: str, twin: Definition, parameters: Sequence[str], **values: object) -> Definition:

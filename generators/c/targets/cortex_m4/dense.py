@@ -13,12 +13,13 @@ from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import require
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel
 from graphrewrite.generators.c.microkernels.portable import dense_parameters, dense_twin, portable_dense
 from graphrewrite.generators.c.microkernels.records import BYTES, HALVES, NIBBLES, Cell, Encoding, Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m4.common import LONGEST_LOOP, REGISTERS, assemble, staged_epilogue
+from graphrewrite.generators.c.targets.cortex_m4.common import REGISTERS, assemble, longest_loop, staged_epilogue
 
 _STEP = 4
 _MOST_PIXELS = 3
@@ -112,9 +113,9 @@ class _Tile:
     def record_cost(self, pairs: int, epilogue: float) -> float:
         return pairs * self.pair_cost + self.pixels * self.channels * (epilogue + self.stored.decoding) + 9
 
-    def unrolling(self, pairs: int) -> tuple[int, int]:
+    def unrolling(self, pairs: int, longest: int) -> tuple[int, int]:
         """How many pairs come before the loop, and how many are in it."""
-        most = int(LONGEST_LOOP / self.pair_cost)
+        most = int(longest / self.pair_cost)
         if pairs <= most:
             return pairs, 0
         # The first operands add the bias to the sums of all pixels, so they can't be in the loop.
@@ -122,7 +123,7 @@ class _Tile:
         return next((head, body) for body, head in reversed(heads.items()) if head + body <= most)
 
 
-def dual_mac_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
     epilogue = staged_epilogue(filters)
     group_channels = filters.channels // groups
     pairs = filters.runs * -(-filters.length // 2)
@@ -136,7 +137,7 @@ def dual_mac_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokern
 
     def function(count: int) -> Definition:
         own = evolve(tile, pixels=count)
-        head, body = own.unrolling(pairs)
+        head, body = own.unrolling(pairs, longest_loop(flash) // 7)
         values = {"pairs": pairs, "head": head, "body": body, "last_channels": group_channels % tile.channels}
         twin = dense_twin(records, count, groups)
         return assemble("dense.S.j2", twin, dense_parameters(records), records=records, tile=own, **values)

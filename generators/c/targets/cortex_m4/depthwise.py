@@ -14,12 +14,13 @@ import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.matcher import Declined, require
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span, balanced
 from graphrewrite.generators.c.microkernels.portable import column_uses, depthwise_parameters, depthwise_twin
 from graphrewrite.generators.c.microkernels.records import BYTES, HALVES, Cell, Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m4.common import LONGEST_LOOP, REGISTERS, assemble, staged_epilogue
+from graphrewrite.generators.c.targets.cortex_m4.common import REGISTERS, assemble, longest_loop, staged_epilogue
 
 _FREE = REGISTERS[5:]
 """The registers for weights and sums. The others hold `rows`, the record, a row and two inputs."""
@@ -129,7 +130,7 @@ def _best_plan(line: Line, rows: int, taps: int, element_bytes: int) -> tuple[fl
     return min(choices, key=lambda choice: choice[0], default=None)
 
 
-def sliding_depthwise(filters: Filters, line: Line) -> DepthwiseMicrokernel:
+def sliding_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMicrokernel:
     epilogue = staged_epilogue(filters)
     best = _best_plan(line, filters.runs, filters.length, max(filters.element.itemsize, filters.result.itemsize))
     if best is None or 4 * filters.runs > _LARGEST_OFFSET:
@@ -149,13 +150,13 @@ def sliding_depthwise(filters: Filters, line: Line) -> DepthwiseMicrokernel:
             segments=[(len(part.operands), list(part.fetches(line, span.pixels))) for part in plan.segments],
             operands=_FREE[: plan.operands],
             sums=list(_FREE[-span.pixels :]),
-            looped=filters.runs * plan.row_cost(span.pixels) > LONGEST_LOOP,
+            looped=filters.runs * plan.row_cost(span.pixels) > longest_loop(flash) // 4,
         )
 
     return DepthwiseMicrokernel(function, pixels, 1, records.pack(), cost + epilogue.cost)
 
 
-def column_depthwise(filters: Filters, line: Line) -> DepthwiseMicrokernel:
+def column_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMicrokernel:
     """For windows one column wide, where nothing slides: four channels of one pixel at a time."""
     require(filters.length == line.multiplier == 1, "the window is no plain column")
     require(4 * filters.runs <= _LARGEST_OFFSET, "the window is too tall")

@@ -2,6 +2,7 @@
 
 from attrs import evolve
 
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
 from graphrewrite.generators.c.targets import cortex_m4
 from graphrewrite.generators.c.targets.cortex_m7.dual_issue import dual_issue
@@ -13,5 +14,7 @@ CPU = evolve(
     name="cortex-m7",
     description="Cortex-M7, scheduled for dual issue",
     scheduler=dual_issue,
+    flash=Flash(),
+    tuned_for=None,
     platform=Platform(ARM_GCC, ("-mcpu=cortex-m7", "-mthumb", "-mfloat-abi=hard"), _BOARD),
 )
