@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from graphrewrite.commands.command import COMMANDS, Scope
-from graphrewrite.commands.transforming import usage
+from graphrewrite.commands.transform_calls import usage
 from graphrewrite.core.matcher import GROUPS, select
 from graphrewrite.core.node import OPERATORS
 from graphrewrite.core.transform import TRANSFORMS

@@ -16,14 +16,16 @@ from graphrewrite.core.nesting import nodes_within
 from graphrewrite.core.node import Parameters, Singularity, Value, qrec_of
 from graphrewrite.core.target import CompileOptions, Needs
 from graphrewrite.core.terminals import OpaqueParameters
-from graphrewrite.core.types import Layout
+from graphrewrite.core.types import Array, Layout
 from graphrewrite.core.unsupported import opaque_refusals, refuse_opaque
 from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.emit.rings import ring
 from graphrewrite.generators.c.kernel import Layer, portable_kernels
-from graphrewrite.generators.c.plan.program import Call, Port, Program, State, Tensor, copy_call
+from graphrewrite.generators.c.plan.program import Call, Port, Program, Ring, State, Tensor, copy_call
 from graphrewrite.generators.c.plan.subviews import subviews_of
 from graphrewrite.ops.activation import FusedParameters
 from graphrewrite.ops.conversion import QuantizeParameters, ReinterpretParameters
+from graphrewrite.ops.history import HistoryParameters
 from graphrewrite.ops.movement import IdentityParameters, ReshapeParameters
 
 _RENAMINGS = (ReshapeParameters, IdentityParameters, ReinterpretParameters)
@@ -54,6 +56,9 @@ class Selection:
         self._graph, self._cpu, self._tiled = graph, cpu, tiled
         self._tensors: dict[Value, Tensor] = {}
         self._calls: list[Call] = []
+        self._states = {state.read: state for state in graph.states}
+        self._rings: dict[Tensor, Ring] = {}
+        self._ring_states: list[State] = []
         self.refusals: list[tuple[Parameters, str]] = opaque_refusals(graph)
         for node in graph.layers():
             operands, results = graph.operands(node), graph.results(node)
@@ -70,16 +75,17 @@ class Selection:
         refuse_opaque(graph)
         if self.refusals:
             raise ModelError(f"unsupported layers: {_listed(self.refusals)}")
-        old = {self._tensor(state.read) for state in graph.states}
+        old = {*map(self._tensor, self._states), *self._rings}
         outputs = [self._in_own_buffer(self._tensor(value), old) for value in graph.outputs]
-        states = []
-        for state in graph.states:
+        states = list(self._ring_states)
+        for state in self._states.values():
             read, write = self._tensor(state.read), self._tensor(state.write)
             initial = np.broadcast_to(np.asarray(state.initial, read.dtype), state.read.shape)
             states.append(State(read, write if write is read else self._in_own_buffer(write, old), initial))
         inputs = [self._tensor(value) for value in graph.inputs]
         widest = max((tensor.dtype.itemsize for tensor in self._tensors.values()), default=1)
-        return Program(self._calls, inputs, outputs, states, max(self._cpu.alignment, 4, widest), _rounds_floats(graph))
+        alignment = max(self._cpu.alignment, 4, widest)
+        return Program(self._calls, inputs, outputs, states, alignment, _rounds_floats(graph), self._rings)
 
     def _in_own_buffer(self, tensor: Tensor, old_states: set[Tensor]) -> Tensor:
         """A constant is not in the arena, and an old state is gone by the end of the run."""
@@ -104,6 +110,8 @@ class Selection:
                 self._tensors[value] = evolve(self._tensor(value), data=np.zeros(value.shape, value.dtype.numpy))
         elif isinstance(node, _RENAMINGS) and operands[0].dtype.numpy == results[0].dtype.numpy:
             self._tensors[results[0]] = self._tensor(operands[0])
+        elif isinstance(node, HistoryParameters) and self._owns_state(operands[1], results[1]):
+            self._add_ring(node, operands[0], self._states.pop(operands[1]).initial, results[0])
         elif not isinstance(node, FusedParameters):
             self._calls.append(self._call(node, Layer(node, operands, results, self._cpu, tiled=self._tiled)))
         elif fused := self._try(node, Layer(node.layer, operands, results, self._cpu, node.activation, self._tiled)):
@@ -112,6 +120,22 @@ class Selection:
             inner = node.layer.but(name=node.name)(*operands)
             self._add(inner.node, operands, [inner])
             self._add(node.activation, [inner], results)
+
+    def _owns_state(self, read: Value, write: Value) -> bool:
+        """Whether one layer has a state to itself, and so may store it in any way. DMA takes only fixed places."""
+        state, uses = self._states.get(read), self._graph.uses
+        if self._tiled or state is None or state.write is not write or len(uses(read)) + len(uses(write)) > 2:
+            return False
+        return len(np.unique(state.initial)) == 1
+
+    def _add_ring(self, node: Parameters, new: Value, initial: Array, window: Value) -> None:
+        view = self._tensor(window)
+        initial = np.broadcast_to(np.asarray(initial, view.dtype), self._graph.operands(node)[1].shape)
+        call, self._rings[view], states = ring(node.name, self._tensor(new), view, initial, self._cpu.copy_cost)
+        self._calls.append(call)
+        self._ring_states += states
+        if (new.type.nbytes | view.size) % 4:  # Kernels need their operands at whole words.
+            self._tensors[window] = self._in_own_buffer(view, {view})
 
     def _try(self, node: Parameters, layer: Layer[Parameters]) -> Call | None:
         try:

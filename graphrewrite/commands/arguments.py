@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 
 from graphrewrite import api
 from graphrewrite.commands.command import Argument, user_path
+from graphrewrite.commands.scripting import split
 from graphrewrite.commands.session import Session
-from graphrewrite.core.errors import RequestError
+from graphrewrite.commands.transform_calls import transformed
+from graphrewrite.core.errors import RequestError, in_file
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import GROUPS, MATCHERS
 from graphrewrite.core.sizes import parse_size
 from graphrewrite.core.target import TARGETS
+from graphrewrite.core.transform import TRANSFORMS
 from graphrewrite.core.types import Layout
 from graphrewrite.samples import Samples, load_samples
 
@@ -88,6 +91,14 @@ LOADING = (
     repeatable("--bind", "NAME=VALUE", list_of(_number), "make an input a constant"),
     repeatable("--input-type", "NAME=uint2", str, "narrow an input's range"),
     repeatable("--state", "OUT=IN", str, "make an output the next run's input"),
+    Argument(
+        "--transform",
+        metavar='"NAME KEY=VALUE..."',
+        action="append",
+        default=[],
+        completes=lambda _: TRANSFORMS,
+        help="apply one of the `transforms` after loading",
+    ),
 )
 NORMALIZING = (
     Argument("--mean", metavar="M,...", type=list_of(float), default=(), help="subtract this from the data"),
@@ -120,7 +131,7 @@ def target(help: str, required: bool = False) -> Argument:
 
 
 def load_model(path: Path, args: Namespace) -> NNGraph:
-    return api.load(
+    graph = api.load(
         path,
         input_shapes=dict(args.input_shape),
         outputs=args.outputs,
@@ -128,6 +139,11 @@ def load_model(path: Path, args: Namespace) -> NNGraph:
         input_types=dict(args.input_type),
         states=dict(args.state),
     )
+    for call in args.transform:
+        name, *words = split(call) or [""]
+        with in_file(path):
+            graph = transformed(graph, name, words)
+    return graph
 
 
 def samples_for(graph: NNGraph, path: Path, args: Namespace) -> Samples:

@@ -54,6 +54,8 @@ class Site:
     def pointer(self, call: Call, port: Port, moving: str = "") -> str:
         """C for a pointer to a tensor where it lives, `moving` bytes in."""
         if port.tensor.data is None:
+            if cursor := self.homes[port.tensor].cursor:
+                moving = f"*(const int32_t *)({in_ram(self.offset(cursor))})" + (f" + {moving}" if moving else "")
             return typed(port, in_ram(self.offset(port.tensor), moving))
         name = self.unit.array(port.tensor.data, "data", call.kernel.overread)
         return typed(port, f"(const uint8_t *){name} + {moving}") if moving else name

@@ -19,7 +19,7 @@ class Subviews:
         self._calls = {call: call for call in calls}
         self._inside: dict[Tensor, Subview] = {}
         self._outputs = {*program.outputs, *(state.new for state in program.states)}
-        self._old_states = {state.old for state in program.states}
+        self._old_states = {*(state.old for state in program.states), *program.rings}
         self._producer = {tensor: call for call in calls for tensor in call.outputs}
         self._readers: dict[Tensor, list[Call]] = defaultdict(list)
         for call in calls:
@@ -56,6 +56,8 @@ class Subviews:
             for tensor in tensors
             if tensor not in self._inside
         }
+        for window, ring in self._program.rings.items():
+            homes[window] = Home(homes[ring.store].buffer, cursor=ring.cursor)
         for tensor, subview in self._inside.items():
             root, offset = subview.whole, subview.offset
             while outer := self._inside.get(root):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import define, frozen
+from attrs import Factory, define, frozen
 from numpy.typing import NDArray
 
 from graphrewrite.generators.c.kernel import Kernel, Slot
@@ -44,6 +44,15 @@ class Home(NamedTuple):
     offset: int = 0
     pixel_stride: int | None = None
     """The elements from one pixel to the next, if the tensor is some of the channels of a wider one."""
+    cursor: Tensor | None = None
+    """For a window of a ring buffer: its first element has the bytes to add to the offset, at run time."""
+
+
+class Ring(NamedTuple):
+    """The states that a window of a streamed signal lies in."""
+
+    store: Tensor
+    cursor: Tensor
 
 
 @frozen
@@ -159,6 +168,7 @@ class Program:
     """Every buffer starts at a multiple of this many bytes."""
     rounds_floats: bool = False
     """Whether it quantizes floats that it has computed, where their last bit can tip a result."""
+    rings: Mapping[Tensor, Ring] = Factory(dict)
 
 
 Homes = Mapping[Tensor, Home]
