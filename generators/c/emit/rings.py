@@ -23,9 +23,9 @@ def ring(name: str, new: Tensor, window: Tensor, initial: Array, copy_cost: floa
     turns = initial.nbytes // (window.size - new.size)
     shape = (turns, 2 * slots - 1, new.count)
     store, cursor = Tensor(name, shape, new.dtype), Tensor(f"{name}_cursor", _CURSOR.shape, _CURSOR.dtype)
-    arguments = [Port(store, 1, True), Port(cursor, 2, True), Port(new, 0, False)]
+    ports = [Port(store, 1, True), Port(cursor, 2, True), Port(new, 0, False)]
     sizes = [new.size, slots, turns, slots * new.size - window.size]
     push = Definition("ring_push", runtime("ring").text, [runtime("slide")])
     kernel = Kernel(push, (), cost=40 + 2 * new.size * copy_cost)
     states = [State(store, store, np.full(shape, initial.flat[0])), State(cursor, cursor, _CURSOR)]
-    return Call(name, "History", [new, store, cursor], [window], kernel, arguments + sizes), Ring(store, cursor), states
+    return Call(name, "History", [new, store, cursor], [window], kernel, [*ports, *sizes]), Ring(store, cursor), states
