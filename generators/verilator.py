@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from graphrewrite.generators.tools import run_tool
@@ -30,18 +30,26 @@ def verilate(folder: Path, top: str, main: str, arguments: Sequence[str], optimi
 
 def _runtime(compiler: Sequence[str], root: Path, folder: Path) -> Path:
     """Verilator's library, which is compiled once for each version of it and of the compiler."""
+
+    def build(scratch: Path) -> Path:
+        (scratch / "runtime.cpp").write_text("".join(f'#include "{source}"\n' for source in _RUNTIME))
+        run_tool([*compiler, "-O1", "-c", "runtime.cpp"], scratch, "g++")
+        return scratch / "runtime.o"
+
     versions = [run_tool([compiler[0], "--version"], folder, "g++"), (root / "include/verilated_config.h").read_text()]
-    digest = hashlib.sha256(repr([*compiler, *versions]).encode()).hexdigest()[:16]
+    return cached("verilated-{}.o", [*compiler, *versions], build, folder)
+
+
+def cached(name: str, recipe: Sequence[str], build: Callable[[Path], Path], folder: Path) -> Path:
+    """The file that `build` makes in an empty folder, made once for each `recipe`. `name` has room for a digest."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphrewrite"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(dir=cache)
     except OSError:  # A home that is read-only only costs time.
         cache, scratch = folder, tempfile.TemporaryDirectory(dir=folder)
-    library = cache.resolve() / f"verilated-{digest}.o"
-    with scratch as name:
-        if not library.exists():
-            (Path(name) / "runtime.cpp").write_text("".join(f'#include "{source}"\n' for source in _RUNTIME))
-            run_tool([*compiler, "-O1", "-c", "runtime.cpp"], Path(name), "g++")
-            (Path(name) / "runtime.o").replace(library)
-    return library
+    kept = cache.resolve() / name.format(hashlib.sha256(repr(recipe).encode()).hexdigest()[:16])
+    with scratch as empty:
+        if not kept.exists():
+            build(Path(empty).resolve()).replace(kept)
+    return kept
