@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from attrs import evolve
@@ -51,6 +51,16 @@ def stem_of(function: Definition) -> str:
 
 
 _SOURCES = Sources(__file__)
+
+
+def assembly_condition(name: str, family: str, obstacles: Mapping[str, str]) -> Definition:
+    """The macro `name`, which is true if the build can use a target's assembly.
+
+    `family` and the keys of `obstacles` are tests for the preprocessor. A build for the family that meets an obstacle
+    gets its text as a warning. Other builds, such as tests on a desktop, get the portable C in silence.
+    """
+    obstacles = {"!defined(__GNUC__)": "they need GCC or clang", **obstacles}
+    return Definition(name, _SOURCES.render("condition.h.j2", name=name, family=family, obstacles=obstacles))
 
 
 def assembly(twin: Definition | str, parameters: Sequence[str], condition: Definition, listing: str) -> Definition:

@@ -16,6 +16,8 @@ CLAMP = _helper("clamp")
 """`int32_t clamp(x, low, high)`"""
 CLAMP_FLOAT = _helper("clamp_float")
 """`float clamp_float(x, low, high)`"""
+HIGH_MULTIPLY = _helper("high_multiply")
+"""`int32_t high_multiply(a, b)`: the upper word of a product whose `b` is not negative."""
 DOUBLING_HIGH_MULTIPLY = _helper("doubling_high_multiply")
 """`int32_t doubling_high_multiply(a, b)`: gemmlowp's SaturatingRoundingDoublingHighMul, unless both are INT32_MIN."""
 ROUNDING_SHIFT = _helper("rounding_shift")

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.fixedpoint import CLAMP, requantizer
+from graphrewrite.generators.c.fixedpoint import CLAMP, HIGH_MULTIPLY, requantizer
 from graphrewrite.generators.c.microkernels.filters import Dyadic, Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition, c_type
 
@@ -78,7 +78,8 @@ def shifting_epilogue(filters: Filters) -> ShiftingEpilogue | None:
             return None
         words = [rescale.kept_multiplier, (1 if quadruples else -1) - shift]
     form: dict[str, Any] = {"rounding": rounding.name, "quadruples": quadruples}
-    function = _SOURCES.define("epilogue_shifting.c.j2", "finish", [CLAMP], **form, **output_stage(filters))
+    needs = [CLAMP] if rounding is Rounding.EVEN else [CLAMP, HIGH_MULTIPLY]
+    function = _SOURCES.define("epilogue_shifting.c.j2", "finish", needs, **form, **output_stage(filters))
     return ShiftingEpilogue(function, np.stack(words, axis=1), quadruples=quadruples)
 
 

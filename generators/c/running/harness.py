@@ -140,7 +140,9 @@ class Workshop:
             return {}
         self._build_tracer(platform.board, flash)
         run_tool([*self.command(), "-plugin", "./tracer.so"], self.folder, "", self.settings.timeout)
-        disassembly = self._tool([f"{platform.toolchain.binutils}objdump", "-d", "-Mreg-names-std", "program"])
+        # Unless it is told the architecture, objdump takes Helium for a coprocessor's instructions.
+        listing = ["-d", "-marmv8.1-m.main", "-Mreg-names-std"]
+        disassembly = self._tool([f"{platform.toolchain.binutils}objdump", *listing, "program"])
         with (self.folder / "trace.txt").open() as trace:
             return platform.cycles.layer_cycles(trace, disassembly, flash)
 

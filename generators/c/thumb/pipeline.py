@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from attrs import define, field, frozen
 
+from graphrewrite.generators.c.running.cycles import CycleModel
 from graphrewrite.generators.c.thumb.operations import MULTIPLE, Operation, Place, decode
 
 _WIDTH = 2
@@ -58,6 +59,15 @@ class Core:
         soonest = min((latency for _, latency in gives), default=timing.latency)
         units = tuple(tuple(unit.split("|")) for unit in timing.units)
         return Step(tuple(needs), tuple(gives), units, timing, soonest, _further_pairs(operation))
+
+    @property
+    def cycle_model(self) -> CycleModel:
+        """Like llvm-mca, it charges nothing for a taken branch or an unaligned access."""
+        return CycleModel(
+            lambda block: self.cycles([f"{each.mnemonic} {each.operands}" for each in block]),
+            taken_branch=lambda branch: 0,
+            split_access=0,
+        )
 
     def cycles(self, lines: Sequence[str]) -> float:
         """The cycles of instructions that run in a line, when they follow others like them."""

@@ -24,15 +24,15 @@ def microkernels(flash: Flash) -> Microkernels:
     )
 
 
-def _tuned_for(flash: Flash) -> Cpu:
+def tuned_for(flash: Flash) -> Cpu:
     return Cpu(
         "cortex-m4",
-        "Cortex-M4, M7 and M33 with the DSP extension",
+        "Cortex-M4, with the DSP extension",
         microkernels=microkernels(flash),
         flash=flash,
         platform=Platform(ARM_GCC, ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"), MPS2_AN386, CYCLES),
-        tuned_for=_tuned_for,
+        tuned_for=tuned_for,
     )
 
 
-CPU = _tuned_for(STM32L4)
+CPU = tuned_for(STM32L4)

@@ -1,5 +1,6 @@
 """What the Cortex-M4 microkernels share: the registers, the condition for assembly, and the epilogue."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from graphrewrite.generators.c.microkernels.epilogue import (
 )
 from graphrewrite.generators.c.microkernels.filters import Dyadic, Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition
+from graphrewrite.generators.c.thumb.conditions import NEEDS_R9, thumb_condition
 
 SOURCES = Sources(__file__)
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
@@ -95,8 +97,13 @@ def _divisor(bits: Integers) -> Integers:
     return -(np.int64(1) << (32 - bits))
 
 
+@functools.cache
 def condition() -> Definition:
-    return Definition("USE_ARM_DSP", SOURCES.render("condition.h.j2"))
+    obstacles = {
+        "!defined(__thumb2__) || !defined(__ARM_FEATURE_DSP)": "-mcpu or -march has no DSP extension, or has +nodsp",
+        "!defined(__ARM_FEATURE_UNALIGNED)": "-mno-unaligned-access forbids their loads; pass -munaligned-access",
+    }
+    return thumb_condition("USE_ARM_DSP", obstacles | NEEDS_R9)
 
 
 def longest_loop(flash: Flash) -> int:

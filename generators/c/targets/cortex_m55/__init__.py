@@ -11,11 +11,11 @@ from graphrewrite.generators.c.targets.cortex_m55.depthwise import vector_depthw
 from graphrewrite.generators.c.targets.cortex_m55.kernels import KERNELS
 from graphrewrite.generators.c.targets.cortex_m55.parts import vector_partial
 from graphrewrite.generators.c.targets.cortex_m55.pool import vector_pool
-from graphrewrite.generators.c.targets.cortex_m55.timings import scheduled
+from graphrewrite.generators.c.targets.cortex_m55.timings import CORE, scheduled
 
 CPU = Cpu(
     "cortex-m55",
-    "Cortex-M55 and M85, with Helium",
+    "Cortex-M55, with Helium",
     microkernels=Microkernels(
         dense=(dot_product_dense, float_dense, long_dense),
         depthwise=(vector_depthwise,),
@@ -26,5 +26,5 @@ CPU = Cpu(
     ),
     kernels=KERNELS,
     scheduler=scheduled,
-    platform=Platform(ARM_GCC, ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"), MPS3_AN547),
+    platform=Platform(ARM_GCC, ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"), MPS3_AN547, CORE.cycle_model),
 )

@@ -1,5 +1,6 @@
 """What the Helium microkernels share: the conditions for assembly, and the epilogue of integer layers."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from graphrewrite.generators.c.microkernels.epilogue import (
 )
 from graphrewrite.generators.c.microkernels.filters import Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition
+from graphrewrite.generators.c.thumb.conditions import NEEDS_R9, thumb_condition
 
 SOURCES = Sources(__file__)
 SOURCES.environment.filters["float_bits"] = lambda real: int(np.float32(real).view(np.uint32))
@@ -90,10 +92,18 @@ def _even_words(filters: Filters) -> tuple[Integers, Integers, Integers, int]:
     return dyadic.boost + bits - dyadic.bits, multiplier, np.full_like(multiplier, 1 << (31 - bits)), bits
 
 
+@functools.cache
 def condition(floats: bool = False) -> Definition:
     """The macro that selects assembly. Helium's floating-point instructions are an option of their own."""
-    name = "USE_HELIUM_FLOAT" if floats else "USE_HELIUM"
-    return Definition(name, SOURCES.render("condition.h.j2", name=name, floats=floats))
+    obstacles = {
+        "!defined(__ARM_FEATURE_MVE) && !defined(__ARM_FP)": "Helium needs -mfloat-abi=hard or softfp, not "
+        "-mfloat-abi=soft, and an -mcpu that has it",
+        "!defined(__ARM_FEATURE_MVE)": "-mcpu or -march has no Helium, or has +nomve",
+        **NEEDS_R9,
+    }
+    if floats:
+        obstacles["!(__ARM_FEATURE_MVE & 2)"] = "float layers need -mcpu or -march without +nomve.fp or +nofp"
+    return thumb_condition("USE_HELIUM_FLOAT" if floats else "USE_HELIUM", obstacles)
 
 
 def assemble(

@@ -11,7 +11,7 @@ import numpy as np
 from attrs import frozen
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.definitions import Sources, assembly
+from graphrewrite.generators.c.definitions import Sources, assembly, assembly_condition
 from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue, shifting_epilogue
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel
@@ -20,6 +20,14 @@ from graphrewrite.generators.c.microkernels.records import ENCODINGS, Records
 from graphrewrite.generators.c.source import Definition
 
 _SOURCES = Sources(__file__)
+_CONDITION = assembly_condition(
+    "USE_RV32_ASSEMBLY",
+    "defined(__riscv) && __riscv_xlen == 32",
+    {
+        "!defined(__riscv_mul)": "-march lacks the M extension",
+        "defined(__riscv_32e)": "-march=rv32e has too few registers",
+    },
+)
 _MOST_PIXELS = 4
 _MOST_SUMS = 16
 _LONGEST_LOOP = 280
@@ -101,5 +109,4 @@ def _assemble(records: Records, tile: _Tile, groups: int) -> Definition:
         unrolled=min(max(int(_LONGEST_LOOP / tile.position_cost) // 2 * 2, 2), 16),
         last_channels=filters.channels // groups % tile.channels,
     )
-    condition = Definition("USE_RV32_ASSEMBLY", _SOURCES.render("condition.h.j2"))
-    return assembly(dense_twin(records, tile.pixels, groups), dense_parameters(records), condition, listing)
+    return assembly(dense_twin(records, tile.pixels, groups), dense_parameters(records), _CONDITION, listing)
