@@ -18,13 +18,16 @@ ENTRY_POINT_GROUP = "graphrewrite.plugins"
 
 
 def load_plugin(path: str | PathLike[str]) -> None:
-    """Runs a Python file as a plugin. Loading it again replaces what it defined."""
-    path = Path(path)
-    spec = importlib.util.spec_from_file_location(f"graphrewrite_plugin_{path.stem}", path)
+    """Runs a Python file, or a package's folder, as a plugin. Loading it again replaces what it defined."""
+    path = Path(path, "__init__.py") if Path(path).is_dir() else Path(path)
+    stem = path.resolve().parent.name if path.name == "__init__.py" else path.stem
+    spec = importlib.util.spec_from_file_location(f"graphrewrite_plugin_{stem}", path)
     if spec is None or not path.is_file():
         raise RequestError(f"plugin {path}: no such Python file")
 
     def execute() -> ModuleType:
+        for name in [name for name in sys.modules if name.startswith(f"{spec.name}.")]:
+            del sys.modules[name]
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         # Compiled afresh: cached bytecode would hide an edit made within the same second.
         exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
@@ -46,7 +49,15 @@ def load_installed_plugins() -> None:
 def _register(name: str, execute: Callable[[], ModuleType]) -> None:
     MATCHERS.load_builtin()  # First, so that a plugin's rule replaces a built-in one of the same name.
     try:
-        register_matchers(execute())
+        earlier = set(sys.modules)
+        plugin = execute()
+        package = f"{plugin.__name__.partition('.')[0]}."
+        # Its rules may be in any module of its package, or in one that it is the first to import.
+        for key, module in list(sys.modules.items()):
+            is_its_own = key.startswith(package) or key not in earlier
+            if is_its_own and isinstance(module, ModuleType) and not key.startswith("graphrewrite."):
+                register_matchers(module)
+        register_matchers(plugin, imported=True)
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name]
         cause = str(error) if isinstance(error, GraphRewriteError) else f"{type(error).__name__}: {error}"

@@ -12,7 +12,7 @@ from graphrewrite.commands.session import Session
 from graphrewrite.commands.transform_calls import transformed
 from graphrewrite.core.errors import RequestError, in_file
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import GROUPS, MATCHERS
+from graphrewrite.core.matcher import MATCHERS, groups
 from graphrewrite.core.sizes import parse_size
 from graphrewrite.core.target import TARGETS
 from graphrewrite.core.transform import TRANSFORMS
@@ -81,7 +81,7 @@ def tensor_names(session: Session) -> list[str]:
 
 
 def matcher_names(session: Session) -> list[str]:
-    return [*GROUPS, *MATCHERS]
+    return [*groups(), *MATCHERS]
 
 
 MODEL = Argument("model", metavar="MODEL", type=user_path, help="a .tflite, .onnx or .grw file, or an .nnir folder")

@@ -7,11 +7,10 @@ from collections import Counter
 from graphrewrite import api
 from graphrewrite.commands import arguments
 from graphrewrite.commands.command import Argument, Scope, command, output
-from graphrewrite.commands.queries import is_of_kind, kind_names, parse_pattern
+from graphrewrite.commands.queries import is_of_kind, is_pattern, kind_names, match_rows
 from graphrewrite.commands.session import Session
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.node import Parameters
-from graphrewrite.core.patterns import Search
 from graphrewrite.files import write_text
 from graphrewrite.reports import costs, describe
 
@@ -110,19 +109,16 @@ def cost(session: Session, args: Namespace) -> None:
 def find(session: Session, args: Namespace) -> None:
     """Finds layers by name or operator, or by a pattern.
 
-    In a pattern, Kind(a, b) is a layer with these operands, and A | B is either. `const` is a constant, `_` is
-    any value, `...` is any further operands, and a lower-case name is the same value wherever it stands.
+    Patterns are written as in rules. Kind(a, b, axis=1) is a layer with these operands and attributes, and A | B is
+    either. `const` or a number is a constant, `_` is any value, `...` is any further operands, and a lower-case name
+    is the same value wherever it stands.
     """
     graph, query = session.graph, " ".join(args.query)
-    if "(" not in query and "|" not in query:
+    if not is_pattern(query):
         found = [node for node in graph.layers() if _is_named(node, query) or node.kind.lower() == query.lower()]
         rows = describe.layer_rows(graph, found)
     else:
-        pattern, search, rows = parse_pattern(query, graph), Search(graph), []
-        for node in graph.layers():
-            if (captures := next(pattern.match(graph.results(node)[0], {}, search), None)) is not None:
-                named = {name: value.name for name, value in captures.items() if isinstance(name, str)}
-                rows.append({"name": node.name, "kind": node.kind, **named})
+        rows = list(match_rows(query, graph))
     session.out.table(rows)
     session.out.say(f"{len(rows)} found")
 

@@ -1,15 +1,21 @@
 """Operator names and patterns as users type them."""
 
-import ast
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import cast
 
 from graphrewrite.commands.session import Session
+from graphrewrite.core.chains import Link
+from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.errors import RequestError, unknown
+from graphrewrite.core.foreign import is_foreign
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.node import OPERATORS, Parameters
-from graphrewrite.core.patterns import AnyOf, Capture, Const, Op, Pattern, Rest
-
-MAX_PATTERN_LENGTH = 400
+from graphrewrite.core.matcher import Declined
+from graphrewrite.core.node import OPERATORS, Parameters, Value
+from graphrewrite.core.notation import parse
+from graphrewrite.core.patterns import Each, Search, computed
+from graphrewrite.core.vocabulary import Kind, kind_named
 
 
 def kind_names(session: Session) -> list[str]:
@@ -32,27 +38,36 @@ def is_of_kind(kind: str, graph: NNGraph) -> Callable[[Parameters], bool]:
     return lambda node: wanted in map(str.lower, (node.kind, *node.kind.split("+"), *_names_of(type(node))))
 
 
-def parse_pattern(text: str, graph: NNGraph) -> Pattern:
-    """The pattern that a call-like expression spells. It is parsed as Python, and never run."""
+def is_pattern(query: str) -> bool:
+    """Whether it is no part of a layer's name. A sign counts only between spaces, since names have `/` and `-`."""
+    return bool(re.search(r"[(|]| [-+*/@]+ |^(onnx|tflite)\.\w+$", query))
 
-    def pattern(tree: ast.expr) -> Pattern:
-        match tree:
-            case ast.Call(func=ast.Name(id=kind), args=operands, keywords=[]):
-                return Op(Parameters, *map(pattern, operands), where=is_of_kind(kind, graph))
-            case ast.BinOp(left=left, op=ast.BitOr(), right=right):
-                return AnyOf(pattern(left), pattern(right))
-            case ast.Constant(value=ellipsis) if ellipsis is ...:
-                return Rest()
-            case ast.Name(id="const"):
-                return Const()
-            case ast.Name(id=name):
-                return Op(Parameters, where=is_of_kind(name, graph)) if name[0].isupper() else Capture(name)
-        raise RequestError(f"{ast.unparse(tree)!r} can't be part of a pattern")
 
-    if len(text) > MAX_PATTERN_LENGTH:
-        raise RequestError(f"the pattern is past the limit of {MAX_PATTERN_LENGTH} characters")
-    try:
-        parsed = pattern(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError) as error:
-        raise RequestError(f"{text!r} is no pattern: {error.args[0]}") from error
-    return parsed if isinstance(parsed, Op) else AnyOf(parsed)
+def match_rows(text: str, graph: NNGraph) -> Iterator[dict[str, str]]:
+    """Each layer that a pattern ends in, with what it captures there."""
+
+    def kind_in_graph(name: str) -> Kind:
+        """Users type what `show` prints, such as the name of an unknown operator or of a part of a fused one."""
+        if any(node.kind.lower() == name.lower() and is_foreign(node) for node in graph):
+            return Kind((Parameters,), is_of_kind(name, graph), name)
+        kind = kind_named(name)
+        is_part = Kind((OPERATORS["Fused"],), lambda node: name.lower() in node.kind.lower().split("+"), name)
+        return kind.either(is_part)._replace(label=name)
+
+    search, (pattern, *others) = Search(graph), parse(text, kind_in_graph)
+    if others:
+        raise RequestError("`find` takes one pattern")
+    for node in graph.layers():
+        fits = (captures for value in graph.results(node) for captures in pattern.match(value, {}, search))
+        with suppress(Declined, Undecided):
+            if (captures := next(fits, None)) is not None:
+                named = {name: _shown(computed(found)) for name, found in captures.items() if isinstance(name, str)}
+                yield {"name": node.name, "kind": node.kind, **named}
+
+
+def _shown(found: object) -> str:
+    if isinstance(found, Link):
+        return found.node.name
+    if type(found) in (tuple, list, Each):
+        return ", ".join(map(_shown, cast(Sequence[object], found)))
+    return found.name if isinstance(found, Value | Parameters) else str(found)

@@ -10,14 +10,16 @@ from graphrewrite.commands.command import Argument, Scope, command
 from graphrewrite.commands.session import Session
 from graphrewrite.core import engine
 from graphrewrite.core.errors import MatcherError
+from graphrewrite.core.explaining import explain, nearest
 from graphrewrite.core.formats import WRITERS, WriteOptions
 from graphrewrite.core.graph import NNGraph, is_layer
-from graphrewrite.core.matcher import DEFAULT_GROUPS, GROUPS, MATCHERS, select
+from graphrewrite.core.matcher import DEFAULT_GROUPS, MATCHERS, groups, select
 from graphrewrite.core.target import Needs
 from graphrewrite.core.transform import TRANSFORMS
 from graphrewrite.reports.describe import step_rows, summary_of
 
 FOR_TARGET = arguments.target("rewrite for this target's layout and operators")
+MOST_MISSES = 10
 NODE = Argument("node", metavar="NODE", completes=arguments.node_names)
 
 
@@ -105,7 +107,7 @@ def match(session: Session, args: Namespace) -> None:
     if outcome.steps and not args.dry_run:
         session.commit(graph, tuple(outcome.steps))
     count = f"{len(outcome.steps)} rewrite{'s' * (len(outcome.steps) != 1)}{' would be made' * args.dry_run}"
-    session.out.say(f"{count}; {outcome.reason}" if outcome.steps else "nothing fits: `why MATCHER NODE` says why")
+    session.out.say(f"{count}; {outcome.reason}" if outcome.steps else "nothing fits: `why MATCHER` says why")
 
 
 @command(
@@ -121,8 +123,8 @@ def match(session: Session, args: Namespace) -> None:
 )
 def matchers(session: Session, args: Namespace) -> None:
     """Lists the matchers, or describes some."""
-    rules = select(args.names or GROUPS)
-    if not args.names or any(name.lower() in GROUPS for name in args.names):
+    rules = select(args.names or groups())
+    if not args.names or any(name.lower() in groups() for name in args.names):
         session.out.table([{"matcher": rule.name, "group": rule.group, "does": summary_of(rule)} for rule in rules])
         return
     for rule in rules:
@@ -135,15 +137,27 @@ def matchers(session: Session, args: Namespace) -> None:
     Scope.GRAPH,
     "why merge-reshapes flatten",
     Argument("matcher", metavar="MATCHER", completes=lambda _: MATCHERS),
-    NODE,
+    Argument("node", metavar="NODE", nargs="?", completes=arguments.node_names, help="any node of the hoped-for match"),
     FOR_TARGET,
 )
 def why(session: Session, args: Namespace) -> None:
-    """Says why a matcher doesn't rewrite at a node: the closest miss, or its guard's reason."""
+    """Says why a matcher doesn't apply: at the match that a node is part of, or else at its nearest misses."""
     graph = session.graph
-    rule, node = MATCHERS.find(args.matcher), graph.node(args.node)
-    reason = engine.explain(graph, rule(needs_of(graph, args)), node)
-    session.out.say(f"{rule.name} doesn't apply at {node}: {reason}" if reason else f"{rule.name} applies at {node}")
+    rule = MATCHERS.find(args.matcher)(needs_of(graph, args))
+    if args.node:
+        at, reason, _ = explain(graph, rule, node := graph.node(args.node))
+        place = f"at {at}" + f", in a match that {node} is part of" * (at is not node)
+        session.out.say(f"{rule.name} doesn't apply {place}: {reason}" if reason else f"{rule.name} applies {place}")
+        return
+    attempts = nearest(graph, rule)
+    misses = [attempt for attempt in attempts if attempt.reason]
+    session.out.table([{"layer": at.name, "kind": at.kind, "miss": reason} for at, reason, _ in misses[:MOST_MISSES]])
+    if fits := len(attempts) - len(misses):
+        session.out.say(f"{rule.name} applies at {fits} of the layers, such as {attempts[0].at}")
+    elif not misses:
+        session.out.say(f"nothing here comes near what {rule.name} looks for")
+    if len(misses) > MOST_MISSES:
+        session.out.say(f"{len(misses) - MOST_MISSES} more misses are no nearer")
 
 
 @command(Scope.GRAPH, "origin conv_2", NODE)

@@ -1,11 +1,12 @@
-"""A pattern for several nodes in a row."""
+"""Patterns that capture nodes as functions of one operand: several in a row, or one among constants."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Captures, Kinds, Op, Pattern, Rest, Search, roots_of
+from graphrewrite.core.patterns import Capture, Captures, Kinds, Op, Pattern, Rest, Search, roots_of
+from graphrewrite.core.vocabulary import mismatch
 
 
 class Link(NamedTuple):
@@ -28,6 +29,33 @@ def replayed(links: Sequence[Link], x: Value) -> Value:
     for link in reversed(links):
         x = link(x)
     return x
+
+
+class Varying(Rest):
+    """All of a node's operands, of which only one is no constant, and fits the pattern.
+
+    `name` captures the node as a Link, which applies it to another value in that operand's place.
+    """
+
+    def __init__(self, each: Pattern | str, name: str = "_") -> None:
+        super().__init__(each)
+        self.name = name
+        self.value_names |= Capture(name).names
+
+    def match_all(self, values: Sequence[Value], captures: Captures, search: Search) -> Iterator[Captures]:
+        ports = [port for port, value in enumerate(values) if value.data is None]
+        if len(ports) != 1:
+            search.miss(captures, f"{len(ports)} operands are no constants")
+            return
+        # Its node is the latest that was matched with these operands.
+        nodes = (key for key in reversed(captures) if isinstance(key, Parameters))
+        node = next(key for key in nodes if set(values).issubset(search.graph.operands(key)))
+        link = Link(node, operands := search.graph.operands(node), operands.index(values[ports[0]]))
+        for bound in self.each.match(link.x, captures, search):
+            yield {**bound, self.name: link}
+
+    def admits(self, kind: type[Parameters]) -> bool:
+        return True
 
 
 class Chain(Op):
@@ -59,14 +87,13 @@ class Chain(Op):
             operands = search.graph.operands(value.node) if isinstance(value.node, self.kinds) else ()
             if not operands or (port := self.entry(value, operands)) is None:
                 if search.explain and len(links) < self.least:
-                    search.miss(captures, f"{value.node} {self.objection}")
+                    search.miss(captures, self.objection(value.node))
                 return
             links.append(Link(value.node, operands, port))
             captures, value = {value.node: False, **captures}, operands[port]
 
-    @property
-    def objection(self) -> str:
-        return "is not " + " or ".join(kind.__name__.removesuffix("Parameters") for kind in self.kinds)
+    def objection(self, node: Parameters) -> str:
+        return mismatch(node, self.label)
 
     def admits(self, kind: type[Parameters]) -> bool:
         return issubclass(kind, self.kinds) or (self.least == 0 and self.start.admits(kind))

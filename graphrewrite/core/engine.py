@@ -10,14 +10,18 @@ from attrs import Factory, define
 
 from graphrewrite.core import limits
 from graphrewrite.core.collector import collector_paused
+from graphrewrite.core.dimensions import Undecided, shapes_differ
 from graphrewrite.core.errors import GraphRewriteError, MatcherError, located
 from graphrewrite.core.exposure import GUARDED, Exposure
 from graphrewrite.core.graph import Edit, NNGraph, is_layer
 from graphrewrite.core.matcher import Declined, GraphMatcher, Match, Matcher, Replacements, Rule
 from graphrewrite.core.nesting import Body, Nested, flat_size
-from graphrewrite.core.node import Parameters, Singularity
+from graphrewrite.core.node import Parameters, Singularity, drafts_behind
 from graphrewrite.core.patterns import Search, roots_of
+from graphrewrite.core.progress import LOG
+from graphrewrite.core.surroundings import Siblings
 from graphrewrite.core.target import Needs
+from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.verify import Verifier
 
 REWRITES_PER_NODE = 50
@@ -53,6 +57,8 @@ class Rewrite(NamedTuple):
 class Outcome:
     steps: list[Rewrite] = Factory(list)
     stop: Stop = Stop.FIXPOINT
+    unchecked: Counter[tuple[str, str]] = Factory(Counter)
+    """How many rewrites couldn't be verified, for each matcher and the unknown operator that they involve."""
 
     @property
     def fired(self) -> Counter[str]:
@@ -81,7 +87,10 @@ def rewrite(
     """
     engine = _Engine(graph, [rule(needs) for rule in rules], verify, once or at is not None, at)
     with collector_paused():
-        return engine.run()
+        outcome = engine.run()
+    for (name, kind), count in outcome.unchecked.items():
+        LOG.warning("can't verify %s, since the operator %s is unknown: %d unchecked", name, kind, count)
+    return outcome
 
 
 def optimize(
@@ -94,30 +103,11 @@ def optimize(
     return outcome
 
 
-def explain(graph: NNGraph, rule: Rule, node: Parameters) -> str:
-    """Why a matcher doesn't rewrite at a node: its guard's reason or the closest miss. Empty if it does."""
-    if not isinstance(rule, Matcher):
-        fits = rewrite(graph.copy(), [type(rule)], rule.needs, at=node).steps
-        return "" if fits else "it looks at the whole graph, and finds nothing to gain at this node"
-    search, reason = Search(graph, explain=True), ""
-    for match in rule.matches(node, search):
-        try:
-            with _blamed(rule, node):
-                replacements = rule.propose(match, graph)
-                if rule.rounds(match):
-                    Exposure(graph, kinds=_guarded([rule])).check_may_round(replacements)
-        except Declined as declined:
-            reason = reason or f"the pattern fits, but {declined}"
-        else:
-            return ""
-    return reason or search.closest_miss or "no other node fits the rest of its patterns"
-
-
 @contextmanager
-def _blamed(rule: Rule, node: Parameters | None) -> Iterator[None]:
+def blamed(rule: Rule, node: Parameters | None) -> Iterator[None]:
     try:
         yield
-    except (Declined, _Stopped, MatcherError):
+    except (Declined, Undecided, _Stopped, MatcherError):
         raise
     except Exception as error:
         raise _failure(rule, node, error) from error
@@ -128,11 +118,25 @@ def _failure(rule: Rule, node: Parameters | None, error: Exception) -> MatcherEr
     return MatcherError(f"matcher {rule.name} failed{f' at {node}' if node else ''}: {cause}")
 
 
+def check_shapes_decided(replacements: Replacements) -> None:
+    """A shape that is the old one only for some lengths of its symbols is no fault of the rule's, but won't do."""
+    for old, new in replacements.items():
+        if old.shape != new.shape and not shapes_differ(old.shape, new.shape):
+            raise Declined(f"it is unknown whether {new.type} has the shape of {old.type}")
+
+
+def _unknown_operator(replacements: Replacements, match: Match | None) -> OpaqueParameters | None:
+    """One that a rewrite takes apart or brings in, so that there is nothing to evaluate."""
+    nodes = [*(match.nodes if match else ()), *(old.node for old in replacements)]
+    nodes += [draft.node for draft in drafts_behind(replacements.values())]
+    return next((node for node in nodes if isinstance(node, OpaqueParameters)), None)
+
+
 class _Stopped(Exception):  # noqa: N818 (not an error)
     pass
 
 
-def _guarded(rules: Iterable[Rule]) -> frozenset[Singularity]:
+def guarded(rules: Iterable[Rule]) -> frozenset[Singularity]:
     """Streamlining ranks exact integers in place of rounded scores, so it may decide ties in another way."""
     return GUARDED - {Singularity.TIE} if any(rule.group == "streamline" for rule in rules) else GUARDED
 
@@ -191,6 +195,7 @@ class _Engine:
                     inner = engine.run()
                 self.outcome.steps += inner.steps
                 self.outcome.stop = inner.stop
+                self.outcome.unchecked += inner.unchecked
                 if inner.steps:
                     changes[field] = body = Body.like(copy)
                 self.settled.add(body)
@@ -239,9 +244,10 @@ class _Engine:
         """Asks the rules that read the graph again, if it has changed since they declined. Says if any fired."""
         steps = len(self.outcome.steps)
         for node, rule in [where for where, when in self.declined.items() if when < steps]:
-            del self.declined[node, rule]
-            if node in self.graph and rule in self._candidates(node):
-                self._try(rule, node)
+            if self.declined[node, rule] < steps:  # A sibling may have answered for it.
+                del self.declined[node, rule]
+                if node in self.graph and rule in self._candidates(node):
+                    self._try(rule, node)
         return bool(self.changed)
 
     def _stale(self) -> list[Parameters]:
@@ -263,7 +269,9 @@ class _Engine:
     def _visit(self, node: Parameters) -> Edit | None:
         self.tried[node] = len(self.outcome.steps)
         for rule in self._candidates(node):
-            if edit := self._try(rule, node):
+            if type(rule.patterns[0]) is Siblings:
+                self.declined[node, rule] = -1  # It waits until other rules have brought all siblings to one form.
+            elif edit := self._try(rule, node):
                 return edit
         return None
 
@@ -273,9 +281,15 @@ class _Engine:
             for match in self._longest_first(rule, node) if greedy else rule.matches(node, self.search):
                 try:
                     return self._apply(rule, rule.propose(match, self.graph), match)
-                except Declined:
-                    if "graph" in rule.arguments:
+                except (Declined, Undecided):
+                    if type(rule.patterns[0]) is Siblings:
+                        self.declined.update(((root, rule), len(self.outcome.steps)) for root in match.roots)
+                    elif rule.looks_around:
                         self.declined[node, rule] = len(self.outcome.steps)
+            if self.search.may_change:
+                self.declined[node, rule], self.search.may_change = len(self.outcome.steps), False
+        except Undecided:
+            pass
         except (_Stopped, MatcherError):
             raise
         except Exception as error:
@@ -313,11 +327,11 @@ class _Engine:
         return self.index[key]
 
     def _run_whole(self, rule: GraphMatcher) -> None:
-        with _blamed(rule, None):
+        with suppress(Undecided), blamed(rule, None):
             for replacements in rule.rewrites(self.graph):
                 if self.at and all(old.node is not self.at for old in replacements):
                     continue
-                with suppress(Declined):
+                with suppress(Declined, Undecided):
                     rule.check_faithful_enough(replacements)
                     self._apply(rule, replacements, None)
 
@@ -325,13 +339,16 @@ class _Engine:
         graph = self.graph
         if all(old is new or not graph.uses(old) for old, new in replacements.items()):
             return None
+        check_shapes_decided(replacements)
         if rule.rounds(match):
             try:
                 self._exposure().check_may_round(replacements)
             except Declined:
                 self.held_up.update((old.node, None) for old in replacements)
                 raise
-        if self.verifier:
+        if self.verifier and (unknown := _unknown_operator(replacements, match)):
+            self.outcome.unchecked[rule.name, unknown.qualified_name] += 1
+        elif self.verifier:
             self.verifier.check(rule, replacements, match, self._exposure())
         edit = graph.replace(replacements, rule.name)
         if self.exposure:
@@ -347,5 +364,5 @@ class _Engine:
         return edit
 
     def _exposure(self) -> Exposure:
-        self.exposure = self.exposure or Exposure(self.graph, self.exposed_by, _guarded(self.rules))
+        self.exposure = self.exposure or Exposure(self.graph, self.exposed_by, guarded(self.rules))
         return self.exposure

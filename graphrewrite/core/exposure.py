@@ -104,7 +104,8 @@ class Exposure:
         operands = self._graph.operands(value.node)
         if not all(x.type.static for x in (value, *operands)):
             return False
-        given = [Interval(data, data) for data in (np.zeros(()) if x.data is None else x.data for x in operands)]
+        # Two arrays, since one for both ends would pass for a constant of no axes.
+        given = [Interval(np.zeros(()), np.zeros(())) if x.data is None else Interval(x.data, x.data) for x in operands]
         qrec = qrec_of(operands, self._graph.results(value.node))
         with np.errstate(all="ignore"):
             bounds = None if qrec.quantized else value.node.bounds(qrec, *given)

@@ -1,24 +1,26 @@
 """Matchers: rules that say what could stand in a value's place. They never edit the graph."""
 
+import difflib
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import partial
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.errors import MatcherError, unknown
+from graphrewrite.core.errors import MatcherError, located, unknown
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value, drafts_behind
-from graphrewrite.core.patterns import Captures, Pattern, Search, roots_of
+from graphrewrite.core.notation import parse
+from graphrewrite.core.patterns import Captures, Pattern, Search, computed, outside_user, roots_of
 from graphrewrite.core.registry import Registry
+from graphrewrite.core.surroundings import Siblings, downstream
 from graphrewrite.core.target import Needs
 from graphrewrite.core.walk import post_order
 
 GROUPS = ("cleanup", "fuse", "fold", "layout", "integer", "streamline", "lower")
-"""Where several rules fit at one node, the earlier group goes first."""
+"""Where several rules fit at one node, the earlier group goes first. A plugin's own groups come last."""
 DEFAULT_GROUPS = ("cleanup", "fuse", "fold", "layout")
 
 Replacements: TypeAlias = Mapping[Value, Value]
@@ -68,7 +70,10 @@ class Rule:
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", cls.__name__).lower()
         if hasattr(cls, "group") and cls.group not in GROUPS:
-            raise MatcherError(f"{cls.name}: {unknown('group', str(cls.group), GROUPS)}")
+            # A rule in a misspelt group would never run.
+            if not isinstance(cls.group, str) or difflib.get_close_matches(cls.group.lower(), GROUPS, cutoff=0.75):
+                raise MatcherError(f"{cls.name}: {unknown('group', str(cls.group), GROUPS)}")
+            cls.group = cls.group.lower()
 
     @classmethod
     def is_complete(cls) -> bool:
@@ -113,9 +118,13 @@ class GraphMatcher(Rule):
 class Matcher(Rule):
     """A rule with a pattern. A tuple of patterns that share a capture describes a match with several outputs."""
 
-    pattern: ClassVar[Pattern | tuple[Pattern, ...]]
+    pattern: ClassVar[str | Pattern | tuple[Pattern, ...]]
     patterns: ClassVar[tuple[Pattern, ...]]
     arguments: ClassVar[tuple[str, ...]]
+    port: ClassVar[int | None] = None
+    """The one result that it replaces, if its pattern names one."""
+    looks_around: ClassVar[bool] = False
+    """Whether a change anywhere in the graph may sway it."""
     greedy_over: ClassVar[tuple[type[Parameters], ...]] = ()
     """If nodes of these kinds follow a match, the engine first tries longer matches that end at one of them."""
 
@@ -127,7 +136,9 @@ class Matcher(Rule):
         super().__init_subclass__()
         if not cls.is_complete():
             return
-        declared = cls.pattern if isinstance(cls.pattern, tuple) else (cls.pattern,)
+        with located(cls.name):
+            parsed = parse(cls.pattern) if isinstance(cls.pattern, str) else cls.pattern
+        declared = parsed if isinstance(parsed, tuple) else (parsed,)
         if not hasattr(cls, "group"):
             raise MatcherError(f"{cls.name} needs a group: one of {', '.join(GROUPS)}")
         if cls.replace is Matcher.replace:
@@ -140,6 +151,8 @@ class Matcher(Rule):
             names |= pattern.names
         cls.patterns = declared
         cls.arguments = tuple(inspect.signature(cls.replace).parameters)[1:]
+        cls.looks_around = "graph" in cls.arguments or any(pattern.looks_around for pattern in declared)
+        cls.port = roots_of(declared[0])[0].port
         for argument in cls.arguments:
             if argument not in names | {"graph"}:
                 raise MatcherError(
@@ -152,7 +165,12 @@ class Matcher(Rule):
 
     def matches(self, node: Parameters, search: Search) -> Iterator[Match]:
         """Each way in which the patterns fit with this node as the first one's last."""
-        for captures in self.patterns[0].match(search.graph.results(node)[0], {}, search):
+        first, results = self.patterns[0], search.graph.results(node)
+        value = results[min(self.port, len(results) - 1) if self.port else 0]
+        if type(first) is Siblings:
+            yield from (Match(*family) for family in first.families(value, search))
+            return
+        for captures in first.match(value, {}, search):
             yield from self._with_siblings(Match((node,), captures), search)
 
     def _with_siblings(self, match: Match, search: Search) -> Iterator[Match]:
@@ -161,9 +179,7 @@ class Matcher(Rule):
             return
         graph, pattern = search.graph, self.patterns[len(match.roots)]
         shared = [captured for name, captured in match.captures.items() if name in pattern.names]
-        anchors = [
-            found.node if isinstance(found, Value) else found for found in shared if not isinstance(found, tuple)
-        ]
+        anchors = [getattr(found, "node", found) for found in shared if isinstance(found, Value | Parameters)]
         for node in downstream(graph, anchors, pattern.depth):
             if node not in match.roots and (results := graph.results(node)):
                 for captures in pattern.match(results[0], match.captures, search):
@@ -172,23 +188,24 @@ class Matcher(Rule):
     def propose(self, match: Match, graph: NNGraph) -> Replacements:
         """The replacements for one match. Raises Declined if the engine's guards or the rule's own say no."""
         captures = match.captures
-        for node, shared in captures.items():
-            if shared is False and node not in match.roots:
-                for user in graph.successors(node):
-                    if user not in captures:
-                        raise Declined(f"{node} is also used by {user}")
-        taken = {name: graph if name == "graph" else captures.get(name) for name in self.arguments}
-        new = self.replace(**{name: found() if type(found) is partial else found for name, found in taken.items()})
-        old = [value for root in match.roots for value in graph.results(root)]
+        if reason := outside_user(graph, captures, match.roots):
+            raise Declined(reason)
+        new = self.replace(
+            **{name: graph if name == "graph" else computed(captures.get(name)) for name in self.arguments}
+        )
+        old = [value for root in match.roots for value in graph.results(root) if self.port in (None, value.port)]
         listed = [new] if isinstance(new, Value) else new
         if not isinstance(listed, Sequence) or len(listed) != len(old) or not all(isinstance(v, Value) for v in listed):
             raise TypeError(f"replace must return {len(old)} Value{'s' * (len(old) > 1)}, not {new!r}")
         replacements = {before: after for before, after in zip(old, listed, strict=True) if before is not after}
         require(replacements, "it would change nothing")
-        self.check_faithful_enough(replacements)
+        self.check_replacements(match, replacements)
         if len(match.roots) > 1:
             require(not _would_loop(graph, replacements), "one of its outputs is needed to compute another")
         return replacements
+
+    def check_replacements(self, match: Match, replacements: Replacements) -> None:
+        self.check_faithful_enough(replacements)
 
 
 def _would_loop(graph: NNGraph, replacements: Replacements) -> bool:
@@ -203,43 +220,33 @@ def _would_loop(graph: NNGraph, replacements: Replacements) -> bool:
     return not replaced.isdisjoint(ancestors)
 
 
-def downstream(graph: NNGraph, nodes: Iterable[Parameters], depth: int) -> list[Parameters]:
-    """The nodes, and those at most `depth` edges after them, nearest first."""
-    reached = dict.fromkeys(nodes)
-    frontier = list(reached)
-    while frontier and depth:
-        frontier = list(
-            dict.fromkeys(user for node in frontier for user in graph.successors(node) if user not in reached)
-        )
-        reached.update(dict.fromkeys(frontier))
-        depth -= 1
-    return list(reached)
-
-
 MATCHERS: Registry[type[Rule]] = Registry("matcher", "graphrewrite.matchers.builtin")
 
 
-def register_matchers(module: ModuleType) -> None:
-    """Adds the rules that a module defines to MATCHERS."""
-    for found in list(vars(module).values()):
-        if (
-            inspect.isclass(found)
-            and issubclass(found, Rule)
-            and found.__module__ == module.__name__
-            and found.is_complete()
-        ):
-            MATCHERS.add(found.name, found)
+def register_matchers(module: ModuleType, imported: bool = False) -> None:
+    """Adds the rules that a module defines to MATCHERS, and perhaps those of others that it has `imported`."""
+    for found in [*vars(module).values(), *vars(module).get("__rules__", ())]:
+        if issubclass(type(found), type) and issubclass(found, Rule) and found.is_complete():
+            is_builtin = found.__module__.startswith("graphrewrite.")
+            if found.__module__ == module.__name__ or (imported and not is_builtin):
+                MATCHERS.add(found.name, found)
+
+
+def groups() -> list[str]:
+    """The built-in groups, and then those of plugins."""
+    return list(dict.fromkeys([*GROUPS, *(rule.group for rule in MATCHERS.values())]))
 
 
 def select(names: Iterable[str] = DEFAULT_GROUPS, skip: Iterable[str] = ()) -> list[type[Rule]]:
     """The matchers with these names or in these groups, in the order in which the engine should try them."""
-    rules = sorted(MATCHERS.values(), key=lambda rule: GROUPS.index(rule.group))
+    known = groups()
+    rules = sorted(MATCHERS.values(), key=lambda rule: known.index(rule.group))
 
     def expand(wanted: Iterable[str]) -> set[type[Rule]]:
         lowered = [name.lower() for name in wanted]
         for name in lowered:
-            if name not in GROUPS and name not in MATCHERS:
-                raise unknown("matcher", name, [*MATCHERS, *GROUPS])
+            if name not in known and name not in MATCHERS:
+                raise unknown("matcher", name, [*MATCHERS, *known])
         return {rule for rule in rules if rule.name in lowered or rule.group in lowered}
 
     chosen = expand(names) - expand(skip)

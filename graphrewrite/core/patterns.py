@@ -7,16 +7,24 @@ AnyOf(first, second)            alternatives; what only the other one captures i
 Through(Op(Cast..., inner))     that node, or just its first operand
 Maybe("bias")                   a last operand that may be absent
 Rest("others")                  all remaining operands, as a tuple; with a pattern, each capture becomes a tuple
+
+`notation.py` reads the same patterns from text.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
+from functools import cache, partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from graphrewrite.core.errors import MatcherError
+from graphrewrite.core.foreign import attributes_of, is_foreign
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters
+from graphrewrite.core.vocabulary import mismatch
 
 Captures: TypeAlias = dict[Any, Any]
 """What names have captured. It also maps each matched node to whether it may have other users.
@@ -26,18 +34,24 @@ A capture that is costly to compute may be a `partial`, which is called only onc
 Kinds: TypeAlias = type[Parameters] | tuple[type[Parameters], ...]
 
 
+class Each(tuple[Any, ...]):
+    """What a name captured in each of several operands or siblings."""
+
+
 class Search:
-    """One attempt to match. If asked to explain, it keeps the miss that got furthest."""
+    """One attempt to match. If asked to explain, it keeps the miss that got furthest, perhaps `through` a node."""
 
-    def __init__(self, graph: NNGraph, explain: bool = False) -> None:
-        self.graph = graph
-        self.explain = explain
+    def __init__(self, graph: NNGraph, explain: bool = False, through: Parameters | None = None) -> None:
+        self.graph, self.explain, self.through = graph, explain, through
         self.closest_miss = ""
-        self._progress = -1
+        self.progress = -1
+        self.may_change = False
+        """Set by a miss that a change outside the pattern may undo."""
 
-    def miss(self, captures: Captures, reason: str) -> None:
-        if len(captures) > self._progress:
-            self._progress, self.closest_miss = len(captures), reason
+    def miss(self, captures: Captures, reason: str, decisive: bool = False) -> None:
+        """A `decisive` one takes the place of another that got as far."""
+        if len(captures) + decisive > self.progress and (self.through is None or self.through in captures):
+            self.progress, self.closest_miss = len(captures), reason
 
 
 class Pattern:
@@ -45,6 +59,15 @@ class Pattern:
     value_names: frozenset[str] = frozenset()
     depth = 0
     """How many nodes deep it looks."""
+    looks_around = False
+    """Whether it captures something that a change anywhere in the graph may alter."""
+
+    def take_in(self, parts: Sequence["Pattern"]) -> None:
+        """Adds the names, the depth and the reach of the patterns that it is made of."""
+        self.node_names = self.node_names.union(*(part.node_names for part in parts))
+        self.value_names = self.value_names.union(*(part.value_names for part in parts))
+        self.depth = max((part.depth for part in parts), default=0)
+        self.looks_around = any(part.looks_around for part in parts)
 
     @property
     def names(self) -> frozenset[str]:
@@ -67,10 +90,11 @@ class Capture(Pattern):
     def match(self, value: Value, captures: Captures, search: Search) -> Iterator[Captures]:
         if self.name == "_" or (earlier := captures.get(self.name)) is value:
             yield captures
-        elif earlier is None:
+        elif earlier is None or (type(earlier) is Each and all(each is value for each in earlier)):
             yield {**captures, self.name: value}
         elif search.explain:
-            search.miss(captures, f"{self.name} can't be both {earlier.name!r} and {value.name!r}")
+            other = repr(earlier.name) if isinstance(earlier, Value) else earlier
+            search.miss(captures, f"{self.name} can't be both {other} and {value.name!r}")
 
 
 class Const(Capture):
@@ -90,11 +114,32 @@ class Const(Capture):
         return kind is ConstantParameters
 
 
+class Number(Const):
+    """A constant that equals these numbers in its own precision. One number stands for all of its elements."""
+
+    def __init__(self, numbers: Any) -> None:
+        super().__init__()
+        try:
+            self.numbers = np.asarray(numbers, np.float64)
+        except ValueError as error:
+            raise MatcherError(f"{numbers!r} can't be part of a pattern") from error
+
+    def match(self, value: Value, captures: Captures, search: Search) -> Iterator[Captures]:
+        if (data := value.data) is not None and data.size and self.numbers.shape in ((), data.shape):
+            real = value.qtype.dequantize(data) if value.qtype else data
+            if (real == (self.numbers.astype(real.dtype) if real.dtype.kind == "f" else self.numbers)).all():
+                yield captures
+                return
+        if search.explain:
+            search.miss(captures, f"{value.name!r} is not the constant {self.numbers.tolist()}")
+
+
 class Op(Pattern):
     """A result of a node. With no operands given, any will do.
 
     `name` captures the node and `result` the value. `where` may test the node. A node inside a match must have no
-    users outside it, unless it is `shared`.
+    users outside it, unless it is `shared`. `attributes` holds a setting or a Capture for some of the node's, or a
+    Capture for its `operands` or `results`. `port` says which result it is.
     """
 
     def __init__(
@@ -105,6 +150,9 @@ class Op(Pattern):
         result: str = "_",
         where: Callable[[Any], object] | None = None,
         shared: bool = False,
+        attributes: Mapping[str, Any] | None = None,
+        port: int | None = None,
+        label: str = "",
     ) -> None:
         self.kinds = kinds if isinstance(kinds, tuple) else (kinds,)
         if not all(isinstance(kind, type) and issubclass(kind, Parameters) for kind in self.kinds):
@@ -113,25 +161,29 @@ class Op(Pattern):
         self.tail = patterns.pop() if isinstance(patterns[-1], Rest | Maybe) else None
         if any(isinstance(pattern, Rest | Maybe) for pattern in patterns):
             raise MatcherError("only an Op's last operand can be Rest or Maybe")
-        if not (self.tail or any(_may_take(kind, len(patterns)) for kind in self.kinds)):
-            raise MatcherError(f"{self.kinds[0].__name__} can't have {len(patterns)} operands")
+        if not self.tail:
+            self.check_operand_count(len(patterns))
         self.operands = tuple(patterns)
         self.name, self.result, self.where, self.shared = name, Capture(result), where, shared
-        parts = [*patterns, *filter(None, [self.tail])]
-        self.node_names = _names(name).union(*(part.node_names for part in parts))
-        self.value_names = self.result.names.union(*(part.value_names for part in parts))
+        self.attributes, self.port = dict(attributes or {}), port
+        self.label = label or " or ".join(kind.__name__.removesuffix("Parameters") for kind in self.kinds)
+        self.node_names = _names(name)
+        captured = [wanted for wanted in self.attributes.values() if isinstance(wanted, Capture)]
+        self.take_in([*patterns, *filter(None, [self.tail]), self.result, *captured])
         if both := self.node_names & self.value_names:
             raise MatcherError(f"{min(both)} names both a node and a value")
-        self.depth = 1 + max((part.depth for part in parts), default=0)
+        self.depth += 1
+
+    def check_operand_count(self, count: int) -> None:
+        if not any(may_take(kind, count) for kind in self.kinds):
+            raise MatcherError(f"{self.kinds[0].__name__} can't have {count} operands")
 
     def match(self, value: Value, captures: Captures, search: Search) -> Iterator[Captures]:
         node = value.node
-        if not isinstance(node, self.kinds) or not (self.where is None or self.where(node)):
+        is_wanted = isinstance(node, self.kinds) and (self.where is None or self.where(node))
+        if not is_wanted or (self.port is not None and value.port != self.port):
             if search.explain:
-                wanted = " or ".join(kind.__name__.removesuffix("Parameters") for kind in self.kinds)
-                search.miss(
-                    captures, f"{node} " + ("has other attributes" if self.admits(type(node)) else f"is not {wanted}")
-                )
+                self._explain_miss(value, bool(is_wanted), captures, search)
             return
         if self.name != "_" and captures.get(self.name, node) is not node:
             if search.explain:
@@ -140,15 +192,41 @@ class Op(Pattern):
         operands = search.graph.operands(node)
         if not self._takes(len(operands)):
             if search.explain:
-                search.miss(captures, f"{node} has {len(operands)} operands")
+                search.miss({**captures, node: False}, f"{node} has {len(operands)} operands")
             return
         captures = {**captures, node: self.shared or captures.get(node, False)}
         if self.name != "_":
             captures[self.name] = node
+        if self.attributes and not self._bind_attributes(node, captures, search):
+            return
         for bound in self.result.match(value, captures, search):
             yield from self._match_operands(operands, 0, bound, search)
             if node.commutative and len(operands) == 2 and operands[0] is not operands[1]:
                 yield from self._match_operands(operands[::-1], 0, bound, search)
+
+    def _explain_miss(self, value: Value, is_wanted: bool, captures: Captures, search: Search) -> None:
+        node = value.node
+        names = {cls.__name__.removesuffix("Parameters") for cls in type(node).__mro__} - {""}
+        if is_wanted:
+            search.miss(captures, f"{value.name!r} is result {value.port} of {node}, not {self.port}")
+        elif not names.isdisjoint(self.label.split(" or ")):
+            search.miss({**captures, node: False}, f"{node} has other attributes")
+        else:
+            search.miss(captures, mismatch(node, self.label or "an operator that it takes"))
+
+    def _bind_attributes(self, node: Parameters, captures: Captures, search: Search) -> bool:
+        for name, wanted in self.attributes.items():
+            if name in ("operands", "results"):
+                found = getattr(search.graph, name)(node)
+            else:
+                found = attributes_of(node).get(name) if is_foreign(node) else getattr(node, name, None)
+            if isinstance(wanted, Capture):
+                wanted = found if wanted.name == "_" else captures.setdefault(wanted.name, found)
+            if not (wanted is found or _agrees(found, wanted)):
+                if search.explain:
+                    search.miss(captures, f"{node} has {name}={found!r}, not {wanted!r}")
+                return False
+        return True
 
     def _match_operands(
         self, values: Sequence[Value], port: int, captures: Captures, search: Search
@@ -180,9 +258,7 @@ class Op(Pattern):
 class AnyOf(Pattern):
     def __init__(self, *choices: Pattern | str) -> None:
         self.choices = tuple(map(as_pattern, choices))
-        self.node_names = frozenset().union(*(choice.node_names for choice in self.choices))
-        self.value_names = frozenset().union(*(choice.value_names for choice in self.choices))
-        self.depth = max(choice.depth for choice in self.choices)
+        self.take_in(self.choices)
 
     def match(self, value: Value, captures: Captures, search: Search) -> Iterator[Captures]:
         for choice in self.choices:
@@ -190,6 +266,27 @@ class AnyOf(Pattern):
 
     def admits(self, kind: type[Parameters]) -> bool:
         return any(choice.admits(kind) for choice in self.choices)
+
+
+class Around(AnyOf):
+    """A pattern that adds a capture or a condition to another."""
+
+    def __init__(self, inner: Pattern | str) -> None:
+        super().__init__(inner)
+        self.inner = self.choices[0]
+
+
+class Named(Around):
+    """Also captures the value."""
+
+    def __init__(self, inner: Pattern | str, name: str) -> None:
+        super().__init__(inner)
+        self.capture = Capture(name)
+        self.value_names |= self.capture.names
+
+    def match(self, value: Value, captures: Captures, search: Search) -> Iterator[Captures]:
+        for bound in self.capture.match(value, captures, search):
+            yield from self.inner.match(value, bound, search)
 
 
 class Through(AnyOf):
@@ -206,28 +303,61 @@ class Maybe(AnyOf):
 
 
 class Rest(Pattern):
-    """All remaining operands. Each name in the pattern captures a tuple, with an entry for each of them."""
+    """All remaining operands. A name that stands nowhere else captures a tuple, with an entry for each of them."""
 
     def __init__(self, each: Pattern | str = "_") -> None:
         self.each = as_pattern(each)
-        self.node_names, self.value_names, self.depth = self.each.node_names, self.each.value_names, self.each.depth
+        self.take_in([self.each])
 
     def match_all(self, values: Sequence[Value], captures: Captures, search: Search) -> Iterator[Captures]:
-        if type(self.each) is Capture:
-            yield captures | dict.fromkeys(self.names, tuple(values))
+        outer = {name: captures[name] for name in self.names if name in captures}
+        if type(self.each) is Capture and not outer:
+            yield captures | dict.fromkeys(self.names, Each(values))
+            return
+        if any(type(found) is Each and len(found) != len(values) for found in outer.values()):
+            search.miss(captures, f"{min(outer)} stands for different numbers of operands")
             return
         fits = []
-        for value in values:
-            if (fit := next(self.each.match(value, {}, search), None)) is None:
+        for place, value in enumerate(values):
+            given = {name: found[place] if type(found) is Each else found for name, found in outer.items()}
+            if (fit := next(self.each.match(value, given, search), None)) is None:
                 if search.explain:
                     search.miss(captures, f"operand {value.name!r} doesn't fit")
                 return
             fits.append(fit)
-        nodes = {key: shared for fit in fits for key, shared in fit.items() if not isinstance(key, str)}
-        yield captures | nodes | {name: tuple([fit.get(name) for fit in fits]) for name in self.names}
+        yield gathered(captures, fits, self.names)
 
     def admits(self, kind: type[Parameters]) -> bool:
         return self.each.admits(kind)
+
+
+def gathered(captures: Captures, fits: Sequence[Captures], names: Iterable[str]) -> Captures:
+    """The captures with the nodes of several fits, and a tuple for each of these names that is new."""
+    found = {key: shared for fit in fits for key, shared in fit.items() if not isinstance(key, str)}
+    for name in names:
+        if name not in captures:
+            entries = Each([fit.get(name) for fit in fits])
+            is_lazy = partial in map(type, entries)
+            found[name] = partial(_all_computed, entries) if is_lazy else entries
+    return captures | found
+
+
+def computed(capture: Any) -> Any:
+    return capture() if type(capture) is partial else capture
+
+
+def _all_computed(captures: Each) -> Each:
+    return Each(map(computed, captures))
+
+
+def outside_user(graph: NNGraph, captures: Captures, roots: Collection[Parameters]) -> str:
+    """Names an inner node that isn't `shared` and its user outside the match. Empty if there is none."""
+    for node, shared in captures.items():
+        if shared is False and not isinstance(node, str) and node not in roots:
+            for user in graph.successors(node):
+                if user not in captures:
+                    return f"{node} is also used by {user}"
+    return ""
 
 
 def as_pattern(operand: Pattern | str) -> Pattern:
@@ -247,7 +377,22 @@ def roots_of(pattern: Pattern) -> list[Op]:
     raise MatcherError("a pattern is an Op, or AnyOf several")
 
 
-def _may_take(kind: type[Parameters], count: int) -> bool:
+def _agrees(found: Any, wanted: Any) -> bool:
+    """Floats agree in single precision, in which files hold them. One number stands for each entry of a tuple."""
+    if isinstance(found, tuple) and isinstance(wanted, tuple | list):
+        return len(found) == len(wanted) and all(map(_agrees, found, wanted))
+    if isinstance(found, tuple):
+        return all(_agrees(each, wanted) for each in found)
+    if isinstance(wanted, str) and not isinstance(found, str):
+        return wanted == (found.name if isinstance(found, Enum) else str(found))
+    if isinstance(found, float) and isinstance(wanted, int | float):
+        with np.errstate(over="ignore"):
+            return bool(np.float32(found) == np.float32(wanted))
+    return np.array_equal(found, wanted) if isinstance(found, np.ndarray) else bool(found == wanted)
+
+
+@cache
+def may_take(kind: type[Parameters], count: int) -> bool:
     """Whether the signatures of an operator's methods allow so many operands."""
     for method in (kind.infer, getattr(kind, "result_shape", kind.infer)):
         try:

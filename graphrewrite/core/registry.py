@@ -23,6 +23,10 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
         self._entries[name] = entry
         return entry
 
+    def loaded(self, name: str) -> Entry | None:
+        """The entry if it is there already, without importing anything."""
+        return self._entries.get(name)
+
     def find(self, name: str) -> Entry:
         """The entry, or an error that offers the nearest names."""
         for key in (name, name.lower()):

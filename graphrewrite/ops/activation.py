@@ -16,7 +16,7 @@ from graphrewrite.ops.composite import Subgraph
 from graphrewrite.ops.unary import UnaryFunction, erf
 
 
-def sigmoid(x: Array) -> Array:
+def _logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
@@ -124,7 +124,7 @@ class Squashing(UnaryFunction):
 class SigmoidParameters(Squashing):
     """1 / (1 + exp(-x))."""
 
-    function = sigmoid
+    function = _logistic
     fixed_outputs: ClassVar[dict[DType, QType]] = {INT8: sigmoids.UNIT_8, INT16: sigmoids.UNIT_16}
     exact_powers = range(-12, -11)
 
@@ -200,7 +200,7 @@ class SiluParameters(Unary):
     """x * sigmoid(x)."""
 
     def compute(self, x: Array) -> Array:
-        return np.asarray(x * sigmoid(x))
+        return np.asarray(x * _logistic(x))
 
 
 @operator
@@ -248,3 +248,7 @@ def clip(x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
 
 def relu(x: Value) -> Value:
     return clip(x, 0)
+
+
+def sigmoid(x: Value) -> Value:
+    return SigmoidParameters()(x)

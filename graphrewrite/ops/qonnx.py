@@ -280,6 +280,7 @@ class QuantAvgPoolParameters(Pool):
 
     def result_shape(self, x: Shape) -> Shape:
         check(1 <= self.input_bits <= 32 and 1 <= self.bits <= 32, "a quantized pool takes and gives 1 to 32 bits")
+        check(not self.padded and set(self.dilations) <= {1}, "a quantized pool has no padding or dilation")
         return super().result_shape(x)
 
     def compute(self, x: Array) -> Array:

@@ -1,6 +1,7 @@
 """Holds a matcher to its own examples, and to variations of them."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from graphrewrite.core import engine
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import MatcherError, ModelError
 from graphrewrite.core.executor import run
+from graphrewrite.core.explaining import explain
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Faithfulness, Rule
+from graphrewrite.core.matcher import Faithfulness, Matcher, Rule
 from graphrewrite.core.node import Value
 from graphrewrite.core.verify import SAMPLERS, difference
+from graphrewrite.testing.inventing import invented
 from graphrewrite.testing.variations import variations
 
 OTHER_SIZES: tuple[dict[int, int], ...] = (
@@ -19,29 +22,44 @@ OTHER_SIZES: tuple[dict[int, int], ...] = (
     dict.fromkeys(range(2, 33), 4),  # With all axes alike, a rule that guesses an axis from its length fails.
     {1: 2},
 )
+MOST_INVENTED = 5
 
 
-def check_matcher(rule: type[Rule]) -> None:
+def check_matcher(rule: type[Rule]) -> int:
     """Raises an AssertionError unless the rule rewrites each of its examples, and changes no result.
 
-    Each example is also tried in other shapes, with inner values that are outputs or have another consumer, with
-    shared constants, with other signs, quantized, and before a step. The rule may decline those, but must
-    not get them wrong. Every rewrite is verified on edge cases too: zeros, whole numbers, multiples of its constants.
+    A rule with no examples gets random ones in the shape of its pattern. Each is also tried in other shapes, with other
+    attributes, with inner values that are outputs or have another consumer, with shared constants, with other signs,
+    quantized, and before a step. The rule may decline those, but must not get them wrong. Every rewrite is verified on
+    edge cases too: zeros, whole numbers, multiples of its constants. It returns how many graphs were verified.
     """
-    examples = list(_examples(rule, Builder()))
+    examples = written = list(_examples(rule, Builder()))
+    if not examples and issubclass(rule, Matcher):
+        fitting = (graph for graph in invented(rule) if _check(rule, graph, _described(graph), verify=False).steps)
+        examples = list(islice(fitting, MOST_INVENTED))
     if not examples:
-        raise AssertionError(f"{rule.name} has no examples")
+        raise AssertionError(f"{rule.name} has no examples, and it rewrites no random graph in its pattern's shape")
+    outcomes = []
     for number, example in enumerate(examples, 1):
-        if not _check(rule, example, f"example {number}"):
+        case = f"example {number}" if written else f"on {_described(example)}"
+        outcomes.append(_check(rule, example, case))
+        if not outcomes[-1].steps:
             raise AssertionError(f"{rule.name} doesn't rewrite its example {number}: {_why_not(rule, example)}")
-        for change, variation in variations(example):
-            _check(rule, variation, f"example {number} with {change}")
+        if outcomes[-1].unchecked:
+            break  # The engine has said that an operator is unknown, which holds for the other graphs too.
+        outcomes += [_check(rule, varied, f"{case} with {change}") for change, varied in variations(example)]
     for seed, sizes in enumerate(({}, *OTHER_SIZES), 1):
         try:
             for number, example in enumerate(_examples(rule, Builder(seed, sizes)), 1):
-                _check(rule, example, f"example {number} with inputs {list(example.inputs)} and other weights")
+                case = f"example {number} with inputs {list(example.inputs)} and other weights"
+                outcomes.append(_check(rule, example, case))
         except (ModelError, ValueError):
             continue  # The examples can't be built in these shapes.
+    return sum(1 for outcome in outcomes if outcome.steps and not outcome.unchecked)
+
+
+def _described(graph: NNGraph) -> str:
+    return " and ".join(str(value.type) for value in graph.inputs) or "constants"
 
 
 def assert_equivalent(before: NNGraph, after: NNGraph, faithfulness: Faithfulness = Faithfulness.ROUNDING) -> None:
@@ -62,18 +80,17 @@ def _examples(rule: type[Rule], build: Builder) -> Iterator[NNGraph]:
         yield build.graph(*([outputs] if isinstance(outputs, Value) else outputs))
 
 
-def _check(rule: type[Rule], graph: NNGraph, case: str) -> bool:
-    """Whether the rule fired."""
+def _check(rule: type[Rule], graph: NNGraph, case: str, verify: bool = True) -> engine.Outcome:
     rewritten = graph.copy()
     try:
-        steps = engine.optimize(rewritten, [rule], rule.example_needs, verify=True).steps
+        outcome = engine.optimize(rewritten, [rule], rule.example_needs, verify=verify)
         # Steps of an inexact rule add up over layers, so only its single rewrites are held to its word.
-        if steps and rule.faithfulness is Faithfulness.EXACT:
+        if verify and outcome.steps and not outcome.unchecked and rule.faithfulness is Faithfulness.EXACT:
             assert_equivalent(graph, rewritten, rule.faithfulness)
     except (MatcherError, AssertionError) as error:
         raise AssertionError(f"{rule.name}, {case}: {error}") from error
-    return bool(steps)
+    return outcome
 
 
 def _why_not(rule: type[Rule], graph: NNGraph) -> str:
-    return engine.explain(graph, rule(rule.example_needs), graph.outputs[0].node)
+    return explain(graph, rule(rule.example_needs), graph.outputs[0].node).reason

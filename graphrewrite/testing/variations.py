@@ -1,15 +1,18 @@
 """Graphs that are close to a given one, in the ways that unsound rules overlook."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import cycle, repeat
+from typing import Any
 
 import numpy as np
+from attrs import Attribute
 
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.executor import Executor, run
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant, placeholder
 from graphrewrite.core.types import FLOAT32, INT8, INT32, Array, QType
@@ -19,6 +22,7 @@ from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.ops.movement import IdentityParameters
 from graphrewrite.ops.pooling import Pool
 from graphrewrite.ops.unary import CeilParameters, FloorParameters
+from graphrewrite.testing.settings import attribute_fields, settings_for
 
 MOST_VALUES = 6
 """The most inner values, and the most constants, of an example that are varied."""
@@ -52,6 +56,7 @@ def _recipes(graph: NNGraph) -> Iterator[tuple[str, Callable[[], NNGraph]]]:
             partial(_with_constant, graph, value, np.where(first_only, -value.array, value.array)),
         )
         yield f"{value.name} a little greater", partial(_with_constant, graph, value, value.array + 0.01)
+    yield from _other_attributes(graph)
     if any(value.dtype.is_float for value in graph.outputs):
         yield "steps after it", partial(_before_steps, graph)
         for value in [value for value in constants if value.dtype.is_float][:MOST_VALUES]:
@@ -59,6 +64,41 @@ def _recipes(graph: NNGraph) -> Iterator[tuple[str, Callable[[], NNGraph]]]:
     if all(value.dtype is FLOAT32 for value in (*graph.inputs, *inner, *graph.outputs)):
         yield "int8 quantization", partial(_quantized, graph, repeat(-5))
         yield "int8 quantization that changes in each layer", partial(_quantized, graph, cycle(range(-5, 6)))
+
+
+def _other_attributes(graph: NNGraph) -> Iterator[tuple[str, Callable[[], NNGraph]]]:
+    """Each attribute is changed in one layer, and then in all of its kind, since a rule may ask that they agree."""
+    layers = [node for node in graph.layers() if node.evaluable and graph.operands(node)][-MOST_VALUES:]
+    for node in layers:
+        alike = [other for other in layers if type(other) is type(node)]
+        for field in _variable_fields(graph, node):
+            choices = {
+                each: settings_for(type(each), field, graph.operands(each)[0].shape, getattr(each, field.name))
+                for each in alike
+            }
+            for place, setting in enumerate(choices[node]):
+                if setting != getattr(node, field.name) and setting not in choices[node][:place]:
+                    change = f"{field.name}={setting} in {node.name}"
+                    yield change, partial(_with_settings, graph, field.name, {node: setting})
+                if node is alike[0] and len(alike) > 1:
+                    each_own = {each: own[place] for each, own in choices.items() if place < len(own)}
+                    change = f"other {field.name} in each {node.kind}, such as {setting}"
+                    yield change, partial(_with_settings, graph, field.name, each_own)
+
+
+def _variable_fields(graph: NNGraph, node: Parameters) -> Iterator["Attribute[Any]"]:
+    """A real number that sets an integer result is left alone, since the result's type was chosen to fit it."""
+    is_whole = graph.results(node)[0].dtype.is_integer and not graph.results(node)[0].qtype
+    for field in attribute_fields(type(node)) if not isinstance(node, Nested) else ():
+        if getattr(node, field.name) is not None and not (is_whole and field.type is float):
+            yield field
+
+
+def _with_settings(graph: NNGraph, name: str, settings: Mapping[Parameters, object]) -> NNGraph:
+    def translate(node: Parameters, operands: tuple[Value, ...]) -> tuple[Value, ...] | None:
+        return node.but(**{name: settings[node]}).apply(*operands) if node in settings else None
+
+    return graph.rebuilt(graph.redraft(translate))
 
 
 def _exposed(graph: NNGraph, values: list[Value], consume: Callable[[Value], Value]) -> NNGraph:

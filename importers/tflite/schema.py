@@ -191,9 +191,22 @@ class Table:
         return self.vector(name, f"<i{field.element_bytes}") if field.element_bytes else self.text(name)
 
 
-def flat_flexbuffer(data: bytes) -> dict[str, Any]:
-    """The numbers and texts of a FlexBuffer map. Nested containers, which could be endless, are left out."""
+def _elements(entry: Any) -> Any:
+    return (
+        entry.AsVector if entry.IsVector else entry.AsTypedVector if entry.IsTypedVector else entry.AsFixedTypedVector
+    )
+
+
+def flat_flexbuffer(data: bytes, vectors: bool = False) -> dict[str, Any]:
+    """The numbers and texts of a FlexBuffer map, and perhaps `vectors` of them. Deeper ones could be endless."""
     from flatbuffers import flexbuffers
+
+    def is_plain(entry: Any) -> bool:
+        return bool(entry.IsNumeric or entry.IsBool or entry.IsString)
+
+    def is_flat(entry: Any) -> bool:
+        is_vector = entry.IsAnyVector and not entry.IsMap
+        return is_vector and len(entry) <= len(data) and all(map(is_plain, _elements(entry)))
 
     if not data:
         return {}
@@ -201,6 +214,6 @@ def flat_flexbuffer(data: bytes) -> dict[str, Any]:
         entries = flexbuffers.GetRoot(data).AsMap
         check(len(entries) <= min(len(data), 1024), "its custom options are damaged")
         found = {entries.Keys[index].AsKey: entries.Values[index] for index in range(len(entries))}
-        return {key: entry.Value for key, entry in found.items() if entry.IsNumeric or entry.IsBool or entry.IsString}
+        return {key: entry.Value for key, entry in found.items() if is_plain(entry) or (vectors and is_flat(entry))}
     except (ValueError, TypeError, LookupError, OverflowError, AssertionError, struct.error) as error:
         raise ModelError("its custom options are damaged") from error

@@ -11,11 +11,11 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, TensorType
 from graphrewrite.importers.tflite import opaque, schema
 from graphrewrite.importers.tflite.model import Operator, Tensor
-from graphrewrite.importers.tflite.table import CODES, default_options
+from graphrewrite.importers.tflite.table import default_options, options_table_of
 
 
 def emit(code: str, result: TensorType, *operands: Value | None, **options: Any) -> Value:
-    """A draft of a TFLite operator. A custom one needs a reader in the table, and gets its options as a FlexBuffer."""
+    """A draft of a TFLite operator. A custom one gets its options as a FlexBuffer."""
     return emit_several(code, [result], *operands, **options)[0]
 
 
@@ -30,7 +30,7 @@ def emit_several(
     inputs = [Tensor("", operand.type) if isinstance(operand, Value) else operand for operand in operands]
     operator = Operator(code, inputs, [Tensor("", result) for result in results], intermediates=list(intermediates))
     if code in schema.numbers("BuiltinOperator"):
-        operator.options_table = CODES[code].options_table
+        operator.options_table = options_table_of(code)
         operator.options = default_options(operator.options_table) | options
     else:
         from flatbuffers import flexbuffers

@@ -48,7 +48,7 @@ def reads(*codes: str, options: str = "") -> Callable[[Handler], Handler]:
         optional = [operand.default is None or NoneType in get_args(operand.annotation) for operand in operands]
         more = optional.pop() if operands and operands[-1].kind is inspect.Parameter.VAR_POSITIONAL else None
         for code in codes:
-            table = options or _options_tables().get(code.replace("_", "").lower(), "")
+            table = options or _table_named_after(code)
             CODES.add(code, Entry(handler, table, tuple(optional), more))
         return handler
 
@@ -85,6 +85,14 @@ def writes_with_states(kind: type[Parameters], states: int) -> Callable[[Handler
 @cache
 def _options_tables() -> dict[str, str]:
     return {name.removesuffix("Options").lower(): name for name in schema.numbers("BuiltinOptions")}
+
+
+def _table_named_after(code: str) -> str:
+    return _options_tables().get(code.replace("_", "").lower(), "")
+
+
+def options_table_of(code: str) -> str:
+    return CODES[code].options_table if code in CODES else _table_named_after(code)
 
 
 def default_options(table: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from attrs import frozen
 from graphrewrite.core.chains import Chain, Link
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.notation import WORDS
 from graphrewrite.core.patterns import Kinds, Pattern
 from graphrewrite.core.terminals import ConstantParameters, constant
 from graphrewrite.core.types import FLOAT16, Array, DType, Shape
@@ -55,6 +56,10 @@ class Affine:
         if self.shifts:
             reach = np.abs(self.offset).max() * max(np.abs(gain).max(), 1)
             require(reach <= 2 ** (digits(dtype) // 2), "the offset is so large that it would round small results away")
+
+    def along(self, shape: Shape, axis: int) -> "Affine":
+        """With a scale and an offset for each place along one axis. It declines if they vary along another."""
+        return self.each(lambda part: per_channel(part, shape, axis))
 
     def each(self, change: Callable[[Array], Array]) -> "Affine":
         """With both coefficients rearranged. A single number needs no arranging."""
@@ -138,14 +143,17 @@ class AffineOf(Chain):
                 whole = step.merged(whole, link.x.dtype) if whole else step
         return whole or Affine()
 
-    @property
-    def objection(self) -> str:
-        return "is not float arithmetic with a constant"
+    def objection(self, node: Parameters) -> str:
+        return f"{node} is not float arithmetic with a constant"
 
 
 def MaybeAffineOf(start: Pattern | str, name: str) -> AffineOf:  # noqa: N802 (it stands among the pattern classes)
     """`start` itself, or up to two nodes of float arithmetic with constants on it."""
     return AffineOf(start, name, least=0, most=2)
+
+
+WORDS.add("affine", AffineOf)
+WORDS.add("maybe_affine", MaybeAffineOf)
 
 
 def per_channel(coefficients: Array, shape: Shape, axis: int) -> Array:

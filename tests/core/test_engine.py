@@ -13,7 +13,8 @@ from graphrewrite import (
     Through,
     require,
 )
-from graphrewrite.core.engine import Stop, explain, optimize, rewrite
+from graphrewrite.core.engine import Stop, optimize, rewrite
+from graphrewrite.core.explaining import explain
 from graphrewrite.core.patterns import Search
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import INT8, INT32, QType, TensorType
@@ -87,7 +88,7 @@ def test_an_inner_value_with_another_use_is_refused_unless_shared(expose):
     graph = build.graph(neg(inner), expose(inner))
     strict = rule(Op(NegParameters, Op(NegParameters, "x")), lambda self, x: x)
     assert not rewrite(graph, [strict]).steps
-    assert "also used by" in explain(graph, strict(), graph.outputs[0].node)
+    assert "also used by" in explain(graph, strict(), graph.outputs[0].node).reason
     assert rewrite(graph, [rule(Op(NegParameters, Op(NegParameters, "x", shared=True)), lambda self, x: x)]).steps
     assert graph.outputs[0] is graph.inputs[0]
     assert graph.output_names == ("y0", "y1")
@@ -135,7 +136,7 @@ def test_integer_values_get_only_exact_rules():
     build = Builder()
     graph = build.graph(IdentityParameters()(build.input(2, dtype=INT8)), IdentityParameters()(build.input(2)))
     assert len(rewrite(graph, [rounding]).steps) == 1
-    assert "only exact rules" in explain(graph, rounding(), graph.outputs[0].node)
+    assert "only exact rules" in explain(graph, rounding(), graph.outputs[0].node).reason
 
 
 def test_a_match_that_a_later_change_frees_is_found():
@@ -273,7 +274,7 @@ def test_a_match_with_several_outputs_makes_no_loop():
     assert rewrite(graph, [ShareSum]).fired == {"share-sum": 1}
     assert_equivalent(before, graph)
     looping = build.graph(mul(x, relu(add(x, a))))
-    assert "needed to compute another" in explain(looping, ShareSum(), looping.layers()[0])
+    assert "needed to compute another" in explain(looping, ShareSum(), looping.layers()[0]).reason
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 
 import graphrewrite
 from graphrewrite import Const, Faithfulness, Matcher, MatcherError, Op
-from graphrewrite.core.engine import explain, rewrite
+from graphrewrite.core.engine import rewrite
+from graphrewrite.core.explaining import explain
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import MATCHERS
 from graphrewrite.core.terminals import OpaqueParameters, constant
@@ -125,7 +126,7 @@ def test_exposure_reaches_through_state_and_unknown_operators():
     x = build.input(3)
     unknown = build.graph(OpaqueParameters("onnx", "Mystery", (x.type,))(div(x, 61)))
     assert not rewrite(unknown, rules).steps
-    assert "it rounds, and Mystery" in explain(unknown, rules[0](), unknown.layers()[0])
+    assert "it rounds, and Mystery" in explain(unknown, rules[0](), unknown.layers()[0]).reason
 
 
 class ReciprocalIsExact(Matcher):

@@ -1,0 +1,81 @@
+"""Says where a matcher fits, or else how near it comes."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from graphrewrite.core.dimensions import Undecided
+from graphrewrite.core.engine import blamed, check_shapes_decided, guarded, rewrite
+from graphrewrite.core.exposure import Exposure
+from graphrewrite.core.graph import NNGraph, is_layer
+from graphrewrite.core.matcher import Declined, Match, Matcher, Rule, require
+from graphrewrite.core.node import Parameters
+from graphrewrite.core.patterns import Search
+from graphrewrite.core.surroundings import downstream
+
+
+class Attempt(NamedTuple):
+    """How a matcher fares with a node as its pattern's last."""
+
+    at: Parameters
+    reason: str
+    """Why it doesn't apply. Empty if it does."""
+    progress: float = math.inf
+    """How much of the pattern fits, as a count of nodes and names."""
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        return not self.reason, self.progress
+
+
+def explain(graph: NNGraph, rule: Rule, node: Parameters) -> Attempt:
+    """The best attempt of those that the node is part of."""
+    if not isinstance(rule, Matcher):
+        fits = rewrite(graph.copy(), [type(rule)], rule.needs, at=node).steps
+        return Attempt(node, "" if fits else "it looks at the whole graph, and finds nothing to gain at this node")
+    if not graph.results(node):
+        return Attempt(node, "it is an output")
+    lasts = filter(is_layer, downstream(graph, [node], max(pattern.depth for pattern in rule.patterns))[1:])
+    return max(_attempts(graph, rule, [node, *lasts], node), key=lambda attempt: attempt.rank)
+
+
+def nearest(graph: NNGraph, rule: Rule) -> list[Attempt]:
+    """The places where it applies, and then those where any of its pattern fits, the nearest misses first."""
+    if not isinstance(rule, Matcher):
+        names = {step.at for step in rewrite(graph.copy(), [type(rule)], rule.needs).steps}
+        return [Attempt(node, "") for node in graph.order() if node.name in names]
+    found = [attempt for attempt in _attempts(graph, rule, graph.layers(), None) if attempt.progress > 0]
+    return sorted(found, key=lambda attempt: attempt.rank, reverse=True)
+
+
+def _attempts(graph: NNGraph, rule: Matcher, lasts: list[Parameters], part: Parameters | None) -> Iterator[Attempt]:
+    exposure = cache(lambda: Exposure(graph, kinds=guarded([rule])))
+
+    def objection(match: Match) -> str:
+        last = match.roots[0]
+        try:
+            static = all(value.type.static for value in graph.operands(last) + graph.results(last))
+            require(static, f"a shape at {last} is unknown")
+            with blamed(rule, last):
+                check_shapes_decided(replacements := rule.propose(match, graph))
+                if rule.rounds(match):
+                    exposure().check_may_round(replacements)
+        except (Declined, Undecided) as declined:
+            return f"the pattern fits, but {declined}"
+        return ""
+
+    for last in lasts:
+        search, reasons = Search(graph, explain=True, through=None if last is part else part), []
+        try:
+            for match in rule.matches(last, search):
+                if search.through is None or part in match.captures:
+                    reasons.append(objection(match))
+                    if not reasons[-1]:
+                        break
+        except Undecided as undecided:
+            reasons.append(str(undecided))
+        if reasons:
+            yield Attempt(last, reasons[-1] and reasons[0])
+        else:
+            yield Attempt(last, search.closest_miss or "no other node fits the rest of its patterns", search.progress)

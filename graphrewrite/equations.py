@@ -1,0 +1,113 @@
+"""Equations such as `Pow(x, 2) => x * x`. The right side is parsed as Python, and never run."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphrewrite import ops
+from graphrewrite.core.errors import MatcherError, ModelError, unknown
+from graphrewrite.core.infix import as_operand
+from graphrewrite.core.matcher import Declined
+from graphrewrite.core.node import Value
+from graphrewrite.core.notation import dotted, parse, syntax_of
+from graphrewrite.core.patterns import Named, Pattern
+from graphrewrite.core.vocabulary import kind_named
+from graphrewrite.ops.builders import builder_name
+
+Formula: TypeAlias = Callable[[Mapping[str, Any]], Any]
+"""What a part of the right side comes to, given the captures."""
+
+_SIGNS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+}
+_MATCHED = "matched_"
+
+
+def read_equation(text: str) -> tuple[tuple[Pattern, ...], Callable[..., Any], list[str]]:
+    """The patterns on its left, the function that its right side spells, and the captures which that takes."""
+    left, arrow, right = text.partition("=>")
+    if not (arrow and right.strip()):
+        raise MatcherError(f"{text!r} is not of the form pattern => replacement")
+    patterns, tree = parse(left), syntax_of(right)
+    names = frozenset[str]().union(*(pattern.names for pattern in patterns))
+    formula = _formula(tree, names)
+    used = sorted(names & {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)})
+    if not used:
+        patterns, used = (Named(patterns[0], _MATCHED), *patterns[1:]), [_MATCHED]
+
+    def replace(**captures: Any) -> Any:
+        try:
+            new = formula(captures)
+            matched = captures.get(_MATCHED)
+            return as_operand(np.full(matched.shape, new), matched) if matched and not isinstance(new, Value) else new
+        except (ModelError, ArithmeticError) as error:  # An equation has no other way to guard itself.
+            raise Declined(str(error)) from error
+
+    return patterns, replace, used
+
+
+def _formula(tree: ast.expr, names: frozenset[str]) -> Formula:
+    def listed(trees: list[ast.expr]) -> Formula:
+        parts = [
+            (isinstance(t, ast.Starred), _formula(t.value if isinstance(t, ast.Starred) else t, names)) for t in trees
+        ]
+        return lambda found: [item for many, part in parts for item in (part(found) if many else [part(found)])]
+
+    match tree:
+        case ast.Constant(value=bool() | int() | float() | str() | None as setting):
+            return lambda _: setting
+        case ast.Name(id=name) if name in names:
+            return operator.itemgetter(name)
+        case ast.Name(id="inf"):
+            return lambda _: math.inf
+        case ast.Name(id=name):
+            raise MatcherError(str(unknown("capture", name, sorted(names))))
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return listed(items)
+        case ast.Attribute(value=owner, attr="shape" | "rank" | "size" | "dtype" as field):
+            whole = _formula(owner, names)
+            return lambda found: getattr(whole(found), field)
+        case ast.Subscript(value=owner, slice=index):
+            whole, place = _formula(owner, names), _formula(index, names)
+            return lambda found: whole(found)[place(found)]
+        case ast.UnaryOp(op=ast.USub(), operand=inner):
+            whole = _formula(inner, names)
+            return lambda found: -whole(found)
+        case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _SIGNS:
+            both = listed([left, right])
+            return lambda found: _combined(_SIGNS[type(sign)], *both(found))
+        case ast.Call(func=callee, args=operands, keywords=keywords) if dotted(callee) and all(k.arg for k in keywords):
+            build, arguments = _builder(dotted(callee), names), listed(operands)
+            settings = {str(keyword.arg): _formula(keyword.value, names) for keyword in keywords}
+            return lambda found: build(found)(*arguments(found), **{key: of(found) for key, of in settings.items()})
+    raise MatcherError(f"{ast.unparse(tree)!r} can't be part of a replacement")
+
+
+def _combined(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """A power of whole numbers is taken in floats, where it can't grow without limit."""
+    return sign(float(left) if sign is operator.pow and isinstance(left, int) else left, right)
+
+
+def _builder(name: str, names: frozenset[str]) -> Formula:
+    """A captured node, one of our operators, or a format's."""
+
+    if name in names:
+        return operator.itemgetter(name)
+    prefix, _, op_type = name.rpartition(".")
+    if prefix:
+        build = (
+            partial(ops.tflite_op, op_type) if prefix == "tflite" else partial(ops.onnx_op, name.removeprefix("onnx."))
+        )
+    elif not callable(build := getattr(ops, builder_name(name), None)):  # type: ignore[assignment]
+        raise MatcherError(f"{name} can't be built under that name: it stands for {kind_named(name).label}")
+    return lambda _: build
