@@ -18,6 +18,7 @@ from graphrewrite.core.terms import Terms
 from graphrewrite.core.vocabulary import Kind, kind_named
 
 MAX_PATTERN_LENGTH = 400
+MAX_PATTERN_NESTING = 40
 
 Word: TypeAlias = Callable[[Pattern, str], Pattern]
 AnyAnalysis = TypeVar("AnyAnalysis", bound=Analysis)
@@ -42,9 +43,15 @@ def syntax_of(text: str) -> ast.expr:
     if len(text) > MAX_PATTERN_LENGTH:
         raise MatcherError(f"the pattern is past the limit of {MAX_PATTERN_LENGTH} characters")
     try:
-        return ast.parse(f"({text.strip()}\n)", mode="eval").body
+        tree = ast.parse(f"({text.strip()}\n)", mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise MatcherError(f"{text!r} is no pattern: {error.args[0]}") from error
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_PATTERN_NESTING):
+        level = [child for parent in level for child in ast.iter_child_nodes(parent)]
+    if level:
+        raise MatcherError(f"the pattern is nested past the limit of {MAX_PATTERN_NESTING}")
+    return tree
 
 
 def dotted(tree: ast.expr) -> str:

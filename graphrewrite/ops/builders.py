@@ -91,7 +91,11 @@ def builder(cls: type[Parameters]) -> Build:
 
     build.__name__ = build.__qualname__ = builder_name(cls.__name__.removesuffix("Parameters"))
     build.__doc__ = cls.__doc__
-    shown = [operand.replace(annotation=operand.empty) for operand in formal]
+    names = {field.name for field in fields}
+    shown = [
+        operand.replace(name=operand.name + "_" * (operand.name in names), annotation=operand.empty)
+        for operand in formal
+    ]
     for field in fields:
         default = defaults.get(field.name, inspect.Parameter.empty if field.default is attrs.NOTHING else field.default)
         shown.append(inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default))

@@ -10,8 +10,8 @@ from attrs import Attribute
 
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import ModelError
-from graphrewrite.core.executor import Executor, run
-from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.executor import Executor
+from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant, placeholder
@@ -33,10 +33,10 @@ def variations(graph: NNGraph) -> Iterator[tuple[str, NNGraph]]:
     for change, make in _recipes(graph):
         try:
             varied = make()
-            outputs = run(varied, random_inputs(varied))
+            arrays = [array for value, array in Executor(varied).trace(random_inputs(varied)) if is_layer(value.node)]
         except ModelError:
             continue
-        if all(np.isfinite(output).all() for output in outputs):
+        if all(np.isfinite(array).all() for array in arrays):
             yield change, varied
 
 

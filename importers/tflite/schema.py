@@ -205,8 +205,8 @@ def flat_flexbuffer(data: bytes, vectors: bool = False) -> dict[str, Any]:
         return bool(entry.IsNumeric or entry.IsBool or entry.IsString)
 
     def is_flat(entry: Any) -> bool:
-        is_vector = entry.IsAnyVector and not entry.IsMap
-        return is_vector and len(entry) <= len(data) and all(map(is_plain, _elements(entry)))
+        is_vector = not entry.IsMap and (entry.IsVector or entry.IsTypedVector or entry.IsFixedTypedVector)
+        return is_vector and len(_elements(entry)) <= len(data) and all(map(is_plain, _elements(entry)))
 
     if not data:
         return {}
