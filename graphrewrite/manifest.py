@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.progress import note
+from graphrewrite.core.target import PACKAGE_FILES
 
 NAME = ".graphrewrite.json"
 REPORT = "report.json"
@@ -40,7 +41,9 @@ def update(folder: Path, written: Path, owner: str | None) -> tuple[dict[Path, P
             raise RequestError(f"{place} can't be written: a file or a folder of yours is in the way")
         if not place.exists():
             continue
-        if filecmp.cmp(place, written / name, shallow=False):
+        if name in PACKAGE_FILES and old.get(name) not in _digests(place):
+            moving.remove(name)
+        elif filecmp.cmp(place, written / name, shallow=False):
             moving.remove(name)  # It keeps its date, so that make has less to do.
         elif name == REPORT and (other := next((o for o in others if REPORT in others[o]), None)) is not None:
             aside = f"{Path(other).name}_{REPORT}"
@@ -62,7 +65,7 @@ def update(folder: Path, written: Path, owner: str | None) -> tuple[dict[Path, P
 def _may_replace(place: Path, name: str, digest: str, old: Digests, others: dict[str, Digests]) -> bool:
     """False for an edited file that can stay. It raises where neither the present nor the new file may be lost."""
     for other, theirs in others.items():
-        if theirs.get(name, digest) != digest:
+        if theirs.get(name, digest) != digest and name not in PACKAGE_FILES:
             raise RequestError(f"{place} belongs to the model {other!r}: choose another folder")
     ours = old.get(name) or next((theirs[name] for theirs in others.values() if name in theirs), None)
     if _digests(place) & {ours, digest}:

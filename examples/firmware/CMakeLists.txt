@@ -1,4 +1,4 @@
-# Bare-metal firmware for QEMU's Cortex-M4 board, around a model compiled with --self-test. See docs/c-targets.md.
+# Bare-metal firmware for QEMU's Cortex-M4 board, around a model compiled with --self-test. See docs/firmware.md.
 cmake_minimum_required(VERSION 3.13)
 project(firmware C)
 

@@ -115,6 +115,7 @@ class Windowed:
         start, stop = rows or (0, self.output.rows)
         first, last = self.rows.inputs(start, stop, self.input.rows)
         out_row = self.output.columns * self.output.channels
+        # C++ takes the fields only in the order of their declaration.
         fields = {
             "rows": stop - start,
             "columns": self.output.columns,
@@ -122,14 +123,14 @@ class Windowed:
             "in_rows": last - first,
             "in_columns": self.input.columns,
             "in_channels": self.input.channels,
-            "pad_top": self.rows.padding_before(start),
-            "pad_left": self.columns.padding,
             "in_row_stride": self.input.columns * self.input.channels,
             "in_pixel_stride": self.input.channels,
             "out_row_stride": out_row,
             "out_pixel_stride": self.output.channels,
             "beside_row_stride": out_row if self.beside else 0,
             "beside_pixel_stride": self.output.channels if self.beside else 0,
+            "pad_top": self.rows.padding_before(start),
+            "pad_left": self.columns.padding,
         }
         return Struct("tile_t", {**fields, "resume": 0, "suspend": 0, **changes})
 

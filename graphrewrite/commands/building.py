@@ -8,12 +8,13 @@ import numpy as np
 from graphrewrite import api
 from graphrewrite.agreement import agreement
 from graphrewrite.commands import arguments, quantizing
-from graphrewrite.commands.command import Argument, Scope, UsageError, command, output
+from graphrewrite.commands.command import Argument, Scope, UsageError, command, output, user_path
 from graphrewrite.commands.session import Session
 from graphrewrite.commands.steering import needs_of, with_free_layout
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import Array
 from graphrewrite.files import write_arrays
+from graphrewrite.reports.board_log import with_board_log
 from graphrewrite.samples import Samples
 
 
@@ -92,6 +93,7 @@ def compile_model(session: Session, args: Namespace) -> None:
     Scope.GRAPH,
     "profile --target cortex-m4",
     arguments.target("where to measure", required=True),
+    Argument("--from", dest="log", metavar="LOG", type=user_path, help="add the cycles that a board has printed"),
     arguments.JSON,
     *BUILDING,
 )
@@ -99,6 +101,8 @@ def profile(session: Session, args: Namespace) -> None:
     """Builds and runs the generated code, and gives its time, RAM and flash, for each layer and in total."""
     with session.out.to_stderr(args.json):
         report = api.profile(_prepared(session, args), args.target, **_options(args))
+    if args.log:
+        report = with_board_log(report, args.log)
     session.measured("build", report)
     session.out.report(report, args.json)
 

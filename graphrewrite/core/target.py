@@ -53,6 +53,10 @@ class CompileOptions:
     """PE and SIMD of the layers that the user has pinned."""
 
 
+PACKAGE_FILES = ("CMakeLists.txt", "idf_component.yml", "library.json", "library.properties", "zephyr/module.yml")
+"""They present a folder, with all of its models, to build systems. Any that the folder has already will do."""
+
+
 @frozen
 class Build:
     """The files of a compiled model, by relative path, and what goes into report.json beside them.

@@ -1,13 +1,17 @@
+import configparser
+import json
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.files import write_folder
 from graphrewrite.ops.linear import fully_connected
 from tests.support.c import compile_c
+from tests.support.cli import INT8_MODEL, fail, succeed
 from tests.support.networks import Networks
 
 PROJECT = Path(__file__).parents[2] / "examples" / "firmware"
@@ -28,7 +32,7 @@ def test_a_bare_metal_cmake_project_runs_on_qemu(tmp_path):
     run("cmake", "--build", build)
     printed = run(*QEMU, "-semihosting", "-kernel", build / "firmware")
     assert "The self-test passed." in printed
-    timed = re.findall(r"[1-9]\d* ticks  (.*)", printed)
+    timed = re.findall(r"[1-9]\d* cycles (.*)", printed)
     assert timed == [layer["name"] for layer in compiled.report["layers"]]
     placed = re.search(r"\.weights +(\d+) +(\d+)", run("arm-none-eabi-size", "-A", build / "firmware"))
     assert int(placed[1]) >= compiled.report["weights_bytes"]
@@ -55,3 +59,80 @@ def test_the_example_builds_with_cmake(tmp_path):
     run("cmake", "-S", tmp_path / "model_example", "-B", tmp_path / "build")
     run("cmake", "--build", tmp_path / "build")
     assert run(tmp_path / "build" / "model_example").startswith("Output 0:")
+
+
+def test_a_boards_log_stands_beside_the_model(tmp_path):
+    words = ["profile", INT8_MODEL, "--target", "cortex-m4", "--json", "--from", tmp_path / "log"]
+    names = [layer["name"] for layer in compile_c(graphrewrite.load(INT8_MODEL), "cortex-m4").report["layers"]]
+    lines = [
+        f"[12:00:0{run}] \x1b[32mlayer {number} of {len(names)}: {1000 * (number + 1) + run} cycles {name}\x1b[0m"
+        for run in (1, 0)
+        for number, name in enumerate(names)
+    ]
+    (tmp_path / "log").write_bytes(b"\xff\x00 booting\r\n" + "\r\n".join(lines).encode())
+    report = json.loads(succeed(*words))
+    assert [layer["measured_cycles"] for layer in report["layers"]] == [1000 * (n + 1) for n in range(len(names))]
+    assert report["measured_over_modelled"] == round(report["measured_cycles"] / report["modelled_cycles"], 3)
+    (tmp_path / "log").write_text(lines[0].replace(names[0], "another"))
+    assert "its layer 0 is 'another'" in fail(*words)
+
+
+def dense(seed):
+    build = Builder(seed)
+    return build.graph(fully_connected(build.input(1, 8), build.weights(4, 8)))
+
+
+def test_weights_from_another_compile_do_not_link(tmp_path):
+    own, other = (compile_c(dense(seed)).files for seed in (0, 1))
+    write_folder(tmp_path, own | {name: text for name, text in other.items() if name == "model_weights.c"})
+    for header in (own, other):
+        (tmp_path / "model_weights.h").write_text(header["model_weights.h"])
+        flags = ["-O2", "-flto", "-DMODEL_EXAMPLE", "-ffunction-sections", "-Wl,--gc-sections", f"-I{tmp_path}"]
+        command = ["cc", *flags, *tmp_path.rglob("*.c"), "-o", tmp_path / "program"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode and re.search("model_weights_[0-9a-f]{16}", done.stderr)
+
+
+USER = """#include "model.h"
+static model_arena_t arena;
+int main(void) { return model_self_test(&arena); }
+"""
+NO_GNU = ["-include", "stdint.h", "-include", "string.h", "-include", "math.h", "-include", "no_gnu.h"]
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler"),
+    [
+        ("generic", ["g++", "-x", "c++", "-std=c++11"]),
+        ("x86-avx2", ["g++", "-x", "c++", "-mavx2", "-mfma"]),
+        ("generic", ["clang-19", "-Wcast-align", "-Wpedantic", "-std=c99"]),
+        ("cortex-m4", ["cc", "-std=c99", "-pedantic", *NO_GNU]),
+    ],
+)
+def test_every_source_in_the_folder_builds_into_a_users_program(target, compiler, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    compiled = compile_c(Networks().mobile_net(blocks=1, size=16), target, self_test=True, least_ram=True)
+    no_gnu = "#include <stdio.h>\n#undef __GNUC__\n#pragma GCC poison __attribute__ __asm__\n"
+    write_folder(tmp_path, {**compiled.files, "user.c": USER, "no_gnu.h": no_gnu})
+    run(*compiler, "-Wall", "-Wextra", "-I.", *tmp_path.rglob("*.c"), "-lm", "-o", "program")
+    run("./program")
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_assembly_kernels_compile_as_cpp(target, tmp_path):
+    compiled = compile_c(Networks().mobile_net(blocks=1, size=16), target)
+    write_folder(tmp_path, compiled.files)
+    flags = [*compiled.platform.flags, "-x", "c++", "-O1", "-Wall", "-Wextra", "-Wcast-align"]
+    run("arm-none-eabi-gcc", *flags, "-c", tmp_path / "model.c", "-o", tmp_path / "model.o")
+
+
+def test_the_folder_is_a_package_and_keeps_a_users_own_files(tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text("mine")
+    for name in ("kws", "vww", "kws"):
+        graphrewrite.compile(dense(0), "generic", tmp_path, name=name)
+    assert (tmp_path / "CMakeLists.txt").read_text() == "mine"
+    assert json.loads((tmp_path / "library.json").read_text())["name"] == "kws"
+    properties = configparser.ConfigParser()
+    properties.read_string("[library]\n" + (tmp_path / "library.properties").read_text())
+    assert (tmp_path / properties["library"]["includes"]).exists()
+    assert (tmp_path / "zephyr" / "module.yml").exists() and (tmp_path / "idf_component.yml").exists()

@@ -10,7 +10,7 @@ from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.running.harness import Compiled, Outcome, Settings, execute
 from graphrewrite.generators.c.target import ProcessorTarget
 
-STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror")
+STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wc++-compat", "-Werror")
 
 
 def compile_c(graph, target="generic", **options) -> Compiled:

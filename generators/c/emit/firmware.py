@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.executor import Executor
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.target import PACKAGE_FILES
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.unit import TEMPLATES, Array
 from graphrewrite.generators.c.interface import Interface
@@ -19,6 +20,8 @@ def firmware_files(interface: Interface, cpu: Cpu, graph: NNGraph) -> dict[str, 
     templates = {f"{name}.cmake": "model.cmake", f"{name}.mk": "model.mk"}
     templates |= {f"{name}_example/{file}": file for file in ("main.c", "CMakeLists.txt", "Makefile")}
     files = {path: TEMPLATES.render(f"firmware/{template}.j2", **variables) for path, template in templates.items()}
+    if not interface.on_cluster:
+        files |= {path: TEMPLATES.render(f"package/{path}.j2", name=name) for path in PACKAGE_FILES}
     if interface.self_test:
         text = TEMPLATES.render("firmware/self_test.c.j2", runs=_golden_runs(graph), **variables)
         files[f"{name}_test/self_test.c"] = text

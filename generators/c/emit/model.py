@@ -67,6 +67,7 @@ def emit_model(plan: Plan, interface: Interface, cpu: Cpu, write_task: TaskWrite
         "cpu": cpu,
         "unit": unit,
         "calls": calls,
+        "weights_mark": unit.mark_arrays(),
         "arena_bytes": plan.arena_bytes,
         "state_bytes": schedule.state_bytes,
         "keep_inputs": schedule.keep_inputs,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -92,6 +93,16 @@ class Unit:
             self.arrays[key] = Array(f"{self.prefix}_{self.fresh_name(role)}", flat)
             self.constant_bytes[self.owner] = self.constant_bytes.get(self.owner, 0) + flat.nbytes
         return self.arrays[key].name
+
+    def mark_arrays(self) -> str:
+        """Adds a byte whose name has a digest of all the arrays so far, and gives that name."""
+        digest = hashlib.sha256()
+        for array in self.arrays.values():
+            digest.update(f"{array.name} {array.type} {array.data.size}".encode())
+            digest.update(array.data)
+        name = f"{self.prefix}_weights_{digest.hexdigest()[:16]}"
+        self.arrays["mark", b""] = Array(name, np.zeros(1, np.uint8))
+        return name
 
     def expression(self, constant: Constant, locate: Callable[[NDArray[Any]], str] | None = None) -> str:
         """C for a constant. `locate` gives the addresses of arrays that are known only at run time."""
