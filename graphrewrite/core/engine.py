@@ -349,7 +349,9 @@ class _Engine:
         if self.verifier and (unknown := _unknown_operator(replacements, match)):
             self.outcome.unchecked[rule.name, unknown.qualified_name] += 1
         elif self.verifier:
-            self.verifier.check(rule, replacements, match, self._exposure())
+            # Edge cases at a match would contradict what an analysis knows of the values there.
+            is_local = isinstance(rule, Matcher) and not rule.looks_around
+            self.verifier.check(rule, replacements, match if is_local else None, self._exposure())
         edit = graph.replace(replacements, rule.name)
         if self.exposure:
             self.exposure.follow(replacements, edit.added)

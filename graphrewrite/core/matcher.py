@@ -179,7 +179,11 @@ class Matcher(Rule):
             return
         graph, pattern = search.graph, self.patterns[len(match.roots)]
         shared = [captured for name, captured in match.captures.items() if name in pattern.names]
-        anchors = [getattr(found, "node", found) for found in shared if isinstance(found, Value | Parameters)]
+        anchors = [
+            found.node if isinstance(found, Value) else found
+            for found in shared
+            if isinstance(found, Value | Parameters)
+        ]
         for node in downstream(graph, anchors, pattern.depth):
             if node not in match.roots and (results := graph.results(node)):
                 for captures in pattern.match(results[0], match.captures, search):

@@ -5,17 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-import attrs
-
 from graphrewrite.core.bounds import Bounds
 from graphrewrite.core.chains import Varying
 from graphrewrite.core.errors import MatcherError, unknown
 from graphrewrite.core.node import OPERATORS, Parameters
-from graphrewrite.core.patterns import AnyOf, Capture, Const, Maybe, Named, Number, Op, Pattern, Rest, Through
+from graphrewrite.core.patterns import WIRING, AnyOf, Capture, Const, Maybe, Named, Number, Op, Pattern, Rest, Through
 from graphrewrite.core.registry import Registry
 from graphrewrite.core.surroundings import Analysed, Analysis, Siblings, UsedBy
 from graphrewrite.core.terms import Terms
-from graphrewrite.core.vocabulary import Kind, kind_named
+from graphrewrite.core.vocabulary import Kind, fields_of, kind_named
 
 MAX_PATTERN_LENGTH = 400
 MAX_PATTERN_NESTING = 40
@@ -77,8 +75,8 @@ class _Reader:
     def pattern(self, tree: ast.expr, result: str = "_") -> Pattern:
         """`result` is the name before `:=`."""
         match tree:
-            case ast.NamedExpr(target=ast.Name(id=name), value=inner) if result == "_":
-                return self.pattern(inner, name)
+            case ast.NamedExpr(target=ast.Name(id=name), value=inner):
+                found = self.pattern(inner, name)
             case ast.Call(func=ast.Name(id=word), args=[inner], keywords=[]) if self._is_word(word, result):
                 return WORDS[word](self.pattern(inner), result)
             case ast.Call(func=ast.Name(id=word), args=arguments, keywords=[]) if word in _FORMS:
@@ -152,7 +150,7 @@ class _Reader:
         node, shared = settings.pop("node", Capture("_")), settings.pop("shared", False)
         if not isinstance(node, Capture):
             raise MatcherError(f"node= takes a name, not {node!r}")
-        for name in settings.keys() - {"operands", "results"}:
+        for name in settings.keys() - WIRING.keys():
             _check_attribute(kind, name)
         return Op(
             kind.classes,
@@ -214,7 +212,7 @@ def _misplaced(tree: ast.expr) -> MatcherError:
 def _check_attribute(kind: Kind, name: str) -> None:
     """A misspelt attribute would never match. Only a file knows which ones a foreign operator has."""
     own: list[type[Parameters]] = [cls for cls in kind.classes if cls.__name__.endswith("Parameters")]
-    fields = {field.name for cls in own for field in attrs.fields(cls)}
+    fields = {field.name for cls in own for field in fields_of(cls)}
     unchecked = "payload" in fields or len(own) < len(kind.classes) or Parameters in own
     if name.startswith(("_", "*")) or not (unchecked or name in fields or any(hasattr(cls, name) for cls in own)):
-        raise MatcherError(f"{kind.label} has {unknown('attribute', name, sorted(fields - {'name', 'origin'}))}")
+        raise MatcherError(f"{kind.label} has {unknown('attribute', name, sorted(fields))}")

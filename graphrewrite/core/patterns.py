@@ -14,7 +14,7 @@ Rest("others")                  all remaining operands, as a tuple; with a patte
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +32,15 @@ Captures: TypeAlias = dict[Any, Any]
 A capture that is costly to compute may be a `partial`, which is called only once the whole pattern fits.
 """
 Kinds: TypeAlias = type[Parameters] | tuple[type[Parameters], ...]
+
+
+WIRING: dict[str, Callable[[NNGraph, Parameters], Any]] = {
+    "operands": NNGraph.operands,
+    "results": NNGraph.results,
+    "qrec": NNGraph.qrec,
+    "used": lambda graph, node: tuple([value.port for value in graph.results(node) if graph.uses(value)]),
+}
+"""What a pattern can capture of any node as if it were an attribute."""
 
 
 class Each(tuple[Any, ...]):
@@ -138,8 +147,8 @@ class Op(Pattern):
     """A result of a node. With no operands given, any will do.
 
     `name` captures the node and `result` the value. `where` may test the node. A node inside a match must have no
-    users outside it, unless it is `shared`. `attributes` holds a setting or a Capture for some of the node's, or a
-    Capture for its `operands` or `results`. `port` says which result it is.
+    users outside it, unless it is `shared`. `attributes` holds a setting or a Capture for some of the node's, or
+    for its WIRING. `port` says which result it is.
     """
 
     def __init__(
@@ -173,6 +182,7 @@ class Op(Pattern):
         if both := self.node_names & self.value_names:
             raise MatcherError(f"{min(both)} names both a node and a value")
         self.depth += 1
+        self.looks_around |= "used" in self.attributes
 
     def check_operand_count(self, count: int) -> None:
         if not any(may_take(kind, count) for kind in self.kinds):
@@ -216,8 +226,8 @@ class Op(Pattern):
 
     def _bind_attributes(self, node: Parameters, captures: Captures, search: Search) -> bool:
         for name, wanted in self.attributes.items():
-            if name in ("operands", "results"):
-                found = getattr(search.graph, name)(node)
+            if name in WIRING:
+                found = WIRING[name](search.graph, node)
             else:
                 found = attributes_of(node).get(name) if is_foreign(node) else getattr(node, name, None)
             if isinstance(wanted, Capture):
@@ -391,7 +401,6 @@ def _agrees(found: Any, wanted: Any) -> bool:
     return np.array_equal(found, wanted) if isinstance(found, np.ndarray) else bool(found == wanted)
 
 
-@cache
 def may_take(kind: type[Parameters], count: int) -> bool:
     """Whether the signatures of an operator's methods allow so many operands."""
     for method in (kind.infer, getattr(kind, "result_shape", kind.infer)):

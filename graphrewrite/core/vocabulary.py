@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import attrs
+
 from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.foreign import is_foreign
 from graphrewrite.core.node import OPERATORS, Parameters
@@ -50,6 +52,11 @@ class Kind(NamedTuple):
     def either(self, other: "Kind") -> "Kind":
         test = (lambda node: self.holds(node) or other.holds(node)) if self.test or other.test else None
         return Kind(self.classes + other.classes, test, f"{self.label} or {other.label}")
+
+
+def fields_of(cls: Any) -> list["attrs.Attribute[Any]"]:
+    """The attributes of an operator's class."""
+    return [field for field in attrs.fields(cls) if field.name not in ("name", "origin")]
 
 
 def kind_named(name: str) -> Kind:

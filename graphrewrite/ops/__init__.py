@@ -32,9 +32,9 @@ def __getattr__(name: str) -> Any:
     if name == "__all__":
         return list(_exports())
     is_ours = name in _ALSO_MODULES or not (name.startswith("_") or find_spec(f"{__name__}.{name}"))
-    if is_ours and (found := _exports().get(name)):
-        globals()[name] = found
-        return found
+    if is_ours and name in (exports := _exports()):
+        globals().update(exports)
+        return exports[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -4,7 +4,6 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 import attrs
@@ -17,7 +16,7 @@ from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import OPERATORS, Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import DType, Layout, TensorType
-from graphrewrite.core.vocabulary import traits
+from graphrewrite.core.vocabulary import fields_of, traits
 from graphrewrite.ops.activation import clip, relu
 from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.movement import concat, pad, reshape, sliced, split
@@ -68,7 +67,6 @@ def operand_names(cls: type[Parameters]) -> list[inspect.Parameter]:
     return [parameter for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
 
 
-@cache
 def builder(cls: type[Parameters]) -> Build:
     """Numbers and arrays become constants, and several results come as a tuple.
 
@@ -76,7 +74,7 @@ def builder(cls: type[Parameters]) -> Build:
     """
     formal = operand_names(cls)
     count = None if any(operand.kind is operand.VAR_POSITIONAL for operand in formal) else len(formal)
-    fields = [field for field in attrs.fields(cls) if field.name not in ("name", "origin")]
+    fields = fields_of(cls)
     positional = [field.name for field in fields if not field.kw_only]
     defaults = {f.name: _DEFAULTS[f.name] for f in fields if f.name in _DEFAULTS and f.default is attrs.NOTHING}
 

@@ -94,7 +94,7 @@ class _Inventor:
         if isinstance(op, Terms):
             while len(operands) > 1:
                 self.random.shuffle(operands)
-                operands.append(cls()(operands.pop(), operands.pop()))  # type: ignore[call-arg]
+                operands.append(cls()(operands.pop(), operands.pop()))
             return operands[0]
         given = {name: wanted for name, wanted in op.attributes.items() if not isinstance(wanted, Capture)}
         if not known:

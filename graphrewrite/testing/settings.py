@@ -8,14 +8,13 @@ import attrs
 
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import FLOAT16, FLOAT32, INT32, Layout, Shape
+from graphrewrite.core.vocabulary import fields_of
 from graphrewrite.ops.window import Window
 
 
 def attribute_fields(cls: type[Parameters]) -> list["attrs.Attribute[Any]"]:
     """Those that say what it computes. The result's type is left out, since whole graphs are varied in that."""
-    typing = ("qtype", "dtype")
-    fields = [field for field in attrs.fields(cls) if field.name not in ("name", "origin")]
-    return [field for field in fields if not (field.name in typing and field.kw_only)]
+    return [field for field in fields_of(cls) if not (field.name in ("qtype", "dtype") and field.kw_only)]
 
 
 def settings_for(cls: type[Parameters], field: "attrs.Attribute[Any]", shape: Shape, now: Any = None) -> Sequence[Any]:

@@ -10,10 +10,13 @@ from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.notation import WORDS, analysis
 from graphrewrite.core.patterns import Op
+from graphrewrite.core.surroundings import Analysed
 from graphrewrite.core.types import Array, DType, Shape
 from graphrewrite.matchers.analysis.affine import AFFINE_KINDS
-from graphrewrite.matchers.analysis.ranges import MAX_BITS, narrow_constant, narrowest
+from graphrewrite.matchers.analysis.ranges import MAX_BITS, Range, narrow_constant, narrowest, value_range
+from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import reshaped_axis
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters
 from graphrewrite.ops.broadcasting import at_rank, compact, shape_along
@@ -27,16 +30,19 @@ PRECISION = 2.0**-22
 """The relative error up to which a ratio of float32 numbers counts as a whole number."""
 
 
-def scaled_value(name: str) -> Op:
-    """The pattern of a Scaled result. It may have other users: each takes its own copy, and so it passes forks."""
-    return Op(ScaledParameters, "_", result=name, shared=True)
-
-
 def known_array(graph: NNGraph, value: Value) -> Array | None:
     """The array of a constant, or of a quantized one."""
     if isinstance(value.node, Grid) and (operands := graph.operands(value.node))[0].data is not None:
         return evaluate_on_constants(value.node, operands, [value])[0]
     return value.data
+
+
+@analysis
+def known(graph: NNGraph, value: Value) -> Array:
+    """The same for a pattern, which declines any other value."""
+    if (array := known_array(graph, value)) is None:
+        raise Declined(f"{value.name!r} is no constant")
+    return array
 
 
 def axis_before_reshape(before: Shape, after: Shape, axis: int) -> int:
@@ -73,25 +79,44 @@ class Scaled(NamedTuple):
     integers: Value
     scale: Array
     offset: Array
+    graph: NNGraph
+    """Where the ranges of the integers are looked up."""
 
     @classmethod
     def of(cls, graph: NNGraph, value: Value) -> "Scaled":
         """The parts of a Scaled node's result."""
         arrays = (value.node.attributes[name].astype(np.float64) for name in ("scale", "offset"))
-        return cls(graph.operands(value.node)[0], *(compact(at_rank(array, value.rank)) for array in arrays))
+        scale, offset = (compact(at_rank(array, value.rank)) for array in arrays)
+        return cls(graph.operands(value.node)[0], scale, offset, graph)
+
+    @property
+    def shape(self) -> Shape:
+        return self.integers.shape
+
+    @property
+    def rank(self) -> int:
+        return self.integers.rank
+
+    @property
+    def range(self) -> Range:
+        return value_range(self.graph, self.integers)
+
+    def through(self, node: Arithmetic, *others: Value) -> Value:
+        """A node on the integers and any other operands, in the least type that holds its results."""
+        return narrowest(self.graph, node, self.integers, *others)
 
     def varies_along(self, axes: Collection[int]) -> bool:
         return any(array.shape[axis] > 1 for array in (self.scale, self.offset) for axis in axes)
 
-    def even(self, graph: NNGraph, axes: Sequence[int], *, offset: bool) -> "Scaled":
+    def even(self, axes: Sequence[int], *, offset: bool) -> "Scaled":
         """The same numbers with one scale along these axes, and no offset unless it may have one."""
         moves_offset = not offset and bool(self.offset.any())
         if not moves_offset and all(self.scale.shape[axis] == 1 for axis in axes):
             return self
         step = common_step([self.scale, self.offset] if moves_offset else [self.scale], axes)
-        return self.in_steps_of(graph, step, moves_offset)
+        return self.in_steps_of(step, moves_offset)
 
-    def in_steps_of(self, graph: NNGraph, step: Array, moves_offset: bool = False) -> "Scaled":
+    def in_steps_of(self, step: Array, moves_offset: bool = False) -> "Scaled":
         """The same numbers with a scale that divides this one, and the offset too if that moves into the integers."""
         factor, term = np.rint(self.scale / step), np.rint(self.offset / step) * moves_offset
         integers = self.integers
@@ -100,12 +125,16 @@ class Scaled(NamedTuple):
         else:
             for node, array, neutral in ((MulParameters(), factor, 1), (AddParameters(), term, 0)):
                 if (array != neutral).any():
-                    integers = narrowest(graph, node, integers, narrow_constant(compact(array)))
-        return Scaled(integers, step, compact(self.offset * (not moves_offset)))
+                    integers = narrowest(self.graph, node, integers, narrow_constant(compact(array)))
+        return Scaled(integers, step, compact(self.offset * (not moves_offset)), self.graph)
 
     def on(self, integers: Value) -> Value:
         """Other integers under this scale and offset."""
         return scaled(integers, self.scale, self.offset)
+
+
+# The Scaled node may have other users: each takes its own copy, and so it passes forks.
+WORDS.add("scaled", lambda integers, name: Analysed(Scaled.of, Op(ScaledParameters, integers, shared=True), name))
 
 
 def common_step(terms: Sequence[Array], axes: Sequence[int] = ()) -> Array:

@@ -16,7 +16,7 @@ class MergeClips(Matcher):
     """Two clips in a row are one, whose bounds are the first one's, clipped by the second."""
 
     group = "cleanup"
-    pattern = Op(ClipParameters, Op(ClipParameters, "x", name="inner", result="clipped"), name="outer", result="y")
+    pattern = "y := Clip(clipped := Clip(x, node=inner), node=outer)"
 
     def replace(self, x: Value, inner: ClipParameters, clipped: Value, outer: ClipParameters, y: Value) -> Value:
         require(clipped.type == y.type, "the second clip changes the type")

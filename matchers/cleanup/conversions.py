@@ -29,7 +29,7 @@ class RemoveNoopConversion(Matcher):
     """A cast or a requantization to the type that it was given does nothing."""
 
     group = "cleanup"
-    pattern = Op((CastParameters, QuantizeParameters, ReinterpretParameters), "x", result="y")
+    pattern = "y := (Cast | Quantize | Reinterpret)(x)"
 
     def replace(self, x: Value, y: Value) -> Value:
         require(x.type == y.type, "the type changes")
@@ -53,7 +53,7 @@ class MergeCasts(Matcher):
     """A cast that loses nothing makes no difference to the next one."""
 
     group = "cleanup"
-    pattern = Op(CastParameters, Op(CastParameters, "x", name="inner", shared=True), name="outer", result="y")
+    pattern = "y := Cast(Cast(x, node=inner, shared=True), node=outer)"
 
     def replace(self, x: Value, inner: CastParameters, outer: CastParameters, y: Value) -> Value:
         require(_holds(inner.dtype, x.dtype), f"{inner.dtype} doesn't hold every {x.dtype}")
@@ -71,7 +71,7 @@ class MergeReinterpretations(Matcher):
     """Of two quantizations that are given to the same integers, the last one counts."""
 
     group = "cleanup"
-    pattern = Op(ReinterpretParameters, Op(ReinterpretParameters, "x", shared=True), name="outer")
+    pattern = "Reinterpret(Reinterpret(x, shared=True), node=outer)"
 
     def replace(self, x: Value, outer: Parameters) -> Value:
         return outer(x)

@@ -23,18 +23,15 @@ from graphrewrite.ops.binary import (
     sub,
 )
 from graphrewrite.ops.movement import (
-    ConcatParameters,
     ExpandParameters,
     IdentityParameters,
-    PadParameters,
-    SplitParameters,
     TileParameters,
     concat,
     pad,
     split,
 )
-from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool, pool
-from graphrewrite.ops.reduction import Extremum, Summation, mean
+from graphrewrite.ops.pooling import AveragePoolParameters, Pool, pool
+from graphrewrite.ops.reduction import mean
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.unary import NegParameters, NotParameters
 
@@ -43,12 +40,7 @@ class RemoveIdentity(Matcher):
     """A copy, or a pad, tile, broadcast, concatenation or split that leaves the shape as it is, does nothing."""
 
     group = "cleanup"
-    pattern = Op(
-        (IdentityParameters, PadParameters, TileParameters, ExpandParameters, ConcatParameters, SplitParameters),
-        "x",
-        name="node",
-        result="y",
-    )
+    pattern = "y := (Identity | Pad | Tile | Expand | Concat | Split)(x, node=node)"
 
     def replace(self, x: Value, node: Parameters, y: Value) -> Value:
         require(
@@ -93,7 +85,7 @@ class RemoveNoopClip(Matcher):
     """A clip whose bounds hold all of its operand's type does nothing."""
 
     group = "cleanup"
-    pattern = Op(ClipParameters, "x", name="node", result="y")
+    pattern = "y := Clip(x, node=node)"
 
     def replace(self, x: Value, node: ClipParameters, y: Value) -> Value:
         require(
@@ -112,9 +104,7 @@ class RemoveNoopWindow(Matcher):
     """A pool of single elements, a reduction over axes of length 1 and a resize to the same size compute nothing."""
 
     group = "cleanup"
-    pattern = Op(
-        (MaxPoolParameters, AveragePoolParameters, Summation, Extremum, ResizeParameters), "x", name="node", result="y"
-    )
+    pattern = "y := (MaxPool | AveragePool | Summation | Extremum | Resize)(x, node=node)"
 
     def replace(self, x: Value, node: Parameters, y: Value) -> Value:
         require(x.size == y.size > 0, "it changes the number of elements")
@@ -135,10 +125,7 @@ class RemoveDoubleNegation(Matcher):
     """-(-x) and not(not(x)) are x."""
 
     group = "cleanup"
-    pattern = AnyOf(
-        Op(NegParameters, Op(NegParameters, "x", result="negated", shared=True), result="y"),
-        Op(NotParameters, Op(NotParameters, "x", result="negated", shared=True), result="y"),
-    )
+    pattern = "(y := Neg(negated := Neg(x, shared=True))) | (y := Not(negated := Not(x, shared=True)))"
 
     def replace(self, x: Value, negated: Value, y: Value) -> Value:
         require(x.type == negated.type == y.type and (x.dtype.is_float or x.dtype is BOOL), "integers may saturate")
@@ -153,7 +140,7 @@ class RemoveSettledChoice(Matcher):
     """A choice whose condition is the same everywhere is one of its two sides."""
 
     group = "cleanup"
-    pattern = Op(WhereParameters, Const("condition"), "chosen", "otherwise", result="y")
+    pattern = "y := Where(const(condition), chosen, otherwise)"
 
     def replace(self, condition: Value, chosen: Value, otherwise: Value, y: Value) -> Value:
         require(condition.array.all() or not condition.array.any(), "the condition takes from both sides")

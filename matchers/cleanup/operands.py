@@ -1,36 +1,31 @@
 """Work on an operand that the operator which reads it does anyway."""
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import AnyOf, Op
 from graphrewrite.core.types import BOOL
-from graphrewrite.ops.arithmetic import Binary
 from graphrewrite.ops.binary import PreluParameters, WhereParameters, sub
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, matmul
 from graphrewrite.ops.movement import ExpandParameters, TransposeParameters, transpose
 from graphrewrite.ops.unary import NotParameters
 
-_EXPANDED = Op(ExpandParameters, "x", result="expanded", shared=True)
+_EXPANDED = "expanded := Expand(x, shared=True)"
 
 
 class RemoveExpand(Matcher):
     """An operand isn't broadcast beforehand if its operator would broadcast it to the same shape."""
 
     group = "cleanup"
-    pattern = AnyOf(
-        Op(ExpandParameters, _EXPANDED, name="node"),
-        Op(Binary, _EXPANDED, "_", name="node"),
-        Op(Binary, "_", _EXPANDED, name="node"),
-        Op(WhereParameters, _EXPANDED, "_", "_", name="node"),
+    pattern = (
+        f"y := (Expand | Binary | Where)({_EXPANDED}, ..., node=node, operands=operands)"
+        f" | Binary(_, {_EXPANDED}, node=node, operands=operands)"
     )
 
-    def replace(self, graph: NNGraph, x: Value, expanded: Value, node: Parameters) -> Value:
+    def replace(self, x: Value, expanded: Value, node: Parameters, operands: tuple[Value, ...], y: Value) -> Value:
         require(not isinstance(node, PreluParameters), "runtimes don't broadcast what a PReLU rectifies")
-        y = node(*(x if operand is expanded else operand for operand in graph.operands(node)))
-        require(y.type == graph.results(node)[0].type, "the result would be smaller")
-        return y
+        new = node(*(x if operand is expanded else operand for operand in operands))
+        require(new.type == y.type, "the result would be smaller")
+        return new
 
     def examples(self, build: Builder) -> Examples:
         x, row = build.input(2, 3), build.input(3)
@@ -41,7 +36,7 @@ class NotIntoWhere(Matcher):
     """where(not c, a, b) = where(c, b, a)."""
 
     group = "cleanup"
-    pattern = Op(WhereParameters, Op(NotParameters, "c", shared=True), "a", "b", name="node")
+    pattern = "Where(Not(c, shared=True), a, b, node=node)"
 
     def replace(self, c: Value, a: Value, b: Value, node: WhereParameters) -> Value:
         require(a.dtype is b.dtype and a.qtype == b.qtype, "the result has the first side's type")
@@ -55,7 +50,7 @@ class TransposeIntoMatmul(Matcher):
     """A fully connected layer multiplies by the transpose of its weights, which needn't be constant."""
 
     group = "cleanup"
-    pattern = Op(MatMulParameters, "x", Op(TransposeParameters, "weights", name="turn"), name="product")
+    pattern = "MatMul(x, Transpose(weights, node=turn), node=product)"
 
     def replace(self, x: Value, weights: Value, turn: TransposeParameters, product: MatMulParameters) -> Value:
         require(x.rank == 2 and turn.perm == (1, 0), "they are not two matrices")

@@ -3,14 +3,13 @@
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Const, Op, Rest
 from graphrewrite.matchers.building import moves_data, reshaped, transposed
 from graphrewrite.ops.arithmetic import Binary
 from graphrewrite.ops.axes import permute
 from graphrewrite.ops.binary import sub
 from graphrewrite.ops.conversion import DequantizeParameters
-from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected
-from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, reshape, transpose
+from graphrewrite.ops.linear import fully_connected
+from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
 from graphrewrite.ops.reduction import Reduction, mean
 
 
@@ -18,7 +17,7 @@ class RemoveNoopReshape(Matcher):
     """A reshape to the shape that it was given does nothing."""
 
     group = "cleanup"
-    pattern = Op(ReshapeParameters, "x", result="y")
+    pattern = "y := Reshape(x)"
 
     def replace(self, x: Value, y: Value) -> Value:
         require(x.shape == y.shape, "the shape changes")
@@ -33,7 +32,7 @@ class MergeReshapes(Matcher):
     """Two reshapes in a row are one."""
 
     group = "cleanup"
-    pattern = Op(ReshapeParameters, Op(ReshapeParameters, "x", shared=True), result="y")
+    pattern = "y := Reshape(Reshape(x, shared=True))"
 
     def replace(self, x: Value, y: Value) -> Value:
         return reshaped(x, y.shape)
@@ -46,7 +45,7 @@ class TransposeToReshape(Matcher):
     """A transpose that only moves axes of length 1 is a reshape."""
 
     group = "cleanup"
-    pattern = Op(TransposeParameters, "x", name="node", result="y")
+    pattern = "y := Transpose(x, node=node)"
 
     def replace(self, x: Value, node: TransposeParameters, y: Value) -> Value:
         require(not moves_data(x.shape, node.perm), "axes longer than 1 change their order")
@@ -61,7 +60,7 @@ class MergeTransposes(Matcher):
     """Two transposes in a row are one."""
 
     group = "cleanup"
-    pattern = Op(TransposeParameters, Op(TransposeParameters, "x", name="inner", shared=True), name="outer")
+    pattern = "Transpose(Transpose(x, node=inner, shared=True), node=outer)"
 
     def replace(self, x: Value, inner: TransposeParameters, outer: TransposeParameters) -> Value:
         return transposed(x, permute(inner.perm, outer.perm))
@@ -75,12 +74,7 @@ class MergeTransposesAcrossReshape(Matcher):
     """A reshape that only adds or drops axes of length 1 doesn't keep two transposes apart."""
 
     group = "cleanup"
-    pattern = Op(
-        TransposeParameters,
-        Op(ReshapeParameters, Op(TransposeParameters, "x", name="inner"), result="between"),
-        name="outer",
-        result="y",
-    )
+    pattern = "y := Transpose(between := Reshape(Transpose(x, node=inner)), node=outer)"
 
     def replace(
         self, x: Value, inner: TransposeParameters, between: Value, outer: TransposeParameters, y: Value
@@ -101,13 +95,7 @@ class ReshapeAfterBinary(Matcher):
     """reshape(x) + reshape(y) = reshape(x + y), and so for any elementwise operator."""
 
     group = "cleanup"
-    pattern = Op(
-        Binary,
-        Op(ReshapeParameters, "x", result="left"),
-        Op(ReshapeParameters, "y", result="right"),
-        name="node",
-        result="z",
-    )
+    pattern = "z := Binary(left := Reshape(x), right := Reshape(y), node=node)"
 
     def replace(self, x: Value, y: Value, left: Value, right: Value, node: Binary, z: Value) -> Value:
         require(x.shape == y.shape and left.shape == right.shape, "the shapes differ")
@@ -123,11 +111,7 @@ class MergeReshapesAcrossRows(Matcher):
     """A fully connected layer takes its rows in any shape, so reshapes on both sides of it are one."""
 
     group = "cleanup"
-    pattern = Op(
-        ReshapeParameters,
-        Op(FullyConnectedParameters, Op(ReshapeParameters, "x", result="rows"), Rest(Const("weights")), name="layer"),
-        result="y",
-    )
+    pattern = "y := Reshape(FullyConnected(rows := Reshape(x), *const(weights), node=layer))"
 
     def replace(self, x: Value, rows: Value, weights: tuple[Value, ...], layer: Parameters, y: Value) -> Value:
         require(all(v.qtype is None or v.qtype.axis is None for v in (x, y)), "there is a scale for each channel")
@@ -146,7 +130,7 @@ class ReshapeIntoReduction(Matcher):
     """A reshape that drops the reduced axes, or puts them back, is the reduction's own choice."""
 
     group = "cleanup"
-    pattern = Op(ReshapeParameters, Op(Reduction, "x", name="reduction"), result="y")
+    pattern = "y := Reshape(Reduction(x, node=reduction))"
 
     def replace(self, x: Value, reduction: Reduction, y: Value) -> Value:
         other = reduction.but(keep_dims=not reduction.keep_dims)(x)

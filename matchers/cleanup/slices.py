@@ -5,7 +5,6 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Const, Op, Rest
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.building import reshaped
 from graphrewrite.ops.indexing import GatherParameters
@@ -34,7 +33,7 @@ class RemoveNoopSlice(Matcher):
     """A slice that takes everything, in order, does nothing. If it drops axes, it is a reshape."""
 
     group = "cleanup"
-    pattern = Op(SliceParameters, "x", name="node", result="y")
+    pattern = "y := Slice(x, node=node)"
 
     def replace(self, x: Value, node: SliceParameters, y: Value) -> Value:
         require(node.sizes == x.shape, "it leaves elements out")
@@ -51,7 +50,7 @@ class GatherToSlice(Matcher):
     """Evenly spaced indices are a slice, and all of them in order are a reshape."""
 
     group = "cleanup"
-    pattern = Op(GatherParameters, "x", Const("indices"), name="node", result="y")
+    pattern = "y := Gather(x, const(indices), node=node)"
 
     def replace(self, x: Value, indices: Value, node: GatherParameters, y: Value) -> Value:
         length = x.shape[node.axis]
@@ -74,9 +73,7 @@ class MergeSlices(Matcher):
     """A slice of a slice is one."""
 
     group = "cleanup"
-    pattern = Op(
-        SliceParameters, Op(SliceParameters, "x", name="inner", result="part", shared=True), name="outer", result="y"
-    )
+    pattern = "y := Slice(part := Slice(x, node=inner, shared=True), node=outer)"
 
     def replace(self, x: Value, inner: SliceParameters, part: Value, outer: SliceParameters, y: Value) -> Value:
         require(part.shape == inner.sizes, "the first slice drops axes")
@@ -92,9 +89,7 @@ class SliceOfConcat(Matcher):
     """A slice that lies within one part of a concatenation is a slice of that part."""
 
     group = "cleanup"
-    pattern = Op(
-        SliceParameters, Op(ConcatParameters, Rest("parts"), name="joint", shared=True), name="node", result="y"
-    )
+    pattern = "y := Slice(Concat(*parts, node=joint, shared=True), node=node)"
 
     def replace(self, parts: tuple[Value, ...], joint: ConcatParameters, node: SliceParameters, y: Value) -> Value:
         ranges = node.ranges
@@ -113,7 +108,7 @@ class SliceOfPad(Matcher):
     """A slice that leaves out the border is a slice of what was padded."""
 
     group = "cleanup"
-    pattern = Op(SliceParameters, Op(PadParameters, "x", name="border", shared=True), name="node", result="y")
+    pattern = "y := Slice(Pad(x, node=border, shared=True), node=node)"
 
     def replace(self, x: Value, border: PadParameters, node: SliceParameters, y: Value) -> Value:
         ranges = [_shifted(taken, -before) for taken, (before, _) in zip(node.ranges, border.pads, strict=True)]
@@ -128,7 +123,7 @@ class MergePads(Matcher):
     """Two borders of the same constant, or of the edge's elements, are one."""
 
     group = "cleanup"
-    pattern = Op(PadParameters, Op(PadParameters, "x", name="inner"), name="outer")
+    pattern = "Pad(Pad(x, node=inner), node=outer)"
 
     def replace(self, x: Value, inner: PadParameters, outer: PadParameters) -> Value:
         require((inner.mode, inner.value) == (outer.mode, outer.value), "the borders differ")

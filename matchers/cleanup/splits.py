@@ -9,7 +9,6 @@ from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, Examples, GraphMatcher, Matcher, Replacements, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Shape
 from graphrewrite.matchers.building import reshaped
@@ -75,7 +74,7 @@ class MergeConcats(Matcher):
     """A concatenation takes in those along the same axis that feed only it, and drops its empty parts."""
 
     group = "cleanup"
-    pattern = Op(ConcatParameters, Rest("parts"), name="node")
+    pattern = "Concat(*parts, node=node)"
 
     def replace(self, graph: NNGraph, parts: tuple[Value, ...], node: ConcatParameters) -> Value:
         def is_inner(part: Value) -> bool:
@@ -109,7 +108,7 @@ class JoinPieces(Matcher):
     """Neighbouring pieces of one tensor that are concatenated again need never have been parted."""
 
     group = "cleanup"
-    pattern = Op(ConcatParameters, Rest("parts"), name="node")
+    pattern = "Concat(*parts, node=node)"
 
     def replace(self, graph: NNGraph, parts: tuple[Value, ...], node: ConcatParameters) -> Value:
         runs: list[tuple[Piece | None, list[Value]]] = []
@@ -150,7 +149,7 @@ class SplitOfConcat(Matcher):
     """A split where a concatenation had its seams gives back the parts."""
 
     group = "cleanup"
-    pattern = Op(SplitParameters, Op(ConcatParameters, Rest("parts"), name="joint", shared=True), name="node")
+    pattern = "Split(Concat(*parts, node=joint, shared=True), node=node)"
 
     def replace(self, parts: tuple[Value, ...], joint: ConcatParameters, node: SplitParameters) -> Sequence[Value]:
         require(joint.axis == node.axis, "they work along different axes")
@@ -166,7 +165,7 @@ class ConcatBeforeReshapes(Matcher):
     """Parts that were each reshaped are joined first, and reshaped once."""
 
     group = "cleanup"
-    pattern = Op(ConcatParameters, Rest(Op(ReshapeParameters, "parts")), name="node", result="y")
+    pattern = "y := Concat(*Reshape(parts), node=node)"
 
     def replace(self, parts: tuple[Value, ...], node: ConcatParameters, y: Value) -> Value:
         require(len(set(parts)) > 1 and all(part.size for part in parts), "there is no reshape to save")
@@ -259,15 +258,13 @@ class RemoveDeadPieces(Matcher):
     """A split of which only one piece is used is a slice."""
 
     group = "cleanup"
-    pattern = Op(SplitParameters, "x", name="node")
+    pattern = "Split(x, node=node, results=results, used=used)"
 
-    def replace(self, graph: NNGraph, x: Value, node: SplitParameters) -> list[Value]:
-        results = graph.results(node)
-        used = [value for value in results if graph.uses(value)]
+    def replace(self, x: Value, node: SplitParameters, results: tuple[Value, ...], used: tuple[int]) -> list[Value]:
         require(len(used) == 1 < len(results), "more than one piece is used")
-        start = sum(node.sizes[: used[0].port])
-        kept = Piece(x, node.axis, start, start + node.sizes[used[0].port]).taken()
-        return [kept if value is used[0] else value for value in results]
+        start = sum(node.sizes[: used[0]])
+        kept = Piece(x, node.axis, start, start + node.sizes[used[0]]).taken()
+        return [kept if value.port in used else value for value in results]
 
     def examples(self, build: Builder) -> Examples:
         x = build.input(2, 6)

@@ -6,7 +6,6 @@ from graphrewrite.core.errors import ModelError
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value, qrec_of
-from graphrewrite.core.patterns import Const, Op, Rest
 from graphrewrite.core.terminals import DefaultInputParameters, constant_like
 from graphrewrite.core.types import FLOAT16, INT8, QType
 from graphrewrite.matchers.building import folded
@@ -14,7 +13,6 @@ from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import CastParameters, DequantizeParameters, dequantize
 from graphrewrite.ops.movement import (
     Movement,
-    Rearrangement,
     transpose,
 )
 
@@ -32,7 +30,7 @@ class ConstantFolding(Matcher):
     """A node with only constant operands is a constant. Quantized weights stay quantized, and small files small."""
 
     group = "cleanup"
-    pattern = Op(Parameters, Rest(Const("operands")), name="node")
+    pattern = "Layer(*const(operands), node=node)"
 
     def replace(self, node: Parameters, operands: tuple[Value, ...]) -> list[Value]:
         require(node.evaluable and operands, "its results don't follow from its operands")
@@ -72,11 +70,7 @@ class MoveQuantizedConstant(Matcher):
     """Quantized or float16 weights are rearranged before they are converted."""
 
     group = "cleanup"
-    pattern = Op(
-        Rearrangement,
-        Op((DequantizeParameters, CastParameters), Const("weights"), name="conversion", shared=True),
-        name="movement",
-    )
+    pattern = "Rearrangement((Dequantize | Cast)(const(weights), node=conversion, shared=True), node=movement)"
 
     def replace(self, weights: Value, conversion: Parameters, movement: Movement) -> Value:
         try:

@@ -7,7 +7,6 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Match, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.types import FLOAT16
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf
 from graphrewrite.matchers.bases import Folding, batch_norm
@@ -20,7 +19,7 @@ from graphrewrite.ops.unary import NegParameters
 class MergeAffines(Folding):
     """(x * a + b) * c + d = x * (a * c) + (b * c + d)."""
 
-    pattern = AffineOf(AffineOf("x", "inner"), "outer")
+    pattern = "outer := affine(inner := affine(x))"
 
     def replace(self, x: Value, inner: Affine, outer: Affine) -> Value:
         before = inner.scale.size + inner.offset.size + outer.scale.size + outer.offset.size
@@ -39,7 +38,7 @@ class MergeAffines(Folding):
 class NegationIntoAffine(Folding):
     """(-x) * a + b = x * (-a) + b, and -(x * a + b) = x * (-a) - b."""
 
-    pattern = AnyOf(AffineOf(Op(NegParameters, "x"), "outer"), Op(NegParameters, AffineOf("x", "inner")))
+    pattern = "(outer := affine(Neg(x))) | Neg(inner := affine(x))"
 
     def replace(self, x: Value, inner: Affine | None, outer: Affine | None) -> Value:
         return (inner or Affine()).then(Affine(-np.ones(()))).then(outer or Affine())(x)
@@ -52,7 +51,7 @@ class NegationIntoAffine(Folding):
 class AffinePastAdd(Folding):
     """(x * a + b) + (y * a + c) = (x + y) * a + (b + c). If x is y, the scales may differ."""
 
-    pattern = Op(AddParameters, AffineOf("x", "left"), AffineOf("y", "right"), name="join")
+    pattern = "Add(left := affine(x), right := affine(y), node=join)"
 
     def replace(self, x: Value, y: Value, left: Affine, right: Affine, join: AddParameters) -> Value:
         require(join.qtype is None and join.dtype is None, "the sum has a type of its own")
@@ -77,7 +76,7 @@ class SubToAdd(Matcher):
     """x - c = x + (-c)."""
 
     group = "fold"
-    pattern = Op(SubParameters, "x", Const("c"), name="node")
+    pattern = "Sub(x, const(c), node=node)"
 
     def replace(self, x: Value, c: Value, node: SubParameters) -> Value:
         require(x.dtype.is_float and c.dtype is x.dtype and node.dtype is None, "it isn't plain float arithmetic")

@@ -11,10 +11,9 @@ from graphrewrite.matchers.analysis.affine import Affine, AffineOf
 from graphrewrite.matchers.analysis.commuting import CROSSABLE, check_commutes
 from graphrewrite.matchers.analysis.padding import check_windows_hold_data
 from graphrewrite.matchers.bases import Folding
-from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.activation import ClipParameters, LeakyReluParameters, TanhParameters, clip, relu
 from graphrewrite.ops.arithmetic import Unary
-from graphrewrite.ops.binary import AddParameters, add, mul
+from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import DequantizeParameters
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, reshape, transpose
@@ -65,12 +64,7 @@ class ActivationBeforeMaxPool(Matcher):
     """clip(maxpool(x)) = maxpool(clip(x)), where x comes from a layer whose output stage clips for free."""
 
     group = "fold"
-    pattern = Op(
-        ClipParameters,
-        Op(MaxPoolParameters, Op((Accumulating, AddParameters), result="x"), name="pooling", result="pooled"),
-        name="f",
-        result="y",
-    )
+    pattern = "y := Clip(pooled := MaxPool(x := (Accumulating | Add)(), node=pooling), node=f)"
 
     def replace(self, x: Value, pooling: MaxPoolParameters, pooled: Value, f: ClipParameters, y: Value) -> Value:
         require(x.qtype == pooled.qtype == y.qtype and x.dtype is y.dtype, "the type changes on the way")

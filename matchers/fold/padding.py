@@ -5,7 +5,6 @@ import math
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import AnyOf, Op, Rest
 from graphrewrite.core.types import Layout
 from graphrewrite.matchers.analysis.padding import check_windows_hold_data, joined_pads
 from graphrewrite.matchers.building import reshaped
@@ -21,7 +20,7 @@ class PadIntoConv(Matcher):
     """A border of zeros is a convolution's padding."""
 
     group = "fold"
-    pattern = Op(ConvParameters, Op(PadParameters, "x", name="border", shared=True), Rest("weights"), name="layer")
+    pattern = "Conv(Pad(x, node=border, shared=True), *weights, node=layer)"
 
     def replace(self, x: Value, border: PadParameters, layer: ConvParameters, weights: tuple[Value, ...]) -> Value:
         require(border.value == 0, "the border isn't zero")
@@ -37,11 +36,7 @@ class PadIntoMaxPool(Matcher):
     """A border that no element is below is a max pool's padding, which takes no part."""
 
     group = "fold"
-    pattern = Op(
-        MaxPoolParameters,
-        Op(PadParameters, AnyOf(Op(ClipParameters, name="floor", result="x", shared=True), "x"), name="border"),
-        name="layer",
-    )
+    pattern = "MaxPool(Pad((x := Clip(node=floor, shared=True)) | x, node=border), node=layer)"
 
     def replace(self, x: Value, floor: ClipParameters | None, border: PadParameters, layer: Pool) -> Value:
         lowest = min(floor.low, floor.high) if floor else -math.inf
@@ -61,7 +56,7 @@ class PadIntoAveragePool(Matcher):
 
     group = "fold"
     faithfulness = Faithfulness.ROUNDING
-    pattern = Op(AveragePoolParameters, Op(PadParameters, "x", name="border"), name="layer")
+    pattern = "AveragePool(Pad(x, node=border), node=layer)"
 
     def replace(self, x: Value, border: PadParameters, layer: AveragePoolParameters) -> Value:
         require(border.value == 0, "the border isn't zero")
@@ -78,9 +73,7 @@ class CropIntoConv(Matcher):
     """Results that a convolution's padding adds, only for a slice to cut them off, are not computed."""
 
     group = "fold"
-    pattern = Op(
-        SliceParameters, Op(ConvParameters, Rest("operands"), name="layer", result="full"), name="crop", result="y"
-    )
+    pattern = "y := Slice(full := Conv(*operands, node=layer), node=crop)"
 
     def replace(
         self, operands: tuple[Value, ...], layer: ConvParameters, full: Value, crop: SliceParameters, y: Value

@@ -3,26 +3,20 @@
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Const, Op, Rest
 from graphrewrite.core.types import INT8, Layout, QType
 from graphrewrite.matchers.analysis.padding import joined_pads
 from graphrewrite.matchers.building import reshaped
 from graphrewrite.ops.arithmetic import Binary
 from graphrewrite.ops.binary import mul
 from graphrewrite.ops.convolution import ConvParameters, conv
-from graphrewrite.ops.movement import PadParameters, ReshapeParameters, pad, reshape
+from graphrewrite.ops.movement import PadParameters, pad, reshape
 
 
 class PadAcrossReshapeIntoConv(Matcher):
     """A sequence's border of zeros is the padding of the convolution that reads it as an image of one row."""
 
     group = "fold"
-    pattern = Op(
-        ConvParameters,
-        Op(ReshapeParameters, Op(PadParameters, "x", name="border", result="padded"), result="image", shared=True),
-        Rest("weights"),
-        name="layer",
-    )
+    pattern = "Conv(image := Reshape(padded := Pad(x, node=border), shared=True), *weights, node=layer)"
 
     def replace(
         self,
@@ -49,7 +43,7 @@ class QuantizedConstantBeforeReshape(Matcher):
     """reshape(x) * c = reshape(x * c) on integers, for any elementwise operator and a constant for each channel."""
 
     group = "fold"
-    pattern = Op(Binary, Op(ReshapeParameters, "x"), Const("constant"), name="node", result="y")
+    pattern = "y := Binary(Reshape(x), const(constant), node=node)"
 
     def replace(self, x: Value, constant: Value, node: Binary, y: Value) -> Value:
         require(all(v.qtype and v.qtype.axis is None for v in (x, constant, y)), "it isn't quantized with one scale")

@@ -72,7 +72,7 @@ def _hard_sigmoid(inner: Affine, bounds: ClipParameters, outer: Affine) -> Affin
 class FuseHardSigmoid(Fusion):
     """clip(x + 3, 0, 6) / 6, clip(0.2 * x + 0.5, 0, 1), and any other slope that ends at 0 and at 1."""
 
-    pattern = MaybeAffineOf(Op(ClipParameters, MaybeAffineOf("x", "inner"), name="bounds", result="y"), "outer")
+    pattern = "outer := maybe_affine(y := Clip(inner := maybe_affine(x), node=bounds))"
 
     def replace(self, x: Value, inner: Affine, bounds: ClipParameters, y: Value, outer: Affine) -> Value:
         require_plain(x, y)
@@ -95,7 +95,7 @@ class FuseHardSigmoid(Fusion):
 class AffineIntoHardSigmoid(Fusion):
     """A scalar affine before a hard sigmoid is part of its slope."""
 
-    pattern = Op(HardSigmoidParameters, AffineOf("x", "f"), name="gate")
+    pattern = "HardSigmoid(f := affine(x), node=gate)"
 
     def replace(self, x: Value, f: Affine, gate: HardSigmoidParameters) -> Value:
         require(f.is_scalar, "the constants are not single numbers")
@@ -143,7 +143,7 @@ class FuseHardSwish(Fusion):
 class FuseSilu(Fusion):
     """x * sigmoid(x)."""
 
-    pattern = Op(MulParameters, "x", Op(SigmoidParameters, "x"), result="y")
+    pattern = "y := x * Sigmoid(x)"
 
     def replace(self, x: Value, y: Value) -> Value:
         require_plain(x, y)

@@ -8,7 +8,7 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import Op
 from graphrewrite.core.types import FLOAT32, INT8, QType
 from graphrewrite.matchers.building import reshaped
-from graphrewrite.ops.movement import ReshapeParameters, TileParameters, reshape
+from graphrewrite.ops.movement import TileParameters, reshape
 from graphrewrite.ops.resize import ResizeParameters
 
 
@@ -16,9 +16,7 @@ class FuseRepeats(Matcher):
     """Repeating each row or column, by tiling a new axis, is a resize to the nearest pixel."""
 
     group = "fuse"
-    pattern = Op(
-        ReshapeParameters, Op(TileParameters, Op(ReshapeParameters, "x", result="rows"), name="tile"), result="y"
-    )
+    pattern = "y := Reshape(Tile(rows := Reshape(x), node=tile))"
 
     def replace(self, x: Value, rows: Value, tile: TileParameters, y: Value) -> Value:
         resizable = x.dtype is FLOAT32 or (x.qtype and x.qtype.axis is None and x.dtype.bits in (8, 16))

@@ -13,6 +13,7 @@ from graphrewrite.core.errors import ModelError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.notation import analysis
 from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.types import INT8, INT16, INT32, UINT8, Array, QType
 from graphrewrite.matchers.analysis.integer_forms import (
@@ -49,6 +50,16 @@ def _is_simulated(rounding: QuantizeParameters) -> bool:
     return rounding.ties_to_even
 
 
+@analysis
+def integers(graph: NNGraph, value: Value) -> Value:
+    """The signed integers behind a dequantized value. Any other value stays as it is."""
+    if not isinstance(value.node, DequantizeParameters):
+        return value
+    (x,) = graph.operands(value.node)
+    require(x.data is not None or qtype_of(x).axis is None, "an activation has a scale for each channel")
+    return requantized(x, signed(qtype_of(x)))
+
+
 def _simulated(x: Value, qtype: QType) -> Value:
     return quantize(x, qtype, ties_to_even=True)
 
@@ -76,7 +87,7 @@ class CancelSignChanges(Matcher):
     """From int8 to the uint8 with the same real numbers and back, or the other way round, is no change."""
 
     group = "integer"
-    pattern = Op(QuantizeParameters, Op(QuantizeParameters, "x", name="there", shared=True), name="back")
+    pattern = "Quantize(Quantize(x, node=there, shared=True), node=back)"
 
     def replace(self, x: Value, there: QuantizeParameters, back: QuantizeParameters) -> Value:
         require(x.qtype == back.qtype and signed(there.qtype) == signed(back.qtype), "the real numbers change")
@@ -96,13 +107,13 @@ class DequantizeLate(Matcher):
         operands = graph.operands(node)
         reals = [value for value in operands if value.dtype.is_float]
         require(all(isinstance(value.node, DequantizeParameters) for value in reals), "an operand is not quantized")
-        integers = {value: _integers(graph, value) for value in reals}
-        qtype = qtype_of(integers[reals[0]])
-        require(all(value.qtype == qtype for value in integers.values()), "its operands are quantized differently")
+        stored = {value: integers(graph, value) for value in reals}
+        qtype = qtype_of(stored[reals[0]])
+        require(all(value.qtype == qtype for value in stored.values()), "its operands are quantized differently")
         require(isinstance(node, Movement) or qtype.axis is None, "its operand has a scale for each channel")
         require(_holds_settings(qtype, node), "its bounds or its padding lie between two steps")
         try:
-            results = node.apply(*(integers.get(value, value) for value in operands))
+            results = node.apply(*(stored.get(value, value) for value in operands))
         except ModelError as error:
             raise Declined(str(error)) from error
         return [DequantizeParameters(reals[0].dtype)(value) if value.qtype else value for value in results]
@@ -120,19 +131,17 @@ class QuantizeEarly(Matcher):
 
     group = "integer"
     faithfulness = Faithfulness.ONE_STEP
-    pattern = Op(
-        QuantizeParameters,
-        Op(Parameters, name="node", result="y", where=lambda node: node.selects, shared=True),
-        name="rounding",
-    )
+    pattern = "Quantize(y := used_only_by(Layer(*xs, selects=True, node=node, results=ys), Quantize), node=rounding)"
 
-    def replace(self, graph: NNGraph, node: Parameters, y: Value, rounding: QuantizeParameters) -> Value:
-        _require_only_quantized(graph, y)
+    def replace(
+        self, node: Parameters, xs: tuple[Value, ...], y: Value, ys: tuple[Value, ...], rounding: QuantizeParameters
+    ) -> Value:
+        require(y.dtype.is_float, "it computes on integers already")
         qtype = signed(rounding.qtype)
         require(qtype.axis is None, "the result has a scale for each channel")
-        require(len(graph.results(node)) == 1, "it has several results")
+        require(len(ys) == 1, "it has several results")
         early = rounding.but(qtype=qtype)
-        operands = [folded(early, value) if value.dtype.is_float else value for value in graph.operands(node)]
+        operands = [folded(early, value) if value.dtype.is_float else value for value in xs]
         return requantized(node(*operands), rounding.qtype)
 
     def examples(self, build: Builder) -> Examples:
@@ -167,16 +176,14 @@ class IntegerOperator(Matcher):
 
     group = "integer"
     faithfulness = Faithfulness.ONE_STEP
-    pattern = Op(
-        QuantizeParameters,
-        Op(Arithmetic, name="node", result="y", where=lambda node: not node.selects, shared=True),
-        name="rounding",
-        where=_is_simulated,
+    pattern = (
+        "Quantize(y := used_only_by(Arithmetic(*(xs := integers(_)), selects=False, node=node), Quantize),"
+        " node=rounding, ties_to_even=True)"
     )
 
-    def replace(self, graph: NNGraph, node: Arithmetic, y: Value, rounding: QuantizeParameters) -> Value:
-        _require_only_quantized(graph, y)
-        return _in_integers(graph, node, graph.operands(node), rounding.qtype)
+    def replace(self, node: Arithmetic, xs: tuple[Value, ...], y: Value, rounding: QuantizeParameters) -> Value:
+        require(y.dtype.is_float, "it computes on integers already")
+        return _in_integers(node, xs, rounding.qtype)
 
     def examples(self, build: Builder) -> Examples:
         x, unsigned = (dequantize(build.input(1, 3, 6, 6, qtype=qtype)) for qtype in (_FINE, _UNSIGNED))
@@ -193,10 +200,9 @@ class IntegerOperator(Matcher):
             yield _simulated(softmax(x), QType.of(INT8, step, -128))
 
 
-def _in_integers(graph: NNGraph, node: Arithmetic, reals: Sequence[Value], wanted: QType) -> Value:
+def _in_integers(node: Arithmetic, operands: Sequence[Value], wanted: QType) -> Value:
     qtype = signed(wanted)
     require(not (qtype.dtype is INT16 and fixed_output(node, INT16)), "its 16-bit form is coarser than one step")
-    operands = [_integers(graph, value) for value in reals]
     require(any(value.qtype and value.data is None for value in operands), "no activation is quantized")
     if isinstance(node, Weighted):
         result = integer_form(node, operands, qtype)
@@ -228,20 +234,6 @@ def _with_constants_rounded(node: Arithmetic, operands: Sequence[Value], qtype: 
             break
     require(error <= qtype.scale / 2, "its constant needs more bits than its other operand has")
     return rounded
-
-
-def _integers(graph: NNGraph, value: Value) -> Value:
-    """The signed integers behind a dequantized value. Any other value stays as it is."""
-    if not isinstance(value.node, DequantizeParameters):
-        return value
-    (x,) = graph.operands(value.node)
-    require(x.data is not None or qtype_of(x).axis is None, "an activation has a scale for each channel")
-    return requantized(x, signed(qtype_of(x)))
-
-
-def _require_only_quantized(graph: NNGraph, y: Value) -> None:
-    require(y.dtype.is_float, "it computes on integers already")
-    require(all(isinstance(user, QuantizeParameters) for user in graph.users(y)), "its real result is needed too")
 
 
 def _holds_settings(qtype: QType, node: Parameters) -> bool:

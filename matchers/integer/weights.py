@@ -3,10 +3,9 @@
 import numpy as np
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import AnyOf, Const, Maybe, Op, Rest
+from graphrewrite.core.patterns import AnyOf, Const, Maybe, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT8, INT32, Array, QType
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf, finite_constant, per_channel
@@ -14,7 +13,7 @@ from graphrewrite.matchers.analysis.integer_forms import centred_weights, qtype_
 from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.matchers.building import as_depthwise, transposed
 from graphrewrite.ops.accumulation import Accumulating, Weighted
-from graphrewrite.ops.binary import AddParameters, AffineParameters, add, mul
+from graphrewrite.ops.binary import AddParameters, add, mul
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters, dequantize, quantize
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected, matmul
@@ -82,19 +81,17 @@ class DequantizedAffineToDepthwise(Matcher):
 
     group = "integer"
     faithfulness = Faithfulness.ONE_STEP
-    pattern = Op(
-        QuantizeParameters,
-        Op((BatchNormParameters, AffineParameters), Op(DequantizeParameters, shared=True), Rest(), name="norm"),
-        name="rounding",
-        where=lambda node: node.ties_to_even,
+    pattern = (
+        "Quantize((BatchNorm | Affine)(x := Dequantize(q, shared=True), *through(Dequantize(given, shared=True)),"
+        " node=norm), node=rounding, ties_to_even=True)"
     )
 
-    def replace(self, graph: NNGraph, norm: Parameters, rounding: QuantizeParameters) -> Value:
-        x, *given = graph.operands(norm)
-        stored = [graph.operands(v.node)[0] if isinstance(v.node, DequantizeParameters) else v for v in (x, *given)]
-        require(qtype_of(stored[0]).axis is None and x.dtype is FLOAT32, "its operand is not plainly quantized")
-        require(all(value.data is not None for value in stored[1:]), "its coefficients are not constant")
-        scale, offset, *moments = (value.type.real(value.array) for value in stored[1:])
+    def replace(
+        self, norm: Parameters, x: Value, q: Value, given: tuple[Value, ...], rounding: QuantizeParameters
+    ) -> Value:
+        require(qtype_of(q).axis is None and x.dtype is FLOAT32, "its operand is not plainly quantized")
+        require(all(value.data is not None for value in given), "its coefficients are not constant")
+        scale, offset, *moments = (value.type.real(value.array) for value in given)
         if isinstance(norm, BatchNormParameters):
             require((moments[1] + norm.epsilon > 0).all(), "a variance is negative")
             scale = scale / np.sqrt(moments[1] + norm.epsilon)

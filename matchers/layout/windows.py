@@ -5,7 +5,6 @@ import math
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.node import Permuted, Value, qrec_of
-from graphrewrite.core.patterns import Const, Maybe, Op, Rest
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout
 from graphrewrite.matchers.building import reshaped, transposed
@@ -23,7 +22,7 @@ class ReshapeInsertion(Matcher):
     """Brings a window operator to the target's layout and rank, with a reshape wherever no data has to move."""
 
     group = "layout"
-    pattern = Op(Window, Rest("operands"), name="layer", result="y")
+    pattern = "y := Window(*operands, node=layer)"
     example_needs = Needs(layout=Layout.NHWC, window_rank=2)
 
     def replace(self, layer: Window, operands: tuple[Value, ...], y: Value) -> Value:
@@ -60,7 +59,7 @@ class ConvToFullyConnected(Matcher):
     """A convolution whose one window covers its whole input is a fully connected layer."""
 
     group = "lower"
-    pattern = Op(ConvParameters, "x", Const("weights"), Maybe("bias"), name="layer", result="y")
+    pattern = "y := Conv(x, const(weights), maybe(bias), node=layer)"
 
     def replace(self, x: Value, weights: Value, bias: Value | None, layer: ConvParameters, y: Value) -> Value:
         require(x.shape[1:] == weights.shape[1:] and not layer.padded, "its window isn't its whole input")

@@ -8,7 +8,6 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Const, Maybe, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT32, Array, Layout, QType
 from graphrewrite.matchers.building import folded, reshaped, taken, transposed
@@ -55,7 +54,7 @@ class ConvTransposeToConv(Matcher):
     """A transposed convolution is a plain one with a set of channels for each phase of its strides, interleaved."""
 
     group = "lower"
-    pattern = Op(ConvTransposeParameters, "x", Const("weights"), Maybe(Const("bias")), name="layer", result="y")
+    pattern = "y := ConvTranspose(x, const(weights), maybe(const(bias)), node=layer)"
 
     def replace(self, x: Value, weights: Value, bias: Value | None, layer: ConvTransposeParameters, y: Value) -> Value:
         require(layer.layout is Layout.NHWC, "its channels are not last")
@@ -135,7 +134,7 @@ class VolumeToImages(Matcher):
     """A convolution over volumes is one over a batch of images, with the planes under its window as channels."""
 
     group = "lower"
-    pattern = Op(ConvParameters, "x", Const("weights"), Maybe("bias"), name="layer", result="y")
+    pattern = "y := Conv(x, const(weights), maybe(bias), node=layer)"
 
     def replace(self, x: Value, weights: Value, bias: Value | None, layer: ConvParameters, y: Value) -> Value:
         require(x.rank == 5 and layer.layout is Layout.NHWC, "it is not over volumes with their channels last")

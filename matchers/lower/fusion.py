@@ -1,10 +1,9 @@
 """Puts activations into the output stage of the layer before them."""
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Op
+from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.types import Layout
 from graphrewrite.ops.activation import ClipParameters, clip, fused, relu
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters
@@ -21,13 +20,16 @@ class FuseActivation(Matcher):
 
     group = "lower"
     pattern = Op(
-        ClipParameters, Op((*_CLAMPING, *_CLAMPING_WHEN_QUANTIZED), name="layer", result="x"), name="clamp", result="y"
+        ClipParameters,
+        Op((*_CLAMPING, *_CLAMPING_WHEN_QUANTIZED), Rest("xs"), name="layer", result="x"),
+        name="clamp",
+        result="y",
     )
 
-    def replace(self, graph: NNGraph, layer: Parameters, clamp: ClipParameters, x: Value, y: Value) -> Value:
+    def replace(self, layer: Parameters, xs: tuple[Value, ...], clamp: ClipParameters, x: Value, y: Value) -> Value:
         require(x.type == y.type, "the clip changes the quantization")
         require(x.qtype or isinstance(layer, _CLAMPING), "unquantized elementwise operators share a loop instead")
-        return fused(layer, clamp, *graph.operands(layer))
+        return fused(layer, clamp, *xs)
 
     def examples(self, build: Builder) -> Examples:
         yield relu(conv(build.input(1, 5, 5, 3), build.weights(4, 3, 3, 3), layout=Layout.NHWC))

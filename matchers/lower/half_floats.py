@@ -1,16 +1,12 @@
 """Half floats as a way to store numbers, for targets that can't compute on them."""
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.types import FLOAT16, FLOAT32
 from graphrewrite.matchers.building import folded
-from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.conversion import CastParameters, cast
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.recurrent import Recurrent
 
 
 class MultiplyInFloat32(Matcher):
@@ -18,10 +14,10 @@ class MultiplyInFloat32(Matcher):
 
     group = "lower"
     faithfulness = Faithfulness.ROUNDING
-    pattern = Op((Accumulating, Recurrent), Rest("operands"), name="layer")
+    pattern = "(Accumulating | Recurrent)(*operands, node=layer, results=old)"
 
-    def replace(self, graph: NNGraph, layer: Parameters, operands: tuple[Value, ...]) -> list[Value]:
-        require(all(x.dtype is FLOAT16 for x in (*operands, *graph.results(layer))), "it is not on half floats")
+    def replace(self, layer: Parameters, operands: tuple[Value, ...], old: tuple[Value, ...]) -> list[Value]:
+        require(all(x.dtype is FLOAT16 for x in (*operands, *old)), "it is not on half floats")
         results = layer.apply(*(folded(CastParameters(FLOAT32), x) for x in operands))
         return [cast(y, FLOAT16) for y in results]
 

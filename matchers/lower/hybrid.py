@@ -5,14 +5,13 @@ from attrs import evolve
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Declined, Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Const, Maybe, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT8, Layout, QType
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.binary import AffineParameters
 from graphrewrite.ops.broadcasting import along
-from graphrewrite.ops.convolution import ConvParameters, conv
-from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected
+from graphrewrite.ops.convolution import conv
+from graphrewrite.ops.linear import fully_connected
 
 
 class ScaleAfterHybrid(Matcher):
@@ -20,14 +19,7 @@ class ScaleAfterHybrid(Matcher):
 
     group = "lower"
     faithfulness = Faithfulness.ROUNDING
-    pattern = Op(
-        (ConvParameters, FullyConnectedParameters),
-        "x",
-        Const("weights"),
-        Maybe(Const("bias")),
-        name="layer",
-        result="y",
-    )
+    pattern = "y := (Conv | FullyConnected)(x, const(weights), maybe(const(bias)), node=layer)"
 
     def replace(self, layer: Accumulating, x: Value, weights: Value, bias: Value | None, y: Value) -> Value:
         qtype = weights.qtype

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, Examples, Faithfulness, Matcher, Replacements, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.target import Needs
-from graphrewrite.core.types import Layout
+from graphrewrite.core.types import Layout, QRec
 from graphrewrite.ops.activation import GeluParameters
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters
 from graphrewrite.ops.normalization import LayerNormParameters
@@ -20,14 +18,14 @@ class SpellOut(Matcher):
 
     group = "lower"
     faithfulness = Faithfulness.ROUNDING
-    pattern = Op(Parameters, Rest("operands"), name="node")
+    pattern = "Layer(*operands, node=node, qrec=qrec)"
     example_needs = Needs(
         takes=lambda node, _: not isinstance(node, GeluParameters | LayerNormParameters | BlockShuffle)
     )
 
-    def replace(self, node: Parameters, operands: tuple[Value, ...], graph: NNGraph) -> Sequence[Value]:
+    def replace(self, node: Parameters, operands: tuple[Value, ...], qrec: QRec) -> Sequence[Value]:
         require(node.evaluable and operands, "it is not a known layer")
-        require(not self.needs.takes(node, graph.qrec(node)), "the target has it")
+        require(not self.needs.takes(node, qrec), "the target has it")
         if (results := spell_out(node, operands)) is None:
             raise Declined("it has no decomposition")
         return results

@@ -5,17 +5,14 @@ import math
 import numpy as np
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, Replacements, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Op
-from graphrewrite.matchers.analysis.affine import Affine, AffineOf
-from graphrewrite.matchers.analysis.scaled import Scaled, axis_before_reshape, example, scaled_value
+from graphrewrite.matchers.analysis.affine import Affine
+from graphrewrite.matchers.analysis.scaled import Scaled, axis_before_reshape, example
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.indexing import ArgMaxParameters, TopKParameters
-from graphrewrite.ops.movement import ReshapeParameters, reshape
+from graphrewrite.ops.movement import reshape
 
-RANKINGS = (TopKParameters, ArgMaxParameters)
 Ranking = TopKParameters | ArgMaxParameters
 
 
@@ -30,13 +27,12 @@ class KeepsOrder(Matcher):
 class ScaledPastTopK(KeepsOrder):
     """Integers with a positive scale rank as they are. The scale vanishes unless the greatest values are used."""
 
-    pattern = Op(RANKINGS, scaled_value("real"), name="ranking")
+    pattern = "(TopK | ArgMax)(x := scaled(_), node=ranking)"
 
-    def replace(self, graph: NNGraph, ranking: Ranking, real: Value) -> list[Value]:
-        x = Scaled.of(graph, real)
+    def replace(self, ranking: Ranking, x: Scaled) -> list[Value]:
         if x.varies_along([ranking.axis]):
-            x = x.even(graph, [ranking.axis], offset=False)
-        x = x.in_steps_of(graph, np.where(x.scale == 0, 1.0, np.abs(x.scale)))
+            x = x.even([ranking.axis], offset=False)
+        x = x.in_steps_of(np.where(x.scale == 0, 1.0, np.abs(x.scale)))
         *values, indices = ranking.apply(x.integers)
         return [*map(x.on, values), indices]
 
@@ -48,13 +44,14 @@ class ScaledPastTopK(KeepsOrder):
 class RemoveAffineBeforeTopK(KeepsOrder):
     """A positive factor and a term, each the same for all scores, don't change their ranking."""
 
-    pattern = Op(RANKINGS, AffineOf("x", "f"), name="ranking")
+    pattern = "(TopK | ArgMax)(f := affine(x), node=ranking, results=old, used=used)"
 
-    def replace(self, graph: NNGraph, ranking: Ranking, x: Value, f: Affine) -> list[Value]:
-        *values, _ = graph.results(ranking)
-        require(not any(map(graph.uses, values)), "the greatest values are used")
+    def replace(
+        self, ranking: Ranking, x: Value, f: Affine, old: tuple[Value, ...], used: tuple[int, ...]
+    ) -> list[Value]:
+        require(used == (len(old) - 1,), "the greatest values are used")
         require(f.is_scalar and 0 < f.scale.item() < math.inf, "the affine is not one positive factor and one term")
-        return [*values, ranking.apply(x)[-1]]
+        return [*old[:-1], ranking.apply(x)[-1]]
 
     def examples(self, build: Builder) -> Examples:
         yield TopKParameters(1, 3).apply(add(mul(build.input(2, 6), 0.7), -2))[1]
@@ -64,11 +61,11 @@ class FlattenPastTopK(Matcher):
     """A reshape that keeps the ranked axis whole moves the few labels, and not all of the scores."""
 
     group = "streamline"
-    pattern = Op(TopKParameters, Op(ReshapeParameters, "x", result="flat"), name="ranking")
+    pattern = "TopK(flat := Reshape(x), node=ranking, results=results)"
 
-    def replace(self, graph: NNGraph, ranking: TopKParameters, x: Value, flat: Value) -> list[Value]:
+    def replace(self, ranking: TopKParameters, x: Value, flat: Value, results: tuple[Value, ...]) -> list[Value]:
         ranked = ranking.but(axis=axis_before_reshape(x.shape, flat.shape, ranking.axis)).apply(x)
-        return [reshape(new, old.shape) for new, old in zip(ranked, graph.results(ranking), strict=True)]
+        return [reshape(new, old.shape) for new, old in zip(ranked, results, strict=True)]
 
     def examples(self, build: Builder) -> Examples:
         x = build.input(1, 6, 1, 1)

@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Declined, Examples, Matcher, require
+from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Const, Maybe, Op
+from graphrewrite.core.patterns import Const, Op
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import BIPOLAR, INT4, INT16, DType, Layout
-from graphrewrite.matchers.analysis.ranges import narrow_constant, narrowest
-from graphrewrite.matchers.analysis.scaled import Scaled, example, known_array, scaled_value
+from graphrewrite.core.types import BIPOLAR, INT4, INT16, Array, DType, Layout
+from graphrewrite.matchers.analysis.ranges import narrow_constant
+from graphrewrite.matchers.analysis.scaled import Scaled, example
 from graphrewrite.matchers.bases import MovesScale
 from graphrewrite.matchers.building import transposed
 from graphrewrite.ops.accumulation import Accumulating
@@ -20,8 +19,8 @@ from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.binary import MulParameters
 from graphrewrite.ops.broadcasting import along, at_rank, compact
 from graphrewrite.ops.convolution import ConvParameters, conv
-from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected, matmul
-from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, reshape, transpose
+from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected, matmul
+from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
 from graphrewrite.ops.qonnx import QuantAvgPoolParameters, scaled
 from graphrewrite.ops.reduction import (
@@ -47,30 +46,26 @@ class ScaledPastFilter(MovesScale):
     An offset can't pass zero padding, so there it moves into the integers first.
     """
 
-    pattern = Op(FILTERS, scaled_value("real"), scaled_value("real_weights"), Maybe("bias"), name="layer", result="y")
+    pattern = (
+        "y := (Conv | FullyConnected)(x := scaled(_), weights := scaled(const), maybe(bias := known(_)), node=layer)"
+    )
 
-    def replace(
-        self, graph: NNGraph, layer: Accumulating, real: Value, real_weights: Value, bias: Value | None, y: Value
-    ) -> Value:
-        x, weights = Scaled.of(graph, real), Scaled.of(graph, real_weights)
-        addend = known_array(graph, bias) if bias else np.zeros(1)
-        if addend is None or weights.integers.data is None:
-            raise Declined("its weights or its bias are no constants")
-        axis, count = layer.channel_axis(y.rank), real_weights.shape[0]
+    def replace(self, layer: Accumulating, x: Scaled, weights: Scaled, bias: Array | None, y: Value) -> Value:
+        axis, count = layer.channel_axis(y.rank), weights.shape[0]
         others = [at for at in range(y.rank) if at != axis]
         convolves = isinstance(layer, ConvParameters)
         groups, padded = (layer.groups, layer.padded) if isinstance(layer, ConvParameters) else (1, False)
-        depthwise = convolves and groups == real.shape[axis]
+        depthwise = convolves and groups == x.shape[axis]
         takes_offset = not padded and all(x.offset.shape[at] == 1 for at in others)
-        x = x.even(graph, others if depthwise else range(y.rank), offset=takes_offset)
-        weights = weights.even(graph, range(1, real_weights.rank), offset=False)
+        x = x.even(others if depthwise else range(y.rank), offset=takes_offset)
+        weights = weights.even(range(1, weights.rank), offset=False)
 
         filters = np.moveaxis(weights.integers.array, axis if convolves else 1, 1)
         by_channel = filters.reshape(groups, count // groups, filters.shape[1], -1).sum(-1, np.float64)
-        offsets = np.broadcast_to(x.offset.ravel(), real.shape[axis]).reshape(groups, -1, 1)
-        offset = (by_channel @ offsets).ravel() * weights.scale.ravel() + addend
+        offsets = np.broadcast_to(x.offset.ravel(), x.shape[axis]).reshape(groups, -1, 1)
+        offset = (by_channel @ offsets).ravel() * weights.scale.ravel() + (0 if bias is None else bias)
         scale = np.repeat(x.scale.ravel(), count // x.scale.size) * weights.scale.ravel()
-        sums = narrowest(graph, layer, x.integers, weights.integers)
+        sums = x.through(layer, weights.integers)
         return scaled(sums, along(scale, axis, y.rank), along(offset, axis, y.rank))
 
     def examples(self, build: Builder) -> Examples:
@@ -85,11 +80,10 @@ class ScaledPastFilter(MovesScale):
 class ScaledMatMulToFullyConnected(MovesScale):
     """A product with a quantized matrix is a fully connected layer."""
 
-    pattern = Op(MatMulParameters, scaled_value("x"), scaled_value("matrix"))
+    pattern = "(x := Scaled(shared=True)) @ (weights := scaled(const))"
 
-    def replace(self, graph: NNGraph, x: Value, matrix: Value) -> Value:
-        weights = Scaled.of(graph, matrix)
-        require(matrix.rank == 2 and weights.integers.data is not None, "its second operand is no constant matrix")
+    def replace(self, x: Value, weights: Scaled) -> Value:
+        require(weights.rank == 2, "its second operand is no matrix")
         return fully_connected(x, scaled(transposed(weights.integers, (1, 0)), weights.scale.T, weights.offset.T))
 
     def examples(self, build: Builder) -> Examples:
@@ -124,13 +118,7 @@ class FactorsBeforeFlatten(Matcher):
     """Integers get each channel's factor before they are transposed and flattened, so weights absorb the transpose."""
 
     group = "streamline"
-    pattern = Op(
-        MulParameters,
-        Op(ReshapeParameters, Op(TransposeParameters, "x", name="move", result="moved")),
-        Const("factors"),
-        name="node",
-        result="y",
-    )
+    pattern = "y := Mul(Reshape(moved := Transpose(x, node=move)), const(factors), node=node)"
 
     def replace(
         self, node: MulParameters, move: TransposeParameters, x: Value, moved: Value, factors: Value, y: Value
@@ -150,15 +138,14 @@ class ScaledPastMax(Matcher):
     """The greatest of scaled integers is the greatest integer, once those with a negative scale are negated."""
 
     group = "streamline"
-    pattern = Op((MaxPoolParameters, ReduceMaxParameters), scaled_value("real"), name="layer")
+    pattern = "(MaxPool | ReduceMax)(x := scaled(_), node=layer)"
 
-    def replace(self, graph: NNGraph, layer: MaxPoolParameters | ReduceMaxParameters, real: Value) -> Value:
-        x = Scaled.of(graph, real)
-        axes = layer.layout.spatial_axes(real.rank) if isinstance(layer, MaxPoolParameters) else layer.axes
+    def replace(self, layer: MaxPoolParameters | ReduceMaxParameters, x: Scaled) -> Value:
+        axes = layer.layout.spatial_axes(x.rank) if isinstance(layer, MaxPoolParameters) else layer.axes
         require(not x.varies_along(axes) and not layer.qtype, "the scale or the offset varies within a window")
-        x = x.in_steps_of(graph, np.where(x.scale == 0, 1.0, np.abs(x.scale)))
+        x = x.in_steps_of(np.where(x.scale == 0, 1.0, np.abs(x.scale)))
         greatest = layer(x.integers)
-        dropped = axes if greatest.rank < real.rank else ()
+        dropped = axes if greatest.rank < x.rank else ()
         return scaled(greatest, x.scale.squeeze(dropped), x.offset.squeeze(dropped))
 
     def examples(self, build: Builder) -> Examples:
@@ -169,15 +156,15 @@ class ScaledPastMax(Matcher):
 class ScaledPastSum(MovesScale):
     """A sum or a mean over whole axes adds up the integers, and the division joins the scale."""
 
-    pattern = Op((ReduceSumParameters, ReduceMeanParameters), scaled_value("real"), name="layer")
+    pattern = "(ReduceSum | ReduceMean)(x := scaled(_), node=layer)"
 
-    def replace(self, graph: NNGraph, layer: Summation, real: Value) -> Value:
-        require(real.size and not layer.qtype, "there is nothing to add up")
-        x = Scaled.of(graph, real).even(graph, layer.axes, offset=True)
-        count = math.prod(real.shape[axis] for axis in layer.axes)
+    def replace(self, layer: Summation, x: Scaled) -> Value:
+        require(x.integers.size and not layer.qtype, "there is nothing to add up")
+        x = x.even(layer.axes, offset=True)
+        count = math.prod(x.shape[axis] for axis in layer.axes)
         gain = 1 if isinstance(layer, ReduceMeanParameters) else count
         scale, offset = (gain * part.mean(layer.axes, keepdims=layer.keep_dims) for part in (x.scale / count, x.offset))
-        return scaled(narrowest(graph, ReduceSumParameters(layer.axes, layer.keep_dims), x.integers), scale, offset)
+        return scaled(x.through(ReduceSumParameters(layer.axes, layer.keep_dims)), scale, offset)
 
     def examples(self, build: Builder) -> Examples:
         yield mean(example(build, 1, 3, 4, 5, axis=1), [2, 3])
@@ -190,19 +177,17 @@ class ScaledPastAveragePool(MovesScale):
     Windows that count fewer pixels, at the border, are multiplied up, so that all pixels have the same scale.
     """
 
-    pattern = Op(AveragePoolParameters, scaled_value("real"), name="layer")
+    pattern = "AveragePool(x := scaled(_), node=layer, qtype=None)"
 
-    def replace(self, graph: NNGraph, layer: AveragePoolParameters, real: Value) -> Value:
-        require(not layer.qtype, "its result is quantized")
-        x = Scaled.of(graph, real)
-        axes = layer.layout.spatial_axes(real.rank)
-        x = x.even(graph, axes, offset=not layer.padded and not x.varies_along(axes))
-        channels = layer.channels(real.shape)
+    def replace(self, layer: AveragePoolParameters, x: Scaled) -> Value:
+        axes = layer.layout.spatial_axes(x.rank)
+        x = x.even(axes, offset=not layer.padded and not x.varies_along(axes))
+        channels = layer.channels(x.shape)
         ones = narrow_constant(np.ones(layer.shape_of(channels, layer.kernel, 1), np.int8))
         window = {name: layer.attributes[name] for name in ("layout", "strides", "dilations", "pads")}
-        sums = narrowest(graph, ConvParameters(channels, **window), x.integers, ones)
-        shares = compact(1 / layer.from_last(np.maximum(layer.counts(real.shape), 1)[None]))
-        evened = Scaled(sums, shares, np.zeros_like(shares)).even(graph, axes, offset=False)
+        sums = x.through(ConvParameters(channels, **window), ones)
+        shares = compact(1 / layer.from_last(np.maximum(layer.counts(x.shape), 1)[None]))
+        evened = x._replace(integers=sums, scale=shares, offset=np.zeros_like(shares)).even(axes, offset=False)
         return scaled(evened.integers, x.scale * evened.scale, x.offset)
 
     def examples(self, build: Builder) -> Examples:
@@ -214,12 +199,11 @@ class SplitQuantAvgPool(Matcher):
     """A quantized average pool is a sum whose lowest bits are dropped."""
 
     group = "streamline"
-    pattern = Op(QuantAvgPoolParameters, scaled_value("x"), name="layer")
+    pattern = "QuantAvgPool(real := (x := scaled(_)), node=layer)"
 
-    def replace(self, graph: NNGraph, layer: QuantAvgPoolParameters, x: Value) -> Value:
-        _, scale, offset = Scaled.of(graph, x)
-        require(not (scale % 1).any() and not (offset % 1).any(), "its operand is no whole number")
-        return layer.spelled_out(x)
+    def replace(self, layer: QuantAvgPoolParameters, real: Value, x: Scaled) -> Value:
+        require(not (x.scale % 1).any() and not (x.offset % 1).any(), "its operand is no whole number")
+        return layer.spelled_out(real)
 
     def examples(self, build: Builder) -> Examples:
         layer = QuantAvgPoolParameters(

@@ -6,14 +6,14 @@ from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Const, Op
+from graphrewrite.core.patterns import Op
 from graphrewrite.core.types import BIPOLAR, FLOAT32, DType
-from graphrewrite.matchers.analysis.ranges import Range, narrow_constant, value_range
+from graphrewrite.matchers.analysis.ranges import Range, narrow_constant
 from graphrewrite.matchers.analysis.scaled import Scaled, example
 from graphrewrite.matchers.analysis.staircases import Channels, thresholds_of
 from graphrewrite.ops.binary import add, div
 from graphrewrite.ops.broadcasting import compact
-from graphrewrite.ops.conversion import CastParameters, cast
+from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.qonnx import (
     BipolarQuantParameters,
     IntQuantParameters,
@@ -45,7 +45,7 @@ def _counted(node: ThresholdParameters, x: Value, table: Value) -> Value:
 class QuantizeWeights(SplitsQuantizer):
     """Quantized constants become integers of their least width, with a scale."""
 
-    pattern = Op(Quantizer, Const("weights"), name="quantizer")
+    pattern = "Quantizer(const(weights), node=quantizer)"
 
     def replace(self, quantizer: Quantizer, weights: Value) -> Value:
         with np.errstate(all="ignore"):
@@ -61,7 +61,7 @@ class QuantizeWeights(SplitsQuantizer):
 class QuantizerToThresholds(SplitsQuantizer):
     """A quantizer counts the thresholds that x reaches. They are exact at ties, in every rounding mode."""
 
-    pattern = Op(Quantizer, "x", name="quantizer")
+    pattern = "Quantizer(x, node=quantizer)"
 
     def replace(self, graph: NNGraph, quantizer: Quantizer, x: Value) -> Value:
         require(x.data is None and x.size, "it quantizes a constant")
@@ -85,8 +85,7 @@ def _codes_reached(graph: NNGraph, quantizer: Quantizer, real: Value) -> Range:
     require(isinstance(real.node, ScaledParameters), "it doesn't clip, and its operand has no known range")
     x = Scaled.of(graph, real)
     ends = [
-        quantizer.codes(x.scale.astype(np.float32) * np.float32(end) + x.offset.astype(np.float32))
-        for end in value_range(graph, x.integers)
+        quantizer.codes(x.scale.astype(np.float32) * np.float32(end) + x.offset.astype(np.float32)) for end in x.range
     ]
     require(np.isfinite(ends).all(), "its codes are not finite")
     return Range.of(np.stack(ends))
@@ -95,11 +94,10 @@ def _codes_reached(graph: NNGraph, quantizer: Quantizer, real: Value) -> Range:
 class WideQuantizerToCast(SplitsQuantizer):
     """A quantizer with too many steps for thresholds rounds to whole numbers, which are then cast."""
 
-    pattern = Op(IntQuantParameters, "x", name="quantizer", result="y")
+    pattern = "not_used_by(IntQuant(x, node=quantizer), Cast)"
 
-    def replace(self, graph: NNGraph, quantizer: IntQuantParameters, x: Value, y: Value) -> Value:
+    def replace(self, quantizer: IntQuantParameters, x: Value) -> Value:
         require(x.data is None and MAX_THRESHOLD_BITS < quantizer.bits <= 24, "it is not that wide, or wider still")
-        require(not any(isinstance(user, CastParameters) for user in graph.users(y)), "it is cast already")
         steps = add(div(x, quantizer.scale), quantizer.zero_point)
         whole = quantizer.but(scale=1.0, zero_point=0.0)(steps)
         return _standing_for(quantizer, cast(whole, DType.integer(quantizer.bits, quantizer.signed)))

@@ -6,17 +6,16 @@ from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Op, Rest
-from graphrewrite.core.types import BIPOLAR, FLOAT32, UINT8, Array
-from graphrewrite.matchers.analysis.ranges import narrowest, value_range
-from graphrewrite.matchers.analysis.scaled import AFFINE, Scaled, Slot, common_step, example, scaled_value
+from graphrewrite.core.patterns import Op
+from graphrewrite.core.types import BIPOLAR, FLOAT32, UINT8, Array, QRec
+from graphrewrite.matchers.analysis.scaled import AFFINE, Scaled, Slot, common_step, example
 from graphrewrite.matchers.bases import MovesScale
 from graphrewrite.matchers.building import folded
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import with_length
-from graphrewrite.ops.binary import Additive, AddParameters, MulParameters, SubParameters, add, div, mul, sub
+from graphrewrite.ops.binary import Additive, MulParameters, add, div, mul, sub
 from graphrewrite.ops.conversion import CastParameters, cast
-from graphrewrite.ops.movement import ConcatParameters, Movement, PadParameters, concat, pad, reshape, split, transpose
+from graphrewrite.ops.movement import ConcatParameters, PadParameters, concat, pad, reshape, split, transpose
 from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.qonnx import ScaledParameters, scaled
 from graphrewrite.ops.resize import ResizeParameters
@@ -64,17 +63,16 @@ class ScaledPastMovement(Matcher):
     """Integers are rearranged or repeated before they are scaled."""
 
     group = "streamline"
-    pattern = Op((Movement, ResizeParameters), scaled_value("real"), name="node")
+    pattern = "(Movement | Resize)(x := scaled(_), node=node, qrec=qrec)"
 
-    def replace(self, graph: NNGraph, node: Parameters, real: Value) -> list[Value]:
+    def replace(self, node: Parameters, x: Scaled, qrec: QRec) -> list[Value]:
         require(not isinstance(node, ResizeParameters) or (node.mode == "nearest" and not node.qtype), "it computes")
-        x, qrec = Scaled.of(graph, real), graph.qrec(node)
         moved = node.apply(x.integers) if len(qrec.outputs) > 1 else [folded(node, x.integers)]
 
         def following(array: Array) -> list[Array]:
             if array.size == 1:
                 return [array.reshape(())] * len(moved)
-            arrays = node.evaluate(qrec, np.broadcast_to(array.astype(np.float32), real.shape))
+            arrays = node.evaluate(qrec, np.broadcast_to(array.astype(np.float32), x.shape))
             return [arrays] if isinstance(arrays, np.ndarray) else list(arrays)
 
         return list(map(scaled, moved, following(x.scale), following(x.offset)))
@@ -88,12 +86,12 @@ class ScaledPastMovement(Matcher):
 class ScaledPastPad(MovesScale):
     """Zero padding pads the integers, once they have no offset and one scale along the padded axes."""
 
-    pattern = Op(PadParameters, scaled_value("real"), name="node")
+    pattern = "Pad(x := scaled(_), mode='constant', node=node)"
 
-    def replace(self, graph: NNGraph, node: PadParameters, real: Value) -> Value:
-        require(node.mode == "constant" and node.value == 0, "it doesn't pad with zeros")
-        x = Scaled.of(graph, real).even(graph, [axis for axis, pads in enumerate(node.pads) if any(pads)], offset=False)
-        holding_zero = value_range(graph, x.integers).including(0).dtype
+    def replace(self, node: PadParameters, x: Scaled) -> Value:
+        require(node.value == 0, "it doesn't pad with zeros")
+        x = x.even([axis for axis, pads in enumerate(node.pads) if any(pads)], offset=False)
+        holding_zero = x.range.including(0).dtype
         integers = folded(CastParameters(holding_zero), x.integers) if x.integers.dtype is BIPOLAR else x.integers
         return x.on(folded(node, integers))
 
@@ -106,14 +104,12 @@ class ScaledPastConcat(Matcher):
     """Integers are concatenated in a type that holds them all, and each part keeps its scale."""
 
     group = "streamline"
-    pattern = Op(ConcatParameters, Rest(scaled_value("reals")), name="node")
+    pattern = "Concat(*(parts := scaled(_)), node=node)"
 
-    def replace(self, graph: NNGraph, node: ConcatParameters, reals: tuple[Value, ...]) -> Value:
-        parts = [Scaled.of(graph, real) for real in reals]
+    def replace(self, node: ConcatParameters, parts: tuple[Scaled, ...]) -> Value:
         integers = [part.integers for part in parts]
         if len({x.dtype for x in integers}) > 1:
-            ends = [end for x in integers for end in value_range(graph, x)]
-            dtype = value_range(graph, integers[0]).including(*ends).dtype
+            dtype = parts[0].range.including(*(end for part in parts for end in part.range)).dtype
             integers = [x if x.dtype is dtype else folded(CastParameters(dtype), x) for x in integers]
 
         def joined(arrays: list[Array]) -> Array:
@@ -130,14 +126,13 @@ class ScaledPastConcat(Matcher):
 class ScaledPastAdd(MovesScale):
     """The branches of a residual sum are brought to one step, and added as integers."""
 
-    pattern = Op((AddParameters, SubParameters), scaled_value("left"), scaled_value("right"), name="node")
+    pattern = "(Add | Sub)(first := scaled(_), second := scaled(_), node=node)"
 
-    def replace(self, graph: NNGraph, node: Additive, left: Value, right: Value) -> Value:
-        first, second = Scaled.of(graph, left), Scaled.of(graph, right)
-        require(left.shape == right.shape and not node.qtype, "its operands broadcast")
+    def replace(self, node: Additive, first: Scaled, second: Scaled) -> Value:
+        require(first.shape == second.shape and not node.qtype, "its operands broadcast")
         require(first.integers.data is None and second.integers.data is None, "an operand is a constant")
         step = common_step([first.scale, second.scale])
-        total = narrowest(graph, node, *(part.in_steps_of(graph, step).integers for part in (first, second)))
+        total = first.in_steps_of(step).through(node, second.in_steps_of(step).integers)
         return scaled(total, step, node.compute(first.offset, second.offset))
 
     def examples(self, build: Builder) -> Examples:
@@ -149,15 +144,9 @@ class FoldScaledBranches(MovesScale):
     """Two scalings of the same integers add up to one, with no fork."""
 
     group = "fold"
-    pattern = Op(
-        (AddParameters, SubParameters),
-        Op(ScaledParameters, "x", result="left", shared=True),
-        Op(ScaledParameters, "x", result="right", shared=True),
-        name="node",
-    )
+    pattern = "(Add | Sub)(first := scaled(x), second := scaled(x), node=node)"
 
-    def replace(self, graph: NNGraph, node: Additive, x: Value, left: Value, right: Value) -> Value:
-        first, second = Scaled.of(graph, left), Scaled.of(graph, right)
+    def replace(self, node: Additive, x: Value, first: Scaled, second: Scaled) -> Value:
         return scaled(x, node.compute(first.scale, second.scale), node.compute(first.offset, second.offset))
 
     def examples(self, build: Builder) -> Examples:
@@ -168,13 +157,12 @@ class FoldScaledBranches(MovesScale):
 class ScaledPastMul(MovesScale):
     """The product of two scaled integers is their product, scaled."""
 
-    pattern = Op(MulParameters, scaled_value("left"), scaled_value("right"), name="node")
+    pattern = "Mul(left := scaled(_), right := scaled(_), node=node, qtype=None)"
 
-    def replace(self, graph: NNGraph, node: MulParameters, left: Value, right: Value) -> Value:
-        parts = [Scaled.of(graph, real) for real in (left, right)]
-        require(all(part.integers.data is None for part in parts) and not node.qtype, "an operand is a constant")
-        first, second = (part.even(graph, (), offset=False) for part in parts)
-        return scaled(narrowest(graph, node, first.integers, second.integers), first.scale * second.scale)
+    def replace(self, node: MulParameters, left: Scaled, right: Scaled) -> Value:
+        require(left.integers.data is None and right.integers.data is None, "an operand is a constant")
+        first, second = (part.even((), offset=False) for part in (left, right))
+        return scaled(first.through(node, second.integers), first.scale * second.scale)
 
     def examples(self, build: Builder) -> Examples:
         yield mul(example(build, 1, 3, 4), example(build, 1, 3, 4))

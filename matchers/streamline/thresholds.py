@@ -7,12 +7,12 @@ import numpy as np
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Const, Op
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT4, Array, DType, Shape
-from graphrewrite.matchers.analysis.ranges import Range, may_wrap, value_range
+from graphrewrite.core.types import FLOAT32, INT4, Array, DType, QRec, Shape
+from graphrewrite.matchers.analysis.ranges import Range, may_wrap
 from graphrewrite.matchers.analysis.scaled import AFFINE, Slot, axis_before_reshape, example
 from graphrewrite.matchers.analysis.staircases import Channels, Domain, thresholds_of
 from graphrewrite.ops.activation import relu
@@ -20,7 +20,7 @@ from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.binary import MulParameters, mul, sub
 from graphrewrite.ops.broadcasting import compact, shape_along
 from graphrewrite.ops.conversion import cast
-from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, reshape, transpose
+from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
 from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 from graphrewrite.ops.qonnx import Grid, ThresholdParameters
@@ -75,7 +75,7 @@ class AbsorbIntoThresholds(Matcher):
     """Thresholds on a monotone function of x are other thresholds on x, negated in the channels where it falls."""
 
     group = "streamline"
-    pattern = Op(ThresholdParameters, "y", Const("table"), name="node")
+    pattern = "Threshold(y, const(table), node=node)"
 
     def replace(self, graph: NNGraph, node: ThresholdParameters, y: Value, table: Value) -> Value:
         before = _Monotone.giving(graph, y)
@@ -96,7 +96,7 @@ class RoundAndClipThresholds(Matcher):
     """Thresholds on integers are integers, from the least that x can be to one past the greatest."""
 
     group = "streamline"
-    pattern = Op(ThresholdParameters, "x", Const("table"), name="node")
+    pattern = "Threshold(x, const(table), node=node)"
 
     def replace(self, graph: NNGraph, node: ThresholdParameters, x: Value, table: Value) -> Value:
         require(x.dtype.is_integer, "x is no integer")
@@ -113,15 +113,17 @@ class RemoveIdentityThresholds(Matcher):
     """Thresholds that give each integer back, as a repeated quantizer's do, are not needed."""
 
     group = "streamline"
-    pattern = Op(ThresholdParameters, "x", Const("table"), name="node", result="y")
+    pattern = "y := Threshold(reach := bounds(x), const(table), node=node, qrec=qrec)"
 
-    def replace(self, graph: NNGraph, node: ThresholdParameters, x: Value, table: Value, y: Value) -> Value:
+    def replace(
+        self, node: ThresholdParameters, x: Value, reach: Interval, table: Value, y: Value, qrec: QRec
+    ) -> Value:
         require(x.dtype.is_integer and y.dtype.is_integer, "x or the result is no integer")
-        limits = value_range(graph, x)
+        limits = Range.of(hull(reach))
         require(limits.length <= 2 * table.shape[1] + 1, "x has more values than it has steps")
         numbers = np.array(limits) if x.dtype.name == "bipolar" else np.arange(limits.low, limits.high + 1)
         probes = np.tile(numbers, (len(table.array), 1))
-        require((node.but(axis=0).evaluate(graph.qrec(node), probes, table.array) == probes).all(), "it changes x")
+        require((node.but(axis=0).evaluate(qrec, probes, table.array) == probes).all(), "it changes x")
         return x if x.dtype is y.dtype else cast(x, y.dtype)
 
     def examples(self, build: Builder) -> Examples:
@@ -136,7 +138,7 @@ class MaxPoolPastThresholds(Matcher):
     """Thresholds rise, so the pool can work on their narrow results."""
 
     group = "streamline"
-    pattern = Op(ThresholdParameters, Op(MaxPoolParameters, "x", name="layer"), "table", name="node")
+    pattern = "Threshold(MaxPool(x, node=layer), table, node=node)"
 
     def replace(self, node: ThresholdParameters, layer: MaxPoolParameters, x: Value, table: Value) -> Value:
         _check_narrows(node, x)
@@ -152,12 +154,7 @@ class TransposePastThresholds(Matcher):
     """Thresholds take their channels along any axis, so a transpose or a reshape moves their narrow results."""
 
     group = "streamline"
-    pattern = Op(
-        ThresholdParameters,
-        Op((TransposeParameters, ReshapeParameters), "x", name="move", result="moved"),
-        "table",
-        name="node",
-    )
+    pattern = "Threshold(moved := (Transpose | Reshape)(x, node=move), table, node=node)"
 
     def replace(self, node: ThresholdParameters, move: Parameters, x: Value, moved: Value, table: Value) -> Value:
         _check_narrows(node, x)
