@@ -93,6 +93,13 @@ class Pipeline:
     ready: dict[str, int] = field(factory=dict)
     """When each place is written, and each unit is free."""
 
+    @property
+    def now(self) -> float:
+        return self.cycle + self.issued / _WIDTH
+
+    def copy(self) -> Pipeline:
+        return Pipeline(self.cycle, self.issued, self.finished, self.ready.copy())
+
     def earliest(self, step: Step) -> int:
         ready = self.ready
         cycle = self.cycle + (self.issued >= (_WIDTH if step.timing.slot == "any" else 1))

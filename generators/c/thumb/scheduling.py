@@ -4,9 +4,12 @@ Registers are not renamed, and an access never passes a store, so a template has
 its temporaries, and loads what it can before it stores.
 """
 
+import functools
 import itertools
+import operator
 import re
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphrewrite.generators.c.thumb.operations import CONDITION, LOAD, STORE, Operation, Place, decode
@@ -22,8 +25,11 @@ _MOVABLE = re.compile(
 """The instructions whose every effect `decode` knows. Nothing is moved across any other."""
 _CONDITIONAL = re.compile(f"(add|sub|mov){CONDITION}$")
 _PREDICATING = re.compile(r"(?:i|vps?)(t[te]*)$")
-_WINDOW = 28
-"""How far ahead of its place in the template an instruction may go."""
+_BOTTLENECKS = ("multiplier", "access")
+_CHOICES = 6
+"""How many of the instructions that could come next are tried, in the template's order."""
+_WIDEST, _EFFORT = 12, 1200
+"""The most orders that are kept, and the most for their number times the length of the stretch."""
 
 
 class _Bundle(NamedTuple):
@@ -36,20 +42,26 @@ class _Bundle(NamedTuple):
     movable: bool
 
 
-Rank = Callable[[Step, bool, int], tuple[int, ...]]
-"""Orders instructions that can start equally soon, given whether they would be the second of their cycle, and the
-cycles of the longest chain that waits for them."""
+class _Start(NamedTuple):
+    """The first bundles of an order."""
+
+    pipeline: Pipeline
+    order: tuple[int, ...]
+    done: int
+    """A bit for each of them."""
+    ready: tuple[int, ...]
+    """The bundles that may come next."""
+    work: tuple[int, ...]
+    """For each of `_BOTTLENECKS`, the cycles of the other bundles."""
+    urgency: int
+    """The sum of their heights."""
 
 
-def schedule(core: Core, ranks: Sequence[Rank], listing: Sequence[str]) -> list[str]:
-    """Each stretch gets the best of its own order and those that `ranks` give."""
+def schedule(core: Core, listing: Sequence[str]) -> list[str]:
     lines: list[str] = []
     for movable, group in itertools.groupby(_bundles(core, listing), lambda bundle: bundle.movable):
-        stretch = list(group)
-        if movable:
-            before = _predecessors(stretch)
-            stretch = min([stretch, *(_ordered(stretch, before, rank) for rank in ranks)], key=_duration)
-        lines += [line for bundle in stretch for line in bundle.lines]
+        stretch = tuple(group)
+        lines += [line for bundle in (_ordered(stretch) if movable else stretch) for line in bundle.lines]
     return lines
 
 
@@ -83,7 +95,7 @@ def _bundle(core: Core, lines: Sequence[str]) -> _Bundle:
     movable = is_movable(operations[0]) and not {"sp", "pc"} & writes
     if operations[0].mnemonic.startswith("it"):
         movable &= all(_CONDITIONAL.match(each.mnemonic) for each in operations[1:])
-    return _Bundle(lines, [core.step(line) for line in instructions], frozenset(reads), frozenset(writes), movable)
+    return _Bundle(tuple(lines), tuple(map(core.step, instructions)), frozenset(reads), frozenset(writes), movable)
 
 
 def _predecessors(stretch: Sequence[_Bundle]) -> list[set[int]]:
@@ -102,33 +114,56 @@ def _predecessors(stretch: Sequence[_Bundle]) -> list[set[int]]:
     return before
 
 
-def _ordered(stretch: Sequence[_Bundle], before: Sequence[set[int]], rank: Rank) -> list[_Bundle]:
+def _heights(stretch: Sequence[_Bundle], before: Sequence[set[int]]) -> list[int]:
+    """For each bundle, the cycles of the longest chain that waits for it."""
     heights = [0] * len(stretch)
     for index in reversed(range(len(stretch))):
         for earlier in before[index]:
             feeds = stretch[earlier].writes & stretch[index].reads
             delay = stretch[earlier].steps[-1].timing.latency if feeds else 1
             heights[earlier] = max(heights[earlier], heights[index] + delay)
-    pipeline, waiting = Pipeline(), list(range(len(stretch)))
-    done: dict[int, _Bundle] = {}
+    return heights
 
-    def key(index: int) -> tuple[int, ...]:
-        step = stretch[index].steps[0]
-        cycle = pipeline.earliest(step)
-        return cycle, *rank(step, cycle == pipeline.cycle and pipeline.issued > 0, heights[index])
 
-    while waiting:
-        chosen = min((index for index in waiting[:_WINDOW] if done.keys() >= before[index]), key=key)
-        waiting.remove(chosen)
-        done[chosen] = stretch[chosen]
-        for step in stretch[chosen].steps:
+@functools.lru_cache(maxsize=256)
+def _ordered(stretch: tuple[_Bundle, ...]) -> list[_Bundle]:
+    """A beam search: of all orders of the same length, it goes on with the few that promise to end soonest."""
+    before = _predecessors(stretch)
+    heights, masks = _heights(stretch, before), [sum(1 << earlier for earlier in own) for own in before]
+    after: list[list[int]] = [[] for _ in stretch]
+    for index, own in enumerate(before):
+        for earlier in own:
+            after[earlier].append(index)
+    works = [
+        [sum(step.timing.busy for step in bundle.steps if (unit,) in step.units) for unit in _BOTTLENECKS]
+        for bundle in stretch
+    ]
+
+    def extended(start: _Start, index: int) -> _Start:
+        pipeline, done = start.pipeline.copy(), start.done | 1 << index
+        for step in stretch[index].steps:
             pipeline.issue(step)
-    return list(done.values())
+        freed = [later for later in after[index] if not masks[later] & ~done]
+        ready = tuple(sorted(each for each in (*start.ready, *freed) if each != index))
+        work = tuple(map(operator.sub, start.work, works[index]))
+        return _Start(pipeline, (*start.order, index), done, ready, work, start.urgency + heights[index])
 
+    def promise(start: _Start) -> tuple[float, int]:
+        pipeline, now = start.pipeline, start.pipeline.now
+        issuing = now + (len(stretch) - len(start.order)) * share
+        units = [
+            max(pipeline.ready.get(unit, 0), int(now)) + work
+            for unit, work in zip(_BOTTLENECKS, start.work, strict=True)
+        ]
+        return max(issuing, *units) + issuing + units[0], -start.urgency
 
-def _duration(stretch: Sequence[_Bundle]) -> int:
-    pipeline = Pipeline()
-    for bundle in stretch:
-        for step in bundle.steps:
-            pipeline.issue(step)
-    return pipeline.cycle
+    share = statistics.fmean(1 if bundle.steps[0].timing.slot == "alone" else 0.5 for bundle in stretch)
+    first = tuple(index for index, own in enumerate(before) if not own)
+    beam = [_Start(Pipeline(), (), 0, first, tuple(map(sum, zip(*works, strict=True))), 0)]
+    for _ in stretch:
+        longer = sorted((extended(start, index) for start in beam for index in start.ready[:_CHOICES]), key=promise)
+        distinct: dict[tuple[int, int], _Start] = {}
+        for start in longer:
+            distinct.setdefault((start.done, start.order[-1]), start)
+        beam = list(distinct.values())[: max(_EFFORT // max(len(stretch), _EFFORT // _WIDEST), 2)]
+    return [stretch[index] for index in beam[0].order]

@@ -40,6 +40,8 @@ class VectorEpilogue(Epilogue):
     """Whether records hold the words even if all channels have the same."""
     even_bit: int = 0
     """If not 0, products that lack this bit are lowered by one, so that their ties round to even."""
+    short: bool = False
+    """Whether every result fits 16 bits before it is clamped, which spares it one saturation."""
 
     @property
     def uniform(self) -> bool:
@@ -63,8 +65,9 @@ def vector_epilogue(filters: Filters, stored: bool = True) -> VectorEpilogue:
     function = SOURCES.define(
         "epilogue.c.j2", "finish", needs, **form, truncates=rescale.truncates, **output_stage(filters)
     )
+    short = all(np.abs(rescale(sums)).max() < 2**15 - 1 for sums in filters.sum_range)
     cost = (3 + words.shape[1] + 2 * mends_ties + 4 * bool(even_bit)) / 4
-    return VectorEpilogue(function, words, cost, stored=stored, **form)
+    return VectorEpilogue(function, words, cost, stored=stored, short=short, **form)
 
 
 def _words(filters: Filters, rescale: Scaling) -> tuple[Integers, Integers, Integers, bool]:

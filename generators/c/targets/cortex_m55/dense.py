@@ -1,10 +1,12 @@
 """Integer convolutions and fully connected layers on VMLADAVA, which adds a vector's products to a core register.
 
-Only the eight even registers can be such sums, so a tile is two pixels by four channels. A window of several runs is
-first copied together, which spares short runs a vector each. The end of each window then stays in vector registers.
+Only the eight even registers can be such sums, so a tile is two pixels by four channels, or one by eight. A window of
+several runs is first copied together, unless a sweep can read it in whole vectors. Both ends of each window stay in
+vector registers, which leaves the others free to finish one record among the first products of the next.
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
@@ -14,17 +16,23 @@ from graphrewrite.generators.c.definitions import stem_of
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, Sweep
 from graphrewrite.generators.c.microkernels.portable import c_types, dense_parameters, dense_twin, sweeping_twin
-from graphrewrite.generators.c.microkernels.records import ENCODINGS, Cell, Records, by_channel
+from graphrewrite.generators.c.microkernels.records import ENCODINGS, Cell, Records
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.targets.cortex_m55.common import SOURCES, VECTOR, assemble, vector_epilogue
 from graphrewrite.generators.c.targets.cortex_m55.cursor import Access, walk
 
 _CHANNELS = 4
+_ORDER = (0, 2, 1, 3, 4, 6, 5, 7)
+"""The channels of a step. A move to a vector takes the sums of every other channel, and can so start sooner."""
 _MOST_PIXELS = 2
-_HELD_VECTORS = 5
-"""The vector registers that hold the end of a window. The others pass inputs and weights, and serve the epilogue."""
-_MOST_UNROLLED = 8
+_WINDOW_VECTORS = 6
+"""The vector registers that are not for weights. One for each four sums passes inputs and results; the rest hold."""
+_MOST_UNROLLED = 7
 """The most steps without a loop, since a load's offset reaches no further."""
+_LONGEST_IN_PLACE = 18
+"""The most vectors in a window of several runs that a sweep reads in place, since it does so with no loop."""
+_FURTHEST = 4095
+"""The most that one instruction adds to a pointer."""
 _LONGEST_SWEPT = 24
 """The most vectors in the runs of a swept window, since a sweep copies them with no loop."""
 
@@ -34,8 +42,15 @@ def _by_channel_pairs(channels: int, positions: int) -> list[Cell]:
     return [Cell(c + odd, position) for c in range(0, channels, 2) for position in range(positions) for odd in (0, 1)]
 
 
+def _by_lanes(channels: int, positions: int) -> list[Cell]:
+    return [Cell(channel, position) for channel in _ORDER[:channels] for position in range(positions)]
+
+
 class _Steps(NamedTuple):
-    """A window, in vectors: those loaded for every record (before a loop and in it), then those that are held."""
+    """A window, in vectors: those loaded for every record (before a loop and in it), and those that are held.
+
+    The first vector is held, and the others that are held come last.
+    """
 
     head: int
     body: int
@@ -46,6 +61,10 @@ class _Steps(NamedTuple):
     def streamed(self) -> int:
         return self.head + self.body * self.rounds
 
+    @property
+    def total(self) -> int:
+        return self.streamed + self.held
+
 
 @frozen
 class _Tile:
@@ -53,6 +72,8 @@ class _Tile:
     pixels: int
     runs: int
     """The runs of a window before it is copied together. In `records`, it is a single run."""
+    offsets: Sequence[int] = ()
+    """Where each vector of a window lies, in bytes, if a sweep reads its runs in place."""
 
     @property
     def window_bytes(self) -> int:
@@ -70,9 +91,9 @@ class _Tile:
     @property
     def steps(self) -> _Steps:
         total = -(-self.records.filters.length // self.records.step)
-        held = min(total, _HELD_VECTORS // self.pixels)
+        held = min(total, (_WINDOW_VECTORS - self.pixels * self.records.channels // _CHANNELS) // self.pixels)
         streamed = total - held
-        if streamed <= _MOST_UNROLLED:
+        if streamed <= _MOST_UNROLLED or self.offsets:
             return _Steps(streamed, 0, 0, held)
         body = max(range(4, _MOST_UNROLLED + 1), key=lambda body: (body + streamed % body <= _MOST_UNROLLED, body))
         return _Steps(streamed % body, body, streamed // body, held)
@@ -83,15 +104,34 @@ class _Tile:
         return self.runs > 1 or not self.steps.streamed
 
     @property
+    def sweeps_in_place(self) -> bool:
+        """Whether a sweep may spare itself the copies, as the runs are whole vectors."""
+        length, step = self.records.filters.length, self.records.step
+        return self.runs > 1 and length % (self.runs * step) == 0 and length <= _LONGEST_IN_PLACE * step
+
+    def placed(self, sweep: Sweep) -> "_Tile":
+        filters, step = self.records.filters, self.records.step
+        run = range(0, filters.length // self.runs, step)
+        offsets = [(start + at) * filters.element.itemsize for start in sweep.runs for at in run]
+        return evolve(self, offsets=offsets) if self.sweeps_in_place and max(offsets) <= _FURTHEST else self
+
+    def inputs(self, register: str, indices: Sequence[int]) -> list[Access]:
+        """The loads of these vectors of a window that is read in place. `register` ends where it began."""
+        return list(
+            walk(register, [self.offsets[index] for index in indices], self.records.filters.element.itemsize, 0)
+        )
+
+    @property
     def cost(self) -> float:
         steps, records = self.steps, self.records
-        per_step = _CHANNELS * (self.pixels + (2 if records.encoding.bits == 4 else 1))
-        finishing = self.pixels * (3 + _CHANNELS * records.epilogue.cost) + 5
-        return (steps.streamed + steps.held) * per_step + steps.streamed * self.pixels + 2 * steps.rounds + finishing
+        multiplying = records.channels * (2 * self.pixels + (records.encoding.bits == 4))
+        loading = 2 * (records.channels * steps.total + self.pixels * steps.streamed)
+        finishing = self.pixels * records.channels * records.epilogue.cost + 5
+        return max(steps.total * multiplying, loading) + 2 * steps.rounds + finishing
 
     @property
     def call_cost(self) -> float:
-        return 16 + (self.runs + 2 * self.pixels * self.copied_vectors if self.runs > 1 else 0)
+        return 40 + (self.runs + 4 * self.pixels * self.copied_vectors if self.runs > 1 else 0)
 
     def copies(self, sweep: Sweep) -> list[tuple[Access, Access]]:
         """The loads (by r4) and stores (by r6) that copy a block's windows together, if they have several runs."""
@@ -120,9 +160,8 @@ class _Tile:
         if sweep:
             twin, parameters = sweeping_twin(twin, records, sweep, self.pixels), dense_parameters(records, True)
         last_channels = records.filters.channels // groups % _CHANNELS
-        return assemble(
-            "dense.S.j2", twin, parameters, tile=self, records=records, sweep=sweep, last_channels=last_channels
-        )
+        values = {"tile": self, "records": records, "sweep": sweep, "last_channels": last_channels, "order": _ORDER}
+        return assemble("dense.S.j2", twin, parameters, **values)
 
 
 def dot_product_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
@@ -132,17 +171,18 @@ def dot_product_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrok
     flat = evolve(filters, weights=weights) if filters.runs > 1 else filters
     # A short last step loads whole vectors of weights all the same, so something must follow them.
     epilogue = vector_epilogue(flat, stored=flat.length % lanes != 0)
-    order = _by_channel_pairs if filters.weight_bits == 4 else by_channel
-    records = Records(flat, epilogue, _CHANNELS, lanes, ENCODINGS[filters.weight_bits], order)
+    order = _by_channel_pairs if filters.weight_bits == 4 else _by_lanes
+    wide = pixels == 1 and filters.weight_bits > 4 and filters.channels // groups % len(_ORDER) == 0
+    records = Records(flat, epilogue, len(_ORDER) if wide else _CHANNELS, lanes, ENCODINGS[filters.weight_bits], order)
     tile = _Tile(records, min(pixels, _MOST_PIXELS), filters.runs)
 
     def sweeping(sweep: Sweep, count: int) -> Definition:
-        return evolve(tile, pixels=count).function(groups, sweep)
+        return evolve(tile, pixels=count).placed(sweep).function(groups, sweep)
 
     return DenseMicrokernel(
         tile.function(groups),
         tile.pixels,
-        _CHANNELS,
+        records.channels,
         records.pack(groups),
         records,
         tile.cost,
@@ -151,5 +191,5 @@ def dot_product_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrok
         overread=-filters.length * filters.element.itemsize % VECTOR if filters.runs > 1 else 0,
         shorter=lambda count: evolve(tile, pixels=count).function(groups),
         sweeping=sweeping if tile.copied_vectors <= _LONGEST_SWEPT else None,
-        copies_windows=tile.copies_windows,
+        copies_windows=tile.copies_windows and not tile.sweeps_in_place,
     )

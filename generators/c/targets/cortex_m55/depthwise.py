@@ -38,7 +38,7 @@ _RAISED, _LOWERED = 127 * 128, -128 * 128 - 1
 
 @frozen(eq=False, slots=False)
 class _PairedRecords(Records):
-    """The biases are stored as the two accumulators start, so that the offsets cancel."""
+    """The biases are stored as the two accumulators start, so that the offsets cancel: the even channels' first."""
 
     @property
     def _surplus(self) -> tuple[int, int]:
@@ -49,15 +49,15 @@ class _PairedRecords(Records):
 
     def pack(self, groups: int = 1) -> NDArray[Any]:
         packed = super().pack(groups)
-        even, odd = packed[:, 0:_CHANNELS:2], packed[:, 1:_CHANNELS:2]
-        odd -= self._surplus[1]
-        even += (odd << 16) - self._surplus[0]
+        odd = packed[:, 1:_CHANNELS:2] - self._surplus[1]
+        packed[:, :_CHANNELS] = np.hstack([packed[:, 0:_CHANNELS:2] + (odd << 16) - self._surplus[0], odd])
         return packed
 
     def bias(self, channel: int) -> str:
+        even, odd = (f"record[{first + channel // 2}]" for first in (0, _CHANNELS // 2))
         if channel % 2:
-            return f"record[{channel}] + {self._surplus[1]}"
-        return f"(int32_t)((uint32_t)record[{channel}] - ((uint32_t)record[{channel + 1}] << 16)) + {self._surplus[0]}"
+            return f"{odd} + {self._surplus[1]}"
+        return f"(int32_t)((uint32_t){even} - ((uint32_t){odd} << 16)) + {self._surplus[0]}"
 
 
 class _Group(NamedTuple):
@@ -68,7 +68,7 @@ class _Group(NamedTuple):
     """The loads of inputs, by pixel and tap. None is padding."""
 
 
-@frozen
+@frozen(slots=False)
 class _Listing:
     """The addresses of a microkernel. `_ROW_REGISTERS` walk rows of the input, r2 the record and r3 the output."""
 
@@ -82,24 +82,42 @@ class _Listing:
         runs = self.records.filters.runs
         return _ROW_REGISTERS[:runs] if runs <= len(_ROW_REGISTERS) else ()
 
-    def groups(self, rows: int, size: int) -> list[_Group]:
-        """The taps of so many rows of the window, column by column, `size` at a time."""
+    @functools.cached_property
+    def origin(self) -> int:
+        """How many bytes into their rows the held registers point: where their loads need the fewest additions."""
+
+        def additions(origin: int) -> int:
+            accesses = self._inputs(0, columns, origin)
+            return sum(bool(access.before) + bool(access.after) for access in accesses if access)
+
+        taps, pixels = range(self.records.filters.length), range(self.span.pixels)
+        columns = [self.line.column(pixel, tap) for tap in taps for pixel in pixels]
+        pitch = self.line.pitch * self.records.filters.element.itemsize
+        return min(range(0, len(self.span.inside) * pitch, pitch) if self.held else (), key=additions, default=0)
+
+    def groups(self, rows: int, size: int, start: int = 0) -> list[_Group]:
+        """The taps of so many rows of the window, column by column, `size` at a time.
+
+        Their weights are `start` bytes after r2.
+        """
         records, pixels = self.records, range(self.span.pixels)
         length, unit = records.filters.length, records.encoding.bits // 8
         places = [(row, tap) for tap in range(length) for row in range(rows)]
-        offsets = [(row * length + tap) * records.channels * unit for row, tap in places]
-        weights = walk("r2", offsets, unit, end=len(places) * records.channels * unit)
-        groups = [places[start : start + size] for start in range(0, len(places), size)]
+        offsets = [start + (row * length + tap) * records.channels * unit for row, tap in places]
+        weights = walk("r2", offsets, unit, end=start + len(places) * records.channels * unit)
+        groups = [places[first : first + size] for first in range(0, len(places), size)]
         reads = [(row, self.line.column(pixel, tap)) for group in groups for pixel in pixels for row, tap in group]
-        inputs = [self._inputs(own, [column for row, column in reads if row == own]) for own in range(rows)]
+        inputs = [
+            self._inputs(own, [column for row, column in reads if row == own], self.origin) for own in range(rows)
+        ]
         return [
             _Group([next(weights) for _ in group], [[next(inputs[row]) for row, _ in group] for _ in pixels])
             for group in groups
         ]
 
-    def _inputs(self, row: int, columns: Sequence[int]) -> Iterator[Access | None]:
+    def _inputs(self, row: int, columns: Sequence[int], origin: int) -> Iterator[Access | None]:
         inside, size = self.span.inside, self.records.filters.element.itemsize
-        offsets = [(column - inside.start) * self.line.pitch * size for column in columns if column in inside]
+        offsets = [(column - inside.start) * self.line.pitch * size - origin for column in columns if column in inside]
         accesses = walk(_ROW_REGISTERS[row], offsets, size, end=self.records.channels * size if self.held else None)
         return (next(accesses) if column in inside else None for column in columns)
 

@@ -38,12 +38,4 @@ CORE = Core(
     ]
 )
 
-scheduled = functools.partial(
-    schedule,
-    CORE,
-    [
-        lambda step, second, height: (-height,),
-        lambda step, second, height: (step.units != (("multiplier",),), not step.timing.busy > 1, -height),
-        lambda step, second, height: (step.units != (("multiplier",),), step.units != (("access",),)),
-    ],
-)
+scheduled = functools.partial(schedule, CORE)

@@ -9,24 +9,15 @@ from collections.abc import Iterator, Sequence
 
 from graphrewrite.generators.c.targets.cortex_m7.timings import CORE
 from graphrewrite.generators.c.thumb.operations import decode
-from graphrewrite.generators.c.thumb.scheduling import Rank, is_movable, schedule
+from graphrewrite.generators.c.thumb.scheduling import is_movable, schedule
 
 _LOAD_MULTIPLE = re.compile(r"ldm (r\d+|lr)!, \{(.*)\}$")
 _ACCESS = re.compile(r"((?:ldr|str)(?:s?[bh])?) (\w+), \[(r\d+|lr)(?:\], #(\d+)|, #(\d+)\]|\])$")
 _LARGEST_OFFSET = 4095
-_RANKS: Sequence[Rank] = (
-    lambda step, second, height: (-height,),
-    lambda step, second, height: (-step.soonest if second else step.soonest, step.timing.slot == "any", -height),
-    lambda step, second, height: (
-        step.units != (("multiplier",),) if second else step.timing.slot == "any",
-        step.units == (("multiplier",),),
-        -height,
-    ),
-)
 
 
 def dual_issue(listing: Sequence[str]) -> list[str]:
-    return schedule(CORE, _RANKS, list(_at_offsets(list(_single_loads(listing)))))
+    return schedule(CORE, list(_at_offsets(list(_single_loads(listing)))))
 
 
 def _single_loads(listing: Sequence[str]) -> Iterator[str]:
