@@ -10,13 +10,16 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-_ALSO_MODULES = ("resize", "softmax")
+
+def _hides_builder(name: str, found: object) -> bool:
+    """Whether it is a module with the name of an operator in it, as `softmax` is."""
+    return isinstance(found, ModuleType) and hasattr(found, f"{name.title().replace('_', '')}Parameters")
 
 
 class _Package(ModuleType):
     def __setattr__(self, name: str, found: Any) -> None:
-        """Importing a module binds it here, where it would hide the builder of the same name."""
-        if name not in _ALSO_MODULES:
+        """Importing a module binds it here."""
+        if not _hides_builder(name, found):
             super().__setattr__(name, found)
 
 
@@ -31,10 +34,12 @@ def _exports() -> dict[str, Any]:
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return list(_exports())
-    is_ours = name in _ALSO_MODULES or not (name.startswith("_") or find_spec(f"{__name__}.{name}"))
-    if is_ours and name in (exports := _exports()):
-        globals().update(exports)
-        return exports[name]
+    if not name.startswith("_"):
+        if find_spec(f"{__name__}.{name}") and not _hides_builder(name, module := import_module(f"{__name__}.{name}")):
+            return module
+        if name in (exports := _exports()):
+            globals().update(exports)
+            return exports[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
