@@ -59,6 +59,8 @@ class DenseMicrokernel:
 
     It does that many blocks, at least one, in turn. That spares small layers most of their calls and pointers.
     """
+    sweeps_alone: bool = False
+    """Whether it sweeps only evenly spaced runs of layers that need no other function, which would evict its code."""
     copies_windows: bool = False
     """Whether it takes in its windows once, before it writes anything, so that many short runs cost it little."""
     margins: bool = False

@@ -37,6 +37,7 @@ def dense_nest(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) ->
     """The loop over a tile's pixels that points the microkernel at their windows."""
     geometry, micro, groups = schedule.geometry, schedule.micro, schedule.groups
     blocks, exact = geometry.pixels / micro.pixels, schedule.takes_any_count
+    waits = layer.cpu.flash.rereading(micro.records.nbytes // groups) * groups
     tiling = geometry.tiling(
         channel_granule=micro.channels if groups == 1 else schedule.filters.channels // groups,
         pixel_granule=1 if exact else micro.pixels,
@@ -51,7 +52,7 @@ def dense_nest(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) ->
         tiling=tiling,
         overlap=Overlap(0 if micro.copies_windows and not join else micro.pixels) if groups == 1 else None,
         overread=micro.overread,
-        cost=(blocks if exact else math.ceil(blocks)) * schedule.block_cost,
+        cost=(blocks if exact else math.ceil(blocks)) * (schedule.block_cost + waits),
         call_cost=40 + (_LEFTOVER_COST * schedule.block_cost if exact else 0),
     )
 

@@ -36,7 +36,7 @@ _MOST_RUNS = 49
 _LONGEST_SHIFTED = 32
 """The most elements that are shifted, since the buffer on the stack holds three times as many."""
 _POINTER_SHARE = 300
-"""Where a block takes more instructions than this for each pointer, the time to set pointers is negligible."""
+"""Where a block takes more cycles than this for each pointer, the time to set pointers is negligible."""
 _TOLERATED_WASTE = 0.05
 """The share of a call that may go on repeated pixels."""
 
@@ -50,7 +50,7 @@ class DenseSchedule:
     micro: DenseMicrokernel
     gather: Gather
     join_cost: float
-    """Estimated instructions to add a residual to one result."""
+    """Estimated cycles to add a residual to one result."""
     walk: Walk = "pixels"
     tails: tuple[int, ...] = ()
     """The counts of pixels at the end of a call that get a block of their own, not a whole one with repeats."""
@@ -133,8 +133,11 @@ def _walk(plain: DenseSchedule) -> Walk:
     in_place = plain.gather == "taps" or geometry.columns.dilation == plain.groups == 1
     small = plain.block_cost < _POINTER_SHARE * (plain.filters.runs * micro.pixels + 8)
     blocks_pay = wide and in_place and small and micro.pixels > 1
-    if micro.sweeping and not geometry.tiled and (blocks_pay or (geometry.flat and not plain.copies)):
-        return "sweeps" if geometry.padded or plain.groups > 1 else "only_sweeps"
+    alone = not geometry.padded and plain.groups == 1
+    evenly_spaced = plain.gather == "rows" or geometry.columns.taps == 1
+    can_sweep = micro.sweeping and not geometry.tiled and (not micro.sweeps_alone or (alone and evenly_spaced))
+    if can_sweep and (blocks_pay or (geometry.flat and not plain.copies)):
+        return "only_sweeps" if alone else "sweeps"
     return "blocks" if blocks_pay else "pixels"
 
 

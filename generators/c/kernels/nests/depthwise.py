@@ -61,6 +61,7 @@ def depthwise(layer: Layer[ConvParameters]) -> Kernel:
         function, last_argument, scratch = _staged(geometry, filters, line, micro)
     in_place = Overlap(1, per_channel=True) if multiplier == 1 else Overlap(micro.pixels) if not scratch else None
     records = micro.records.reshape(len(micro.records) // multiplier, -1)
+    waits = layer.cpu.flash.rereading(records.nbytes)
     return Kernel(
         function,
         [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS, last_argument],
@@ -69,7 +70,7 @@ def depthwise(layer: Layer[ConvParameters]) -> Kernel:
         tiling=geometry.tiling(channelwise=True, channel_granule=micro.channels * multiplier),
         overlap=None if layer.tiled else in_place,
         overread=micro.overread,
-        cost=geometry.pixels * (geometry.channels * micro.cost + 40 / micro.pixels),
+        cost=geometry.pixels * (geometry.channels * micro.cost + (40 + waits) / micro.pixels),
     )
 
 

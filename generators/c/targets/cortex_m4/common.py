@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import Declined, require
@@ -19,10 +19,12 @@ from graphrewrite.generators.c.microkernels.epilogue import (
 )
 from graphrewrite.generators.c.microkernels.filters import Dyadic, Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition
+from graphrewrite.generators.c.targets.cortex_m4.fitting import fit
 from graphrewrite.generators.c.thumb.conditions import NEEDS_R9, thumb_condition
 
 SOURCES = Sources(__file__)
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
+LARGEST_OFFSET = 4095
 
 
 @frozen(eq=False)
@@ -30,6 +32,28 @@ class StagedEpilogue(Epilogue):
     """An epilogue of one instruction per word. The stages are in templates/common.S.j2."""
 
     stages: Sequence[str] = ()
+    shift: int | None = None
+    """Set for a fitted epilogue, which has no stages. Its words are the multiplier and the offset of a `Fit`."""
+
+
+def quickest_epilogue(filters: Filters) -> tuple[Filters, StagedEpilogue]:
+    """The epilogue, and the filters with the biases that it needs. It declines what `staged_epilogue` does."""
+    staged = staged_epilogue(filters)
+    if not filters.rescale or not (line := fit(filters, filters.rescale)):
+        return filters, staged
+    nudged = evolve(filters, bias=filters.bias + line.nudge)
+    # Weights can be packed more cheaply where the sums are this short.
+    if any(filters.sums_fit(bits) and not nudged.sums_fit(bits) for bits in (20, 24)):
+        return filters, staged
+    function = SOURCES.define("fitted_epilogue.c.j2", "finish", [CLAMP], shift=line.shift, **output_stage(filters))
+    words = np.stack([line.multiplier, line.offset], axis=1)
+    return nudged, StagedEpilogue(function, words, 3 + _clamping(filters), shift=line.shift)
+
+
+def _clamping(filters: Filters) -> int:
+    """The cycles for the bounds that SSAT doesn't cover."""
+    limits = np.iinfo(filters.result)
+    return 2 * (int(filters.low > limits.min) + int(filters.high < limits.max))
 
 
 def staged_epilogue(filters: Filters) -> StagedEpilogue:
@@ -45,7 +69,7 @@ def staged_epilogue(filters: Filters) -> StagedEpilogue:
     else:
         raise Declined("its ties go to even, and its factors are no short binary fractions")
     names = [stage for stage, _ in stages]
-    cost = len(names) + 2 + ("divide_away" in names) + 2 * ("to_even" in names)
+    cost = len(names) + 2 + ("divide_away" in names) + 2 * ("to_even" in names) + _clamping(filters)
     function = SOURCES.define("epilogue.c.j2", "finish", [CLAMP], stages=names, **output_stage(filters))
     return StagedEpilogue(function, np.stack([words for _, words in stages], axis=1), cost, names)
 
@@ -109,6 +133,11 @@ def condition() -> Definition:
 def longest_loop(flash: Flash) -> int:
     """The most bytes of code in a loop. With one line too many, an LRU cache misses on every fetch."""
     return min(max(flash.code_cache, 512), 2048) if flash.wait_states else 1280
+
+
+def refetching(flash: Flash, size: int) -> float:
+    """The cycles of waiting for so many bytes of code that are not in the cache. Most instructions have four."""
+    return size / flash.line * max(flash.wait_states + 1 - flash.line / 4, 0)
 
 
 def assemble(template: str, twin: Definition, parameters: Sequence[str], **values: object) -> Definition:

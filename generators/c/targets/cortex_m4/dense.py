@@ -6,153 +6,131 @@ up to eight channels instead.
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 from attrs import evolve, frozen
-from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import require
 from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.filters import Filters
-from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel
-from graphrewrite.generators.c.microkernels.portable import dense_parameters, dense_twin, portable_dense
-from graphrewrite.generators.c.microkernels.records import BYTES, HALVES, NIBBLES, Cell, Encoding, Records
+from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, Sweep
+from graphrewrite.generators.c.microkernels.portable import dense_parameters, dense_twin, portable_dense, sweeping_twin
+from graphrewrite.generators.c.microkernels.records import Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m4.common import REGISTERS, assemble, longest_loop, staged_epilogue
+from graphrewrite.generators.c.targets.cortex_m4.common import (
+    LARGEST_OFFSET,
+    StagedEpilogue,
+    assemble,
+    longest_loop,
+    quickest_epilogue,
+    refetching,
+)
+from graphrewrite.generators.c.targets.cortex_m4.tiles import STEP, Tile, Unrolling, formats
 
-_STEP = 4
-_MOST_PIXELS = 3
-
-
-def _mix(weights: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(weights[:, 0::2] + 256 * weights[:, 1::2]).astype("<i2")
-
-
-MIXED = Encoding(8, BYTES.unit, _mix, lambda i: f"(w[{i}] + (w[{i - 1}] < 0))" if i % 2 else f"w[{i}]")
-"""Each halfword is `256 * a + b` for two channels. SMLAD takes it as it is, which saves unpacking `a`, and the sum of
-`b` is subtracted at the end."""
-
-
-@frozen
-class _Format:
-    """How operands are stored. The template has the instructions that unpack each."""
-
-    name: str
-    encoding: Encoding
-    places: tuple[int, ...]
-    """For each operand of a word, in the order of use, its cell within each of the word's halves."""
-    unpacking: float
-    """Instructions per operand."""
-    temporaries: int
-    decoding: int = 0
-    """Instructions to recover a finished sum."""
-
-
-_MIXED = _Format("mixed", MIXED, (1, 0), 0.5, 0, decoding=1)
-_BYTES = _Format("bytes", BYTES, (0, 1), 1, 1)
-_HALVES = _Format("halves", HALVES, (0,), 0, 0)
-_NIBBLES = _Format("nibbles", NIBBLES, (3, 2, 1, 0), 1.75, 1, decoding=1)
-
-
-def _formats(filters: Filters) -> list[_Format]:
-    """The formats that hold the weights, and leave room for the sums."""
-    if filters.weight_bits == 16:
-        return [_HALVES]
-    # A word of nibbles serves two pairs of inputs.
-    if filters.weight_bits == 4 and filters.length % _STEP in (0, _STEP - 1) and filters.sums_fit(20):
-        return [_NIBBLES]
-    return [_MIXED, _BYTES] if filters.sums_fit(24) and filters.weights.min() > -128 else [_BYTES]
-
-
-def _order(stored: _Format, bytes_in: bool, channels: int, positions: int) -> list[Cell | None]:
-    # SXTB16 takes every other byte of a word.
-    pairs = [(0, 2), (1, 3)] if bytes_in and positions == _STEP else [(k, k + 1) for k in range(0, positions, 2)]
-    operands = [(channel, pair) for pair in pairs for channel in range(channels)]
-    cells: list[Cell | None] = [None] * (2 * len(operands))
-    per_word = len(stored.places)
-    for index, (channel, pair) in enumerate(operands):
-        word, place = divmod(index, per_word)
-        for half, position in enumerate(pair):
-            if position < positions:
-                cells[(2 * word + half) * per_word + stored.places[place]] = Cell(channel, position)
-    return cells
+_SHAPES = ((3, 2), (2, 4), (2, 2))
+"""The pixels and channels whose sums leave enough registers. 2 by 4 loads least, but reads the weights most often."""
+_LONE_WIDTHS = (8, 6, 4, 2)
+_NEST_BYTES = 256
+"""The code that a loop nest runs between two calls, roughly."""
+_LEFTOVER_PAIRS = 4
+"""How far the loop of a block of leftover pixels is unrolled, which seldom runs."""
 
 
 @frozen
-class _Tile:
-    """The registers of a microkernel. r0 walks the inputs and r1 the record."""
+class _Plan:
+    """A tile, and what it costs on one layer."""
 
-    pixels: int
-    channels: int
-    widens: bool
-    stored: _Format
-
-    @property
-    def spare(self) -> tuple[str, ...]:
-        return REGISTERS[2 : -self.pixels * self.channels]
+    filters: Filters
+    epilogue: StagedEpilogue
+    groups: int
+    flash: Flash
+    tile: Tile
 
     @property
-    def sums(self) -> list[list[str]]:
-        registers = REGISTERS[-self.pixels * self.channels :]
-        return [list(registers[channel :: self.channels]) for channel in range(self.channels)]
+    def pairs(self) -> int:
+        return self.filters.runs * -(-self.filters.length // 2)
 
     @property
-    def inputs(self) -> tuple[str, ...]:
-        return self.spare[: self.pixels if self.widens else 2]
+    def records(self) -> int:
+        """For each group."""
+        return -(-self.filters.channels // self.groups // self.tile.channels)
 
     @property
-    def weights(self) -> tuple[str, ...]:
-        return self.spare[len(self.inputs) : len(self.spare) - self.stored.temporaries]
+    def finishing(self) -> float:
+        """The cycles of a record that don't go on products. Each has about four bytes of code."""
+        tile = self.tile
+        return tile.pixels * tile.channels * (self.epilogue.cost + tile.stored.decoding) + 3.5 * tile.channels + 12
 
     @property
-    def pair_cost(self) -> float:
-        loads = self.channels / len(self.stored.places) / len(self.weights) + (1 if self.widens else 1.5)
-        return loads + self.channels * (self.pixels + self.stored.unpacking)
+    def widening(self) -> float:
+        return self.tile.pixels * (2.9 * self.pairs + 3 * self.filters.runs) if self.tile.widens else 0
 
-    def record_cost(self, pairs: int, epilogue: float) -> float:
-        return pairs * self.pair_cost + self.pixels * self.channels * (epilogue + self.stored.decoding) + 9
+    def unrolling(self, nest_bytes: int) -> tuple[Unrolling, float]:
+        """The quickest, and the cycles of a block with it, apart from the wait for weights.
 
-    def unrolling(self, pairs: int, longest: int) -> tuple[int, int]:
-        """How many pairs come before the loop, and how many are in it."""
-        most = int(longest / self.pair_cost)
-        if pairs <= most:
-            return pairs, 0
-        # The first operands add the bias to the sums of all pixels, so they can't be in the loop.
-        heads = {body: (pairs - 1) % body + 1 if self.pixels > 1 else pairs % body for body in range(2, most + 1, 2)}
-        return next((head, body) for body, head in reversed(heads.items()) if head + body <= most)
+        The loop over records must fit the cache. A longer loop may be worth fetching all that is around it again.
+        """
+        room = longest_loop(self.flash) - int(4 * self.finishing)
+        around = nest_bytes + 80 + (60 * self.tile.pixels if self.tile.widens else 0)
+        options = [
+            (self.tile.unrolling(self.pairs, room - around), 0.0),
+            (self.tile.unrolling(self.pairs, room), refetching(self.flash, longest_loop(self.flash) + around)),
+        ]
+        costs = [
+            (each, self.records * (self.tile.cycles(each) + self.finishing) + self.widening + waits)
+            for each, waits in options
+        ]
+        return min(costs, key=lambda option: option[1])
+
+    def layer_cost(self, pixels: int) -> float:
+        record = self.tile.channels * (self.pairs * self.tile.stored.encoding.bits // 4 + 12)
+        waits = self.flash.rereading(self.records * record)
+        return -(-pixels // self.tile.pixels) * (self.unrolling(_NEST_BYTES // 2)[1] + waits + 30)
 
 
 def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
-    epilogue = staged_epilogue(filters)
-    group_channels = filters.channels // groups
-    pairs = filters.runs * -(-filters.length // 2)
-    pixels = min(pixels, _MOST_PIXELS)
-    widens = not (pixels == filters.runs == 1 and filters.length % _STEP == 0)
-    widths = (2,) if widens else (8, 6, 4, 2)
-    tiles = [_Tile(pixels, channels, widens, stored) for channels in widths for stored in _formats(filters)]
-    tile = min(tiles, key=lambda tile: -(-group_channels // tile.channels) * tile.record_cost(pairs, epilogue.cost))
-    order = functools.partial(_order, tile.stored, filters.element == np.int8)
-    records = Records(filters, epilogue, tile.channels, _STEP, tile.stored.encoding, order)
+    filters, epilogue = quickest_epilogue(filters)
+    widens = not (pixels == filters.runs == 1 and filters.length % STEP == 0)
+    shapes = [(1, width) for width in _LONE_WIDTHS] if pixels == 1 else [each for each in _SHAPES if each[0] <= pixels]
+    tiles = [
+        Tile(*shape, stored, widens, filters.element == np.int8) for shape in shapes for stored in formats(filters)
+    ]
+    plans = [_Plan(filters, epilogue, groups, flash, tile) for tile in tiles]
+    plan = min(plans, key=lambda plan: plan.layer_cost(pixels))
+    tile = plan.tile
+    records = Records(filters, epilogue, tile.channels, STEP, tile.stored.encoding, tile.order)
 
-    def function(count: int) -> Definition:
-        own = evolve(tile, pixels=count)
-        head, body = own.unrolling(pairs, longest_loop(flash) // 7)
-        values = {"pairs": pairs, "head": head, "body": body, "last_channels": group_channels % tile.channels}
+    def function(sweep: Sweep | None, count: int) -> Definition:
+        own = evolve(plan, tile=evolve(tile, pixels=count))
+        unrolling, _ = own.unrolling(0 if sweep else _NEST_BYTES)
+        if count < tile.pixels:
+            unrolling = own.tile.unrolling(plan.pairs, own.tile.size(_LEFTOVER_PAIRS + 2))
         twin = dense_twin(records, count, groups)
-        return assemble("dense.S.j2", twin, dense_parameters(records), records=records, tile=own, **values)
+        return assemble(
+            "dense.S.j2",
+            sweeping_twin(twin, records, sweep, count) if sweep else twin,
+            dense_parameters(records, sweeping=sweep is not None),
+            records=records,
+            tile=own.tile,
+            pairs=plan.pairs,
+            unrolling=unrolling,
+            sweep=sweep,
+            last_channels=filters.channels // groups % tile.channels,
+        )
 
-    widened_words = pairs * pixels if tile.widens else 0
+    within_reach = (tile.pixels - 1) * filters.channels * filters.result.itemsize <= LARGEST_OFFSET
     return DenseMicrokernel(
-        function(pixels),
-        pixels,
+        function(None, tile.pixels),
+        tile.pixels,
         tile.channels,
         records.pack(groups),
         records,
-        cost=tile.record_cost(pairs, epilogue.cost),
-        call_cost=10 + 2 * widened_words,
-        scratch=4 * widened_words,
-        shorter=function,
+        cost=(plan.unrolling(_NEST_BYTES // 2)[1] - plan.widening) / plan.records,
+        call_cost=30 + plan.widening,
+        scratch=4 * plan.pairs * tile.pixels if widens else 0,
+        shorter=functools.partial(function, None),
+        sweeping=function if pixels > 1 and within_reach else None,
+        sweeps_alone=True,
     )
 
 

@@ -20,11 +20,16 @@ from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokerne
 from graphrewrite.generators.c.microkernels.portable import column_uses, depthwise_parameters, depthwise_twin
 from graphrewrite.generators.c.microkernels.records import BYTES, HALVES, Cell, Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m4.common import REGISTERS, assemble, longest_loop, staged_epilogue
+from graphrewrite.generators.c.targets.cortex_m4.common import (
+    LARGEST_OFFSET,
+    REGISTERS,
+    assemble,
+    longest_loop,
+    quickest_epilogue,
+)
 
 _FREE = REGISTERS[5:]
 """The registers for weights and sums. The others hold `rows`, the record, a row and two inputs."""
-_LARGEST_OFFSET = 4095
 
 Operand = tuple[int, ...]
 """The one or two taps whose weights share a register."""
@@ -125,15 +130,15 @@ def _best_plan(line: Line, rows: int, taps: int, element_bytes: int) -> tuple[fl
         for most in range(1, len(_FREE) - plan.operands + 1):
             pixels = balanced(line.columns, most)
             reach = max(line.column(pixels - 1, taps - 1), (pixels - 1) * line.multiplier) * line.pitch
-            if reach * element_bytes <= _LARGEST_OFFSET:
+            if reach * element_bytes <= LARGEST_OFFSET:
                 choices.append(((rows * plan.row_cost(pixels) + 8) / pixels, pixels, plan))
     return min(choices, key=lambda choice: choice[0], default=None)
 
 
 def sliding_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMicrokernel:
-    epilogue = staged_epilogue(filters)
+    filters, epilogue = quickest_epilogue(filters)
     best = _best_plan(line, filters.runs, filters.length, max(filters.element.itemsize, filters.result.itemsize))
-    if best is None or 4 * filters.runs > _LARGEST_OFFSET:
+    if best is None or 4 * filters.runs > LARGEST_OFFSET:
         raise Declined("the window is too large for a load's offset")
     cost, pixels, plan = best
     encoding = HALVES if filters.weight_bits == 16 else BYTES
@@ -159,9 +164,9 @@ def sliding_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMi
 def column_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMicrokernel:
     """For windows one column wide, where nothing slides: four channels of one pixel at a time."""
     require(filters.length == line.multiplier == 1, "the window is no plain column")
-    require(4 * filters.runs <= _LARGEST_OFFSET, "the window is too tall")
+    require(4 * filters.runs <= LARGEST_OFFSET, "the window is too tall")
     require(filters.element == filters.result, "the tensors differ in type")
-    epilogue, last_channels = staged_epilogue(filters), line.channels % 4
+    (filters, epilogue), last_channels = quickest_epilogue(filters), line.channels % 4
     # SXTB16 takes every other byte of a word.
     order = (0, 2, 1, 3) if filters.element == np.int8 else (0, 1, 2, 3)
     records = Records(filters, epilogue, 4, 1, HALVES, lambda channels, taps: [Cell(c, 0) for c in order])
