@@ -23,6 +23,8 @@ _PREDICATES = re.compile(r"vctp|vcmp|vpt|vpnot")
 _SETS_FLAGS = re.compile(rf"({_ARITHMETIC})s$")
 _READS_FLAGS = re.compile(rf"adc|sbc|rrx|it[te]*$|b{CONDITION}$|cs(el|inc|inv|neg|et)|cin[cv]|cneg")
 _SETS_GE = re.compile(r"[su](add8|add16|sub8|sub16|asx|sax)")
+_UNARY = re.compile(r"v|mov|mvn|neg|[su]xt[bh]|clz|rev|rbit|adr")
+_SHIFT = re.compile(r" *(lsl|lsr|asr|ror) ")
 _TWO_RESULTS = re.compile(r"ldrd|[su]mull|[su]mlal|smlsld|umaal|vr?ml[as]ldav|vaddlv|v[id]w?dup|(asr|lsl|lsr)l$")
 _ADDS_TO_RESULT = re.compile(r"movt|bf[ic]|[su]mlal|umaal|vfn?m[as]|v(qr?d)?ml[as](?!l?dav)|v.*dava|vaddl?va|vs[lr]i")
 _KEEPS_LANES = re.compile(r"vq?movu?n|vq?r?shru?n|v(max|min)a?v")
@@ -76,7 +78,7 @@ def _computed(mnemonic: str, operands: list[str]) -> tuple[tuple[Place, ...], tu
     elif _TWO_RESULTS.match(mnemonic) or (mnemonic == "vmov" and len(operands) > 2 and operands[0][0] != "d"):
         results = 2
     writes, reads = places(",".join(operands[:results])), places(",".join(operands[results:]))
-    short_form = len(operands) == 2 and re.match(f"(?!mov|mvn|neg)({_ARITHMETIC})", mnemonic)
+    short_form = sum(not _SHIFT.match(each) for each in operands) == 2 and not _UNARY.match(mnemonic)
     if short_form or _ADDS_TO_RESULT.match(mnemonic) or _KEEPS_LANES.match(mnemonic):
         reads += writes
     reads += ("flags",) * bool(_READS_FLAGS.match(mnemonic)) + ("ge",) * (mnemonic == "sel")

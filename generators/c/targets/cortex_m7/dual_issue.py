@@ -4,11 +4,13 @@ The M4 loads fastest with LDM, which on the M7 issues alone. A single load at a 
 multiplication, so each LDM is taken apart, pointers move once for many loads, and the scheduler pairs up the rest.
 """
 
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from graphrewrite.generators.c.targets.cortex_m7.timings import CORE
 from graphrewrite.generators.c.thumb.operations import decode
+from graphrewrite.generators.c.thumb.renaming import late_loads, renamed
 from graphrewrite.generators.c.thumb.scheduling import is_movable, schedule
 
 _LOAD_MULTIPLE = re.compile(r"ldm (r\d+|lr)!, \{(.*)\}$")
@@ -17,7 +19,16 @@ _LARGEST_OFFSET = 4095
 
 
 def dual_issue(listing: Sequence[str]) -> list[str]:
-    return schedule(CORE, list(_at_offsets(list(_single_loads(listing)))))
+    lines = []
+    for plain, stretch in itertools.groupby(_at_offsets(_single_loads(listing)), _is_plain):
+        lines += renamed(list(late_loads(list(stretch)))) if plain else stretch
+    return schedule(CORE, lines)
+
+
+def _is_plain(line: str) -> bool:
+    """Whether it is an unconditional instruction that can be moved. A comment is none."""
+    operation = decode(line)
+    return is_movable(operation) and not operation.mnemonic.startswith("it") and "sp" not in operation.writes
 
 
 def _single_loads(listing: Sequence[str]) -> Iterator[str]:
@@ -28,7 +39,7 @@ def _single_loads(listing: Sequence[str]) -> Iterator[str]:
             yield line
 
 
-def _at_offsets(listing: Sequence[str]) -> Iterator[str]:
+def _at_offsets(listing: Iterable[str]) -> Iterator[str]:
     """Puts off each pointer's increments until something needs its value."""
     owed: dict[str, int] = {}
 
@@ -48,6 +59,5 @@ def _at_offsets(listing: Sequence[str]) -> Iterator[str]:
             yield f"{mnemonic} {data}, [{base}, #{owed.get(base, 0) + offset}]"
             owed[base] = owed.get(base, 0) + step
         else:
-            plain = is_movable(operation) and not operation.mnemonic.startswith("it")
-            yield from settle(operation.reads + operation.address + operation.writes if plain else list(owed))
+            yield from settle(operation.reads + operation.address + operation.writes if _is_plain(line) else list(owed))
             yield line
