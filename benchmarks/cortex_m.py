@@ -33,7 +33,7 @@ def graph_of(name, count, seed):
         layers = Layers(seed)
         return layers.build.graph(*(KINDS[name](layers) for _ in range(count)))
     graph = graphrewrite.load(MODELS / "pytorch" / f"{name}.onnx")
-    return graphrewrite.quantize(graph, random_samples(graph, 4), io="integer")
+    return graphrewrite.quantize(graph, random_samples(graph, 4), io="float")
 
 
 def measure(graph, cpu, oracle=False):

@@ -20,8 +20,9 @@ _LARGEST_OFFSET = 4095
 
 def dual_issue(listing: Sequence[str]) -> list[str]:
     lines = []
-    for plain, stretch in itertools.groupby(_at_offsets(_single_loads(listing)), _is_plain):
-        lines += renamed(list(late_loads(list(stretch)))) if plain else stretch
+    for plain, group in itertools.groupby(_at_offsets(_single_loads(listing)), _is_plain):
+        stretch = list(group)
+        lines += renamed(list(late_loads(stretch))) if plain else stretch
     return schedule(CORE, lines)
 
 
