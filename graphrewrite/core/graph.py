@@ -170,9 +170,12 @@ class NNGraph(Wiring):
     # The one door for edits
 
     def replace(self, replacements: Mapping[Value, Value], matcher: str = "") -> Edit:
-        """Gives the users of each value its replacement, takes in the drafts, and drops the nodes that fall dead."""
+        """Gives the users of each value its replacement, takes in the drafts, and drops the nodes that fall dead.
+
+        A value whose type is unknown may get a replacement of any.
+        """
         for old, new in replacements.items():
-            if old.type != new.type:
+            if old.type != new.type and old.type.static:
                 raise RequestError(f"{old.name!r} is {_full_type(old)}, but its replacement is {_full_type(new)}")
         moves = [(old, new, self.uses(old)) for old, new in replacements.items() if old is not new]
         drafts = drafts_behind([new for _, new, uses in moves if uses])

@@ -209,7 +209,8 @@ class Op(Pattern):
             captures[self.name] = node
         if self.attributes and not self._bind_attributes(node, captures, search):
             return
-        for bound in self.result.match(value, captures, search):
+        is_bound = self.result.name == "_" or captures.setdefault(self.result.name, value) is value
+        for bound in (captures,) if is_bound else self.result.match(value, captures, search):
             yield from self._match_operands(operands, 0, bound, search)
             if node.commutative and len(operands) == 2 and operands[0] is not operands[1]:
                 yield from self._match_operands(operands[::-1], 0, bound, search)
@@ -241,15 +242,15 @@ class Op(Pattern):
     def _match_operands(
         self, values: Sequence[Value], port: int, captures: Captures, search: Search
     ) -> Iterator[Captures]:
+        """It is no generator itself, since each level of those slows every match."""
         if port < len(self.operands):
-            for bound in self.operands[port].match(values[port], captures, search):
-                yield from self._match_operands(values, port + 1, bound, search)
-        elif isinstance(self.tail, Rest):
-            yield from self.tail.match_all(values[port:], captures, search)
-        elif self.tail and port < len(values):
-            yield from self.tail.match(values[port], captures, search)
-        else:
-            yield captures
+            fits = self.operands[port].match(values[port], captures, search)
+            if port + 1 == len(values) and not self.tail:
+                return fits
+            return (whole for bound in fits for whole in self._match_operands(values, port + 1, bound, search))
+        if isinstance(self.tail, Rest):
+            return self.tail.match_all(values[port:], captures, search)
+        return self.tail.match(values[port], captures, search) if self.tail and port < len(values) else iter([captures])
 
     def _takes(self, count: int) -> bool:
         extra = count - len(self.operands)

@@ -63,8 +63,13 @@ def kind_named(name: str) -> Kind:
     """One of our operators or traits, or a format's, as in `onnx.Trilu`, `com.microsoft.Attention` or `tflite.SUM`."""
     if "." in name:
         return _foreign(name)
-    if found := _class_named(name):
+    if name == "Layer":
+        return Kind((Parameters,), None, name)
+    # Only an operator whose module isn't loaded yet makes it load them all.
+    if found := OPERATORS.loaded(name) or traits().get(name):
         return Kind((found,), None, name)
+    if found := next((cls for cls in _descendants(Parameters) if name in cls.other_kinds), None):
+        return Kind((found,), lambda node: node.kind == name, name)
     return _ours(name)
 
 
@@ -72,15 +77,6 @@ def _descendants(cls: type[Parameters]) -> Iterator[type[Parameters]]:
     for child in cls.__subclasses__():
         yield child
         yield from _descendants(child)
-
-
-def _class_named(name: str) -> type[Parameters] | None:
-    """Only an operator whose module isn't loaded yet makes it load them all."""
-    if name == "Layer":
-        return Parameters
-    if found := OPERATORS.loaded(name) or traits().get(name) or OPERATORS.get(name):
-        return found
-    return traits().get(name)
 
 
 def traits() -> dict[str, type[Parameters]]:
@@ -94,6 +90,8 @@ def _plain(name: str) -> str:
 
 def _ours(name: str) -> Kind:
     """The operator that a reader makes of the one with this name."""
+    if name in OPERATORS:
+        return Kind((OPERATORS[name],), None, name)
     for own, cls in OPERATORS.items():
         if _plain(name) in map(_plain, [own, *_READ_AS.get(own, "").split()]):
             return Kind((cls,), None, own)

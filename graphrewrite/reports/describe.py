@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphrewrite.core.engine import Rewrite
+from graphrewrite.core.foreign import attributes_of
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.reports import costs
@@ -72,7 +73,8 @@ def _setting(attribute: object) -> object:
 
 
 def _attributes(node: Parameters) -> dict[str, object]:
-    return {name: _setting(setting) for name, setting in node.attributes.items() if setting is not None}
+    settings = node.attributes | attributes_of(node)
+    return {name: _setting(setting) for name, setting in settings.items() if setting is not None}
 
 
 def node_lines(graph: NNGraph, node: Parameters) -> dict[str, object]:

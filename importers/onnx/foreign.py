@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto, checker, helper, numpy_helper, shape_inference
 
 from graphrewrite.core.errors import ModelError, check
@@ -23,8 +24,11 @@ _OLDEST_WRITTEN_OPSET = 13
 @lru_cache(maxsize=256)
 def attributes(op_type: str, payload: bytes) -> dict[str, Any]:
     """One that the node leaves out has the standard's default."""
-    model = ModelProto.FromString(payload)
-    node = model.graph.node[0]
+    try:
+        model = ModelProto.FromString(payload)
+        node = model.graph.node[0]
+    except (DecodeError, IndexError) as error:
+        raise ModelError("its ONNX form is damaged") from error
     opset = next((entry.version for entry in model.opset_import if entry.domain == node.domain), 1)
     schema = schema_of(node.domain, op_type, opset)
     defaults = {name: formal.default_value for name, formal in schema.attributes.items()} if schema else {}
@@ -37,6 +41,8 @@ def _plain(setting: Any) -> Any:
         return tuple(map(_plain, setting))
     if isinstance(setting, TensorProto):
         return numpy_helper.to_array(setting)
+    if isinstance(setting, Message):
+        return f"<{type(setting).__name__}>"
     return setting.decode(errors="replace") if isinstance(setting, bytes) else setting
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from graphrewrite.core.errors import check
+from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.foreign import FOREIGN, ForeignFormat
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import TensorType
@@ -17,9 +17,14 @@ from graphrewrite.importers.tflite.table import default_options, options_table_o
 
 @lru_cache(maxsize=256)
 def attributes(code: str, payload: bytes) -> dict[str, Any]:
-    kept = json.loads(payload)
-    custom = kept["custom_options"]
-    options = kept["options"] if custom is None else schema.flat_flexbuffer(bytes.fromhex(custom), vectors=True)
+    try:
+        kept = json.loads(payload)
+        custom = kept["custom_options"]
+        options = kept["options"] if custom is None else schema.flat_flexbuffer(bytes.fromhex(custom), vectors=True)
+    except ModelError:
+        return {}  # Custom options may be any bytes, and are a FlexBuffer only by convention.
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelError("what was kept of its operator is damaged") from error
     return {name: tuple(setting) if isinstance(setting, list) else setting for name, setting in options.items()}
 
 

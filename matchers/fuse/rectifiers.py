@@ -3,11 +3,11 @@
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import AnyOf, Const, Op
+from graphrewrite.core.patterns import Const, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array
-from graphrewrite.matchers.analysis.affine import Affine, AffineOf
-from graphrewrite.matchers.analysis.idioms import is_exactly, relu_of, require_plain
+from graphrewrite.matchers.analysis.affine import Affine
+from graphrewrite.matchers.analysis.idioms import require_plain
 from graphrewrite.matchers.bases import Fusion
 from graphrewrite.ops.activation import (
     LeakyReluParameters,
@@ -15,9 +15,7 @@ from graphrewrite.ops.activation import (
 )
 from graphrewrite.ops.binary import (
     AddParameters,
-    GreaterEqualParameters,
     GreaterParameters,
-    LessEqualParameters,
     LessParameters,
     MaximumParameters,
     PreluParameters,
@@ -29,22 +27,15 @@ from graphrewrite.ops.binary import (
 )
 from graphrewrite.ops.unary import NegParameters
 
-_SLOPED = AffineOf("x", "slope")
+_SLOPED = "slope := affine(x)"
 
 
 class FuseLeakyRelu(Fusion):
     """max(x, a * x) for a up to 1, or a choice between x and a * x by the sign of x."""
 
-    pattern = AnyOf(
-        Op(MaximumParameters, "x", _SLOPED, name="greater", result="y"),
-        Op(
-            WhereParameters,
-            Op((GreaterParameters, GreaterEqualParameters), "x", is_exactly(0)),
-            "x",
-            _SLOPED,
-            result="y",
-        ),
-        Op(WhereParameters, Op((LessParameters, LessEqualParameters), "x", is_exactly(0)), _SLOPED, "x", result="y"),
+    pattern = (
+        f"y := Maximum(x, {_SLOPED}, node=greater)"
+        f" | Where((Greater | GreaterEqual)(x, 0), x, {_SLOPED}) | Where((Less | LessEqual)(x, 0), {_SLOPED}, x)"
     )
 
     def replace(self, x: Value, y: Value, slope: Affine, greater: MaximumParameters | None) -> Value:
@@ -63,13 +54,7 @@ class FuseLeakyRelu(Fusion):
 class FuseRelusOfBothSigns(Fusion):
     """relu(x) - a * relu(-x) is a leaky ReLU."""
 
-    pattern = Op(
-        (AddParameters, SubParameters),
-        relu_of("x"),
-        AffineOf(relu_of(Op(NegParameters, "x")), "slope"),
-        name="join",
-        result="y",
-    )
+    pattern = "y := (Add | Sub)(Relu(x), slope := affine(Relu(-x)), node=join)"
 
     def replace(self, x: Value, y: Value, slope: Affine, join: AddParameters | SubParameters) -> Value:
         require_plain(x, y)
