@@ -1,27 +1,87 @@
 """Changes to what a graph takes and gives. Each returns a new graph, or the same one if nothing is asked."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graphrewrite.core import progress
+from graphrewrite.core.dimensions import Dim, Undecided, is_symbolic, symbols_in
 from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph, State
+from graphrewrite.core.nesting import nodes_within
 from graphrewrite.core.node import Parameters, Value, drafts_behind
-from graphrewrite.core.terminals import constant, placeholder
-from graphrewrite.core.types import DType, Shape
+from graphrewrite.core.specializing import binding_for, bound, holds_symbols, lengths_in, specialized, symbols_of
+from graphrewrite.core.terminals import OpaqueParameters, constant, placeholder
+from graphrewrite.core.types import Array, DType, Shape
+from graphrewrite.core.unsupported import refuse_opaque
+
+Result = TypeVar("Result")
 
 
-def check_input_shapes(graph: NNGraph, shapes: Mapping[str, Shape]) -> None:
-    for name, value in _inputs_named(graph, shapes).items():
-        if value.shape != shapes[name]:
+def with_input_shapes(graph: NNGraph, shapes: Mapping[str, Shape]) -> NNGraph:
+    """Fixes the symbols that these inputs have."""
+    inputs = _inputs_named(graph, shapes)
+    for name, value in inputs.items():
+        if value.shape != shapes[name] and not value.type.symbolic:
             raise RequestError(f"input {name!r} has the fixed shape {list(value.shape)}, not {list(shapes[name])}")
+    binding = binding_for(inputs.values(), shapes.values())
+    return specialized(graph, binding) if binding else graph
+
+
+def with_fixed_shapes(graph: NNGraph, only: Iterable[str] | None = None) -> NNGraph:
+    """Gives the symbols of all inputs, or of these, their usual lengths: a batch is 1. Any other symbol is an error."""
+    inputs = _inputs_named(graph, graph.input_names if only is None else only)
+    if not (symbols := symbols_of(inputs.values())):
+        return graph
+    binding = {name: factor.usual for name, factor in symbols.items() if factor.usual is not None}
+    if len(binding) < len(symbols):
+        shapes = {name: bound(value.shape, binding) for name, value in inputs.items()}
+        flags = [f"--input-shape {name}={_shape_text(shape)}" for name, shape in shapes.items() if is_symbolic(shape)]
+        raise RequestError(f"the model has symbolic dimensions; put in their lengths and pass {' '.join(flags)}")
+    if set(binding.values()) == {1}:
+        batched = ", ".join(repr(name) for name, value in inputs.items() if value.type.symbolic)
+        progress.note(f"the batch size of {batched} is taken as 1; --input-shape sets another")
+    return specialized(graph, binding)
+
+
+def for_generators(graph: NNGraph) -> NNGraph:
+    """The graph with no symbol in it. One that an unknown operator's result has can't be fixed."""
+    graph = with_fixed_shapes(graph)
+    if any(isinstance(node, OpaqueParameters) and holds_symbols(node) for node in nodes_within(graph)):
+        refuse_opaque(graph)
+    return graph
+
+
+def fitted_to(graph: NNGraph, samples: Sequence[Sequence[Array]]) -> NNGraph:
+    """The graph at the lengths of the first sample."""
+    if not (len(samples) and symbols_of(graph.inputs)):
+        return graph
+    return specialized(graph, binding_for(graph.inputs, map(np.shape, conform(graph.inputs, samples[0]))))
+
+
+def keeping_symbols(
+    work: Callable[[NNGraph], Result], graph: NNGraph, samples: Sequence[Sequence[Array]] = ()
+) -> Result:
+    """Does some work on the graph. If that turns out to need lengths, they are the samples', or the usual ones."""
+    try:
+        return work(graph)
+    except Undecided as reason:
+        if not symbols_of(graph.inputs):
+            raise
+        progress.note(f"the symbolic dimensions can't be kept: {reason}")
+    return work(with_fixed_shapes(fitted_to(graph, samples)))
+
+
+def _shape_text(shape: Shape) -> str:
+    return ",".join(str(length).replace(" ", "") for length in shape)
 
 
 def bind(graph: NNGraph, arrays: Mapping[str, ArrayLike]) -> NNGraph:
     """Makes inputs constants. One number fills the whole input."""
-    constants = {}
+    graph, constants = with_fixed_shapes(graph, arrays), {}
     for name, value in _inputs_named(graph, arrays).items():
         given = np.asarray(arrays[name])
         if given.size not in (1, value.size):
@@ -56,6 +116,7 @@ def pair_states(graph: NNGraph, input_of_output: Mapping[str, str]) -> NNGraph:
     """Makes each of these outputs the next run's input. Both leave the interface, and the state starts at zero."""
     if not input_of_output:
         return graph
+    graph = with_fixed_shapes(graph, input_of_output.values())
     reads = _inputs_named(graph, input_of_output.values())
     if len(reads) < len(input_of_output):
         raise RequestError("two outputs can't both be the state of one input")
@@ -91,6 +152,10 @@ def cut(graph: NNGraph, outputs: Sequence[str], inputs: Sequence[str] = ()) -> N
     needed, states = _needed(list(results.values()), graph.states_among(drafts))
     sources = dict.fromkeys([*entries.values(), *(drafts[value] for value in graph.inputs)])
     used = [value for value in sources if value.node in needed]
+    # An input may also be needed for its shape alone.
+    told = {length.name for value in used for length in value.shape if type(length) is Dim}
+    wanted = {factor.name for factor in symbols_in(lengths_in(tuple(needed)))} - told
+    used = [value for value in sources if value.node in needed or not wanted.isdisjoint(symbols_of([value]))]
     return NNGraph(used, results, states, name=graph.name, metadata=graph.metadata)
 
 

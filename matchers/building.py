@@ -7,9 +7,10 @@ import numpy as np
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.specializing import holds_symbols
 from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.core.types import Array, Axes, Layout, QType, Shape
-from graphrewrite.ops.axes import permute
+from graphrewrite.ops.axes import broadcast, permute
 from graphrewrite.ops.binary import add
 from graphrewrite.ops.convolution import ConvTransposeParameters, conv
 from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, pad
@@ -18,7 +19,7 @@ from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters, pa
 def folded(node: Parameters, *operands: Value) -> Value:
     """The node's result, which is computed at once if its operands are constants."""
     results = node.apply(*operands)
-    if any(operand.data is None for operand in operands):
+    if any(operand.data is None for operand in operands) or holds_symbols(node):
         return results[0]
     return constant_like(results[0], evaluate_on_constants(node, operands, results)[0])
 
@@ -34,7 +35,7 @@ def raised(shape: Shape, rank: int) -> Shape:
 
 def moves_data(shape: Shape, perm: Axes) -> bool:
     """Whether the transpose changes the order of the elements, which axes of length 1 have no say in."""
-    long = [axis for axis in perm if shape[axis] > 1]
+    long = [axis for axis in perm if shape[axis] != 1]
     return long != sorted(long)
 
 
@@ -66,7 +67,7 @@ def as_depthwise(node: Parameters, x: Value, scale: Array, offset: Array, hold: 
     """x * scale + offset as a 1x1 depthwise convolution in a node's place. `hold` makes the weights a value."""
     varying = {axis for a in (scale, offset) for axis, length in enumerate(raised(a.shape, x.rank)) if length > 1}
     channels_first = varying == {1} and x.rank in (3, 4)
-    require(np.broadcast_shapes(x.shape, scale.shape, offset.shape) == x.shape, "its coefficients stretch its operand")
+    require(broadcast(x.shape, scale.shape, offset.shape) == x.shape, "its coefficients stretch its operand")
     require(channels_first or varying == {x.rank - 1}, "its coefficients are not one for each channel")
     channels = x.shape[varying.pop()]
     image = x if channels_first or x.rank == 4 else reshaped(x, (1, x.size // channels, 1, channels))

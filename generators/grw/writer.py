@@ -76,4 +76,4 @@ class _Contents:
         return self._arrays[key]
 
 
-WRITERS.add(".grw", Writer(write))
+WRITERS.add(".grw", Writer(write, keeps_symbols=True))

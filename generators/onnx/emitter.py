@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 from attrs import define
 
 from graphrewrite.core.errors import GraphRewriteError, ModelError
@@ -11,13 +12,16 @@ from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import Draft, Parameters, Value
+from graphrewrite.core.specializing import holds_symbols
 from graphrewrite.core.terminals import DefaultInputParameters, constant_like
-from graphrewrite.core.types import Array, DType, TensorType
+from graphrewrite.core.types import INT64, Array, DType, Shape, TensorType
 from graphrewrite.core.walk import post_order
+from graphrewrite.generators.onnx.lengths import Lengths
 from graphrewrite.generators.onnx.table import Call, Context, Dialect, GraphAttribute, Input, Verbatim, call
 from graphrewrite.generators.onnx.translation import translate
 from graphrewrite.ops.axes import permute
 from graphrewrite.ops.conversion import DequantizeParameters, ReinterpretParameters, dequantize
+from graphrewrite.ops.lengths import AfterParameters, FromLengths, LengthsParameters
 from graphrewrite.ops.movement import Movement, TransposeParameters, transpose
 
 SMALL = 256
@@ -51,8 +55,11 @@ class EmittedGraph(NamedTuple):
 
 
 class Emitter:
-    def __init__(self, graph: NNGraph, dialect: Dialect) -> None:
-        self._graph, self._dialect = graph, dialect
+    def __init__(self, graph: NNGraph, dialect: Dialect, around: "Emitter | None" = None) -> None:
+        self._graph, self._dialect, self._around = graph, dialect, around
+        self._lengths = Lengths(dialect.opset, self._length_node, self._array, self._borrowed if around else None)
+        self._outer: dict[Tensor, Tensor] = {}
+        """The lengths that a subgraph reads from the graph around it."""
         self._nodes: list[Emitted] = []
         self._tensors: dict[Value, Tensor] = {}
         self._stand_ins: dict[Value, Value] = {}
@@ -60,6 +67,8 @@ class Emitter:
         self._made: dict[Hashable, Sequence[Value]] = {}
         self._layer = ""
         self.optional_inputs: dict[str, Tensor] = {}
+        for value in graph.inputs:
+            self._lengths.offer(self.tensor(value), value.shape)
         for node in graph.order():
             if is_layer(node):
                 self._layer = node.name
@@ -92,8 +101,11 @@ class Emitter:
 
     def _emit(self, node: Parameters, operands: Sequence[Value], results: Sequence[Value]) -> None:
         operands = [self._stand_ins.get(value, value) for value in operands]
-        if isinstance(node, ReinterpretParameters):
-            self._tensors[results[0]] = self.tensor(operands[0])
+        if isinstance(node, ReinterpretParameters | AfterParameters):
+            self._tensors[results[0]] = self.tensor(operands[-1])
+            return
+        if isinstance(node, LengthsParameters) and node.dtype is INT64:
+            self._tensors[results[0]] = self._lengths.tensor(np.array(node.lengths, object).reshape(node.shape))
             return
         if isinstance(node, DefaultInputParameters) and (default := operands[0].data) is not None:
             tensor = Tensor(results[0].type, node.input_name, default, overridable=True)
@@ -112,10 +124,23 @@ class Emitter:
             graphs = {k: self._subgraph(a, tensors) for k, a in written.attributes.items() if type(a) is GraphAttribute}
             written = written._replace(attributes={**written.attributes, **graphs})
         self._nodes.append(Emitted(self._layer, written, tensors, outputs))
+        for tensor in outputs:
+            self._lengths.offer(tensor, tensor.type.shape)
+
+    def _length_node(self, node: Call, inputs: list[Tensor], shape: Shape) -> Tensor:
+        name = f"{self._layer}_{node.op_type.lower()}"
+        self._nodes.append(Emitted(name, node, [*inputs], [result := Tensor(TensorType(shape, INT64), name)]))
+        return result
+
+    def _borrowed(self, length: int) -> Tensor:
+        assert self._around
+        outer = self._around._lengths.tensor(np.array([length]))
+        self._outer[inner := Tensor(outer.type, outer.stem)] = outer
+        return inner
 
     def _subgraph(self, attribute: GraphAttribute, read: list[Tensor | None]) -> EmittedGraph:
         """Adds what it needs from outside to `read`. That includes its constants, which others may then share."""
-        body, inner = attribute.body, Emitter(attribute.body, self._dialect)
+        body, inner = attribute.body, Emitter(attribute.body, self._dialect, self)
         inputs, own = list(map(inner.tensor, body.inputs)), len(body.inputs) - len(attribute.outer)
         outputs = list(map(inner.tensor, body.outputs))
         nodes = inner.nodes_for(outputs)
@@ -127,7 +152,7 @@ class Emitter:
                 nodes.append(Emitted(outputs[port].stem, call("Identity"), [tensor], [outputs[port]]))
             unclaimed.discard(tensor)
         self._emit_drafts(attribute.outer)
-        free = dict(zip(inputs[own:], map(self.tensor, attribute.outer), strict=True))
+        free = dict(zip(inputs[own:], map(self.tensor, attribute.outer), strict=True)) | inner._outer
         used = dict.fromkeys(tensor for node in nodes for tensor in node.inputs if tensor)
         free = {tensor: outer for tensor, outer in free.items() if tensor in used}
         free |= {each: self._constant(each.data, each.type, each.stem) for each in used if each.data is not None}
@@ -137,7 +162,10 @@ class Emitter:
     def _input(self, given: Input) -> Tensor | None:
         if given is None or isinstance(given, Value):
             return self.tensor(given) if given else None
-        return self._constant(given, TensorType(given.shape, DType.of(given.dtype)), f"{self._layer}_constant")
+        return self._lengths.tensor(given) if given.dtype == object else self._array(given)
+
+    def _array(self, data: Array) -> Tensor:
+        return self._constant(data, TensorType(data.shape, DType.of(data.dtype)), f"{self._layer}_constant")
 
     def _replace(self, results: Sequence[Value], replacements: Sequence[Value]) -> None:
         for old, new in zip(results, replacements, strict=True):
@@ -148,9 +176,8 @@ class Emitter:
             self._stand_ins[old] = self._stand_ins.get(new, new)
 
     def _is_pending(self, value: Value) -> bool:
-        return (
-            bool(value.draft and value.draft.operands) and value not in self._tensors and value not in self._stand_ins
-        )
+        computed = value.draft and (value.draft.operands or isinstance(value.node, FromLengths))
+        return bool(computed) and value not in self._tensors and value not in self._stand_ins
 
     def _emit_drafts(self, values: Sequence[Value]) -> None:
         """Writes what handlers have made, but nothing twice, and nothing that can be done at once."""
@@ -168,6 +195,8 @@ class Emitter:
             self._made[key] = draft.results
 
     def _shortcut(self, draft: Draft, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if holds_symbols(draft.node):
+            return None
         node, first = draft.node, operands[0]
         if all(value.data is not None for value in operands) and not isinstance(node, DequantizeParameters):
             return list(map(constant_like, draft.results, evaluate_on_constants(node, operands, draft.results)))

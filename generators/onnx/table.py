@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
 from attrs import frozen
 from numpy.typing import ArrayLike
 from onnx import ModelProto
@@ -15,6 +14,7 @@ from graphrewrite.core.types import Array, Axes, DType
 from graphrewrite.importers.onnx.tensors import stored_as
 from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.lengths import lengths_array
 from graphrewrite.ops.movement import reshape, transpose
 
 WIDE_QUANTIZATION_SINCE = 21
@@ -111,8 +111,8 @@ def between_transposes(context: Context, node: Parameters, perm: Axes, *operands
 
 
 def integers(numbers: ArrayLike) -> Array:
-    """For an input that holds a shape, axes or indices."""
-    return np.asarray(numbers, np.int64)
+    """For an input that holds a shape, axes or indices. Symbolic lengths among them are computed."""
+    return lengths_array(numbers)
 
 
 def writes(*kinds: type[Parameters], plain: bool = True, quantized: bool = False) -> Callable[[AnyWrite], AnyWrite]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.terminals import InputParameters
-from graphrewrite.core.types import FLOAT32, FLOAT64, DType, Layout, QRec
+from graphrewrite.core.types import FLOAT32, FLOAT64, INT64, DType, Layout, QRec
 from graphrewrite.generators.onnx.table import (
     Call,
     Context,
@@ -38,9 +39,13 @@ def translate(context: Context, node: Parameters, operands: Sequence[Value]) -> 
         return between_transposes(context, node, perm, *operands) or ()
     if isinstance(node, Arithmetic) and node.dtype and not quantized:
         return [node.but(dtype=None)(*(converted(value, node.dtype) for value in operands))]
-    wrong_types = False
+    wrong_types, undecided = False, None
     for handler in handlers_of(node, quantized):
-        written: Written = handler(context, node, *operands)
+        try:
+            written: Written = handler(context, node, *operands)
+        except Undecided as error:
+            undecided = error
+            continue
         if isinstance(written, Call) and not written.domain:
             if schema_of("", written.op_type, context.opset) is None:
                 continue
@@ -55,7 +60,7 @@ def translate(context: Context, node: Parameters, operands: Sequence[Value]) -> 
         return _through_floats(node, operands, context.results)
     if results := spell_out(node, operands):
         return results
-    raise RequestError(f"ONNX opset {context.opset} has no operator for this {node.kind}")
+    raise undecided or RequestError(f"ONNX opset {context.opset} has no operator for this {node.kind}")
 
 
 def is_one_node(dialect: Dialect, node: Parameters, qrec: QRec) -> bool:
@@ -65,14 +70,16 @@ def is_one_node(dialect: Dialect, node: Parameters, qrec: QRec) -> bool:
     operands, results = ([InputParameters(tensor)() for tensor in side] for side in (qrec.inputs, qrec.outputs))
     try:
         return isinstance(translate(Context(dialect, results), node, operands), Call | Verbatim)
-    except RequestError:
+    except (RequestError, Undecided):
         return False
 
 
 def _dtype(given: Input, context: Context) -> DType | None:
     if given is None:
         return None
-    return DType.of(given.dtype) if isinstance(given, np.ndarray) else context.dialect.stored(given.dtype)
+    if isinstance(given, np.ndarray):
+        return INT64 if given.dtype == object else DType.of(given.dtype)
+    return context.dialect.stored(given.dtype)
 
 
 def _through_reals(node: Parameters, operands: Sequence[Value], results: Sequence[Value]) -> Sequence[Value]:

@@ -71,4 +71,4 @@ def needs(graph: NNGraph, options: WriteOptions) -> Needs:
     return Needs(Layout.NCHW, takes=partial(is_one_node, dialect_for(graph, options.opset)), keeps_defaults=True)
 
 
-WRITERS.add(".onnx", Writer(write, needs))
+WRITERS.add(".onnx", Writer(write, needs, keeps_symbols=True))

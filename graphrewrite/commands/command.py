@@ -9,9 +9,11 @@ from typing import Any, NoReturn, TypeAlias
 
 from attrs import field, frozen
 
+from graphrewrite import interface
 from graphrewrite.commands.session import Session
 from graphrewrite.core.errors import GraphRewriteError, RequestError, in_file
 from graphrewrite.core.formats import MODEL_SUFFIXES
+from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.registry import Registry
 from graphrewrite.samples.folders import SAMPLE_SUFFIXES
 
@@ -113,9 +115,23 @@ class Command:
         if self.scope is not Scope.CHANGES:
             _protect_inputs(session, args)
         with session.transaction(), in_file(session.path or self.name):
-            self.action(session, args)
+            self._act(session, args)
             if self.scope is Scope.CHANGES and args.output:
                 session.save(args.output, args.opset)
+
+    def _act(self, session: Session, args: argparse.Namespace) -> None:
+        """Code for a target, and samples from a file, have fixed shapes. Anything else first tries with symbols."""
+
+        def on(graph: NNGraph) -> None:
+            with session.showing(graph):
+                self.action(session, args)
+
+        if not self.takes_model or not session.past:
+            self.action(session, args)
+        elif self.scope is Scope.GRAPH and any(vars(args).get(name) for name in ("target", "input", "calibration")):
+            on(interface.with_fixed_shapes(session.graph))
+        else:
+            interface.keeping_symbols(on, session.graph)
 
 
 def _protect_inputs(session: Session, args: argparse.Namespace) -> None:

@@ -91,6 +91,17 @@ class Session:
         self.out.say(f"wrote {path}")
 
     @contextmanager
+    def showing(self, graph: NNGraph) -> Iterator[None]:
+        """Lets one command see another form of the present graph."""
+        place, own = len(self.past) - 1, self.graph
+        self.past = (*self.past[:place], evolve(self.present, graph=graph))
+        try:
+            yield
+        finally:
+            if len(self.past) > place and self.past[place].graph is graph:
+                self.past = (*self.past[:place], evolve(self.past[place], graph=own), *self.past[place + 1 :])
+
+    @contextmanager
     def transaction(self) -> Iterator[None]:
         before = self.past, self.undone
         try:

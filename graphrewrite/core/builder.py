@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from graphrewrite.core.dimensions import Binding, substituted, symbols_in
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.terminals import InputParameters, constant, placeholder
@@ -35,24 +36,31 @@ def round_array(tensor: TensorType, random: np.random.Generator) -> Array:
     return random_array(tensor, random)
 
 
-def random_inputs(graph: NNGraph, seed: int = 0, spread: float = 1.0) -> list[Array]:
+def random_inputs(graph: NNGraph, seed: int = 0, spread: float = 1.0, lengths: Binding | None = None) -> list[Array]:
+    """A symbol that `lengths` leaves out has its usual length, or 1."""
     random = np.random.default_rng(seed)
-    return [random_array(value.type, random, spread) for value in graph.inputs]
+    binding = {f.name: f.usual or 1 for x in graph.inputs for f in symbols_in(x.shape)} | dict(lengths or {})
+    types = [x.type.with_shape(tuple(substituted(length, binding) for length in x.shape)) for x in graph.inputs]
+    return [random_array(tensor, random, spread) for tensor in types]
 
 
 class Builder:
     """Makes inputs and random constants, and graphs from the values that are computed from them.
 
     `sizes` swaps axis lengths for others, so that the same code builds the same graph in other shapes.
+    `symbolic` swaps them in inputs alone.
     """
 
-    def __init__(self, seed: int = 0, sizes: Mapping[int, int] | None = None) -> None:
+    def __init__(
+        self, seed: int = 0, sizes: Mapping[int, int] | None = None, symbolic: Mapping[int, int] | None = None
+    ) -> None:
         self.random = np.random.default_rng(seed)
-        self._sizes = sizes or {}
+        self._sizes, self._symbolic = sizes or {}, symbolic or {}
         self._inputs: list[Value] = []
 
     def input(self, *shape: int, dtype: DType = FLOAT32, qtype: QType | None = None) -> Value:
-        self._inputs.append(placeholder(f"x{len(self._inputs)}", self._resized(shape), dtype, qtype))
+        lengths = [self._symbolic.get(length, length) for length in self._resized(shape)]
+        self._inputs.append(placeholder(f"x{len(self._inputs)}", lengths, dtype, qtype))
         return self._inputs[-1]
 
     def weights(self, *shape: int, dtype: DType = FLOAT32, qtype: QType | None = None) -> Value:

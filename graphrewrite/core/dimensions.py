@@ -112,6 +112,9 @@ class Dim(_Length):
     def __rmod__(self, other: int) -> int:
         return other - other // self * self
 
+    def __divmod__(self, other: int) -> tuple[int, int]:
+        return self // other, self % other
+
     def __lt__(self, other: int) -> bool:
         return _is_less(self, other)
 
@@ -331,3 +334,11 @@ def substituted(length: int, binding: Binding) -> int:
     if type(length) is not Dim:
         return length
     return sum(count * math.prod(map(value, product)) for product, count in length.terms.items())
+
+
+def unless_empty(length: int) -> int:
+    """The length with its sign as it is where no symbol is 0. So `n - 1` counts from an axis's start, not its end."""
+    if type(length) is not Dim or length.least >= 0:
+        return length
+    shifted = substituted(length, {factor.name: symbol(factor.name) + 1 for factor in symbols_in([length])})
+    return at_least(length, 0) if shifted >= 0 else length

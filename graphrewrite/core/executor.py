@@ -2,18 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import Binding
 from graphrewrite.core.errors import ModelError, RequestError, located
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.progress import track
+from graphrewrite.core.specializing import binding_for, bound
 from graphrewrite.core.types import Array, QRec
 from graphrewrite.core.unsupported import refuse_opaque
+
+Step: TypeAlias = tuple[Parameters, tuple[Value, ...], tuple[Value, ...], QRec]
 
 
 def evaluate(node: Parameters, qrec: QRec, arrays: Sequence[Array]) -> list[Array]:
@@ -33,20 +38,42 @@ def evaluate(node: Parameters, qrec: QRec, arrays: Sequence[Array]) -> list[Arra
     return results
 
 
+def at_lengths(node: Parameters, qrec: QRec, binding: Binding) -> tuple[Parameters, QRec]:
+    """The node and its types with lengths for their symbols. Raises a ModelError if these don't fit it."""
+    node, qrec = bound(node, binding), QRec(bound(qrec.inputs, binding), bound(qrec.outputs, binding))
+    inferred = node.infer(*qrec.inputs)
+    if [y.shape for y in (inferred if isinstance(inferred, tuple) else [inferred])] != [y.shape for y in qrec.outputs]:
+        raise ModelError(f"{node.kind} can't take {', '.join(map(str, qrec.inputs))}")
+    return node, qrec
+
+
 def evaluate_on_constants(node: Parameters, operands: Sequence[Value], results: Sequence[Value]) -> list[Array]:
     """The results of a node whose operands are all constants."""
     return evaluate(node, qrec_of(operands, results), [operand.array for operand in operands])
 
 
 class Executor:
-    """Runs a graph any number of times. Its state carries over from run to run until `reset`."""
+    """Runs a graph any number of times. Its state carries over until `reset`, and its inputs bind its symbols."""
 
     def __init__(self, graph: NNGraph) -> None:
         refuse_opaque(graph)
         self._inputs, self._outputs, self._states = graph.inputs, graph.outputs, graph.states
         self._steps = [(n, graph.operands(n), graph.results(n), graph.qrec(n)) for n in graph.order() if n.evaluable]
         self._reads = Counter(value for _, operands, _, _ in self._steps for value in operands)
+        self._symbolic = any(value.type.symbolic for value in self._inputs)
+        self._bound: tuple[Binding, list[Step]] = {}, self._steps
         self.reset()
+
+    def _steps_for(self, inputs: Sequence[Array]) -> list[Step]:
+        binding = binding_for(self._inputs, [array.shape for array in inputs]) if self._symbolic else {}
+        if binding != self._bound[0]:
+            steps = []
+            for node, operands, results, qrec in self._steps:
+                with located(f"layer {node.name!r}"):
+                    fixed, types = at_lengths(node, qrec, binding)
+                steps.append((fixed, operands, results, types))
+            self._bound = binding, steps
+        return self._bound[1]
 
     def reset(self) -> None:
         self._state = {state.read: state.initial for state in self._states}
@@ -68,7 +95,7 @@ class Executor:
         live = dict(zip(self._inputs, inputs, strict=True)) | self._state
         yield from list(live.items())
         reads_left = self._reads + Counter(state.write for state in self._states)
-        for node, operands, results, qrec in self._steps:
+        for node, operands, results, qrec in self._steps_for(inputs):
             with located(f"layer {node.name!r}"):
                 arrays = evaluate(node, qrec, [live[value] for value in operands])
             live.update(zip(results, arrays, strict=True))
@@ -108,11 +135,10 @@ def conform(inputs: Sequence[Value], arrays: Sequence[Array]) -> list[Array]:
     """The arrays in their inputs' types. Nothing is rounded or wrapped silently."""
     if len(arrays) != len(inputs):
         raise RequestError(f"the model has {len(inputs)} inputs, but got {len(arrays)} arrays")
+    binding_for(inputs, map(np.shape, arrays))
     conformed = []
     for value, array in zip(inputs, map(np.asarray, arrays), strict=True):
         dtype = value.dtype
-        if array.shape != value.shape:
-            raise RequestError(f"input {value.name!r} has shape {list(value.shape)}, but got {list(array.shape)}")
         if dtype.is_integer and array.size:
             if array.dtype.kind == "f" and (value.qtype or (array != np.trunc(array)).any()):
                 raise RequestError(f"input {value.name!r} is {dtype}, but got {array.dtype}: quantize it first")

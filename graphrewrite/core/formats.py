@@ -15,7 +15,7 @@ from graphrewrite.core.types import Shape
 
 @frozen(kw_only=True)
 class ReadOptions:
-    """What a reader may need to make shapes static. One that has no use for an option leaves it to its caller."""
+    """What a reader may need to fix shapes. One that has no use for an option leaves it to its caller."""
 
     input_shapes: Mapping[str, Shape] = field(factory=dict)
     bind: Mapping[str, ArrayLike] = field(factory=dict)
@@ -33,6 +33,8 @@ class Writer:
     """Writes a file or a folder, and any companions beside it, in an empty folder. It doesn't change the graph."""
     needs: Callable[[NNGraph, WriteOptions], Needs] = field(default=lambda graph, options: Needs(keeps_defaults=True))
     """What to optimize for. `write` must take a graph that doesn't meet it, too."""
+    keeps_symbols: bool = False
+    """Whether `write` takes symbolic dimensions. If not, they are fixed first."""
 
 
 Reader: TypeAlias = Callable[[Path, ReadOptions], NNGraph]

@@ -103,6 +103,8 @@ class Nested(Parameters):
 
     rewritable: ClassVar[bool] = False
     """Whether rules work inside its bodies."""
+    runs_one_body: ClassVar[bool] = False
+    """Whether its bodies are alternatives."""
 
     @property
     def bodies(self) -> dict[str, Body]:

@@ -4,6 +4,7 @@ Calling a node on values gives *drafts*: values that know their operands, but be
 and matchers only ever make drafts. A graph takes them in through one door, `NNGraph.replace`.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
@@ -13,7 +14,9 @@ import numpy as np
 from attrs import field, frozen
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import Dim, below
 from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.infix import Infix
 from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.registry import Registry
 from graphrewrite.core.types import Array, Axes, DType, QRec, QType, Shape, TensorType
@@ -141,6 +144,10 @@ class Parameters:
         """Bounds on all of its results, if it knows any, given those on operands that are floats or plain integers."""
         return hull(*(x for port, x in enumerate(operands) if port not in self.index_ports)) if self.selects else None
 
+    def once_fixed(self, *operands: "Value") -> Sequence["Value"] | None:
+        """What stands in its place after symbols have got their lengths, if it was only there for them."""
+        return None
+
     def singularity_at(self, port: int, operands: Sequence["Value"]) -> Singularity | None:
         """What the operand at this port meets in it."""
         return self.singularity
@@ -218,7 +225,8 @@ def _hashable(attribute: Any) -> Hashable:
 
 def _checked(tensor: TensorType) -> TensorType:
     shape, qtype = tensor.shape, tensor.qtype
-    if shape and (min(shape) < 0 or max(tensor.size, *shape) > limits.MAX_TENSOR_ELEMENTS):
+    fixed = [-below(n, 0) or 1 if type(n) is Dim else n for n in shape] if Dim in map(type, shape) else shape
+    if fixed and (min(fixed) < 0 or max(math.prod(fixed), *fixed) > limits.MAX_TENSOR_ELEMENTS):
         raise ModelError(f"shape {list(shape)} is negative, or past the limit of {limits.MAX_TENSOR_ELEMENTS} elements")
     if len(shape) > limits.MAX_RANK:
         raise ModelError(f"rank {len(shape)} is past the limit of {limits.MAX_RANK}")
@@ -238,7 +246,7 @@ class Draft:
 
 
 @attrs.define(eq=False, repr=False)
-class Value:
+class Value(Infix):
     """One result of a node. Values are compared by identity, and don't change once they are in a graph."""
 
     node: Parameters

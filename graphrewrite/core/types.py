@@ -10,10 +10,12 @@ import numpy as np
 from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from graphrewrite.core.dimensions import Dim
 from graphrewrite.core.errors import ModelError, check
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
+"""Any of its lengths may be a `Dim`."""
 Axes: TypeAlias = tuple[int, ...]
 
 
@@ -184,7 +186,7 @@ class QType:
 
 @frozen(repr=False)
 class TensorType:
-    """A value's type. Only behind an opaque node is it not `static`, and then its shape means nothing."""
+    """A value's type. It is `static` unless an opaque node hides even its rank, and then its shape means nothing."""
 
     shape: Shape
     dtype: DType = FLOAT32
@@ -198,6 +200,10 @@ class TensorType:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def symbolic(self) -> bool:
+        return Dim in map(type, self.shape)
 
     @property
     def size(self) -> int:

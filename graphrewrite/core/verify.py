@@ -1,20 +1,24 @@
 """Checks single rewrites by evaluating the matched values and their replacements."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from attrs import evolve
 
 from graphrewrite.core.builder import ROUND_NUMBERS, random_array, round_array
+from graphrewrite.core.dimensions import Binding, never_below
 from graphrewrite.core.errors import MatcherError, ModelError
-from graphrewrite.core.executor import evaluate
+from graphrewrite.core.executor import at_lengths, evaluate
 from graphrewrite.core.exposure import Exposure, singular_operands
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Faithfulness, Match, Matcher, Replacements, Rule
 from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import Noise, Parameters, Value, drafts_behind, qrec_of
+from graphrewrite.core.specializing import bound, trial_bindings
 from graphrewrite.core.types import Array, TensorType
 from graphrewrite.core.walk import post_order
 
@@ -36,20 +40,26 @@ class Verifier:
     def __init__(self, graph: NNGraph) -> None:
         self._graph = graph
         random = np.random.default_rng(0)
-        self._probes = [_Probe(graph, partial(_input_array, sample, random)) for sample in SAMPLERS]
+        # An opaque node's results have symbols of their own.
+        bindings = trial_bindings([value for node in graph for value in graph.results(node)])
+        self._probes = [
+            _Probe(graph, partial(_input_array, sample, random, binding), binding)
+            for sample, binding in zip(SAMPLERS, bindings, strict=True)
+        ]
 
     def check(self, rule: Rule, replacements: Replacements, match: Match | None, exposure: Exposure) -> None:
         """Raises a MatcherError unless the replacements are as faithful as the rule says."""
         pairs = {old: new for old, new in replacements.items() if old.type == new.type and old.type.static}
         followers = [] if _may_move_last_bits(rule, pairs) else self._followers(pairs, exposure)
-        trials = [[probe] for probe in self._probes]
-        if match and isinstance(rule, Matcher) and "graph" not in rule.arguments:
-            trials.append(list(self._edge_probes(match, pairs, followers)))
+        fitting = [probe for probe in self._probes if probe.fits(match.nodes if match else (), pairs)]
+        trials = [[probe] for probe in fitting]
+        if fitting and match and isinstance(rule, Matcher) and "graph" not in rule.arguments:
+            trials.append(list(self._edge_probes(fitting, match, pairs, followers)))
         for probes in trials:
             for value, (before, after) in self._compared(probes, pairs, followers).items():
                 if fault := difference(before, after, value.type, rule.faithfulness):
                     raise MatcherError(f"matcher {rule.name} changes the result of {value.node}: {fault}")
-        for probe in self._probes:
+        for probe in fitting:
             probe.forget_after(old for old in pairs if not np.array_equal(probe.array(old), probe.array(pairs[old])))
 
     def _followers(self, values: Iterable[Value], exposure: Exposure) -> list[Parameters]:
@@ -82,7 +92,9 @@ class Verifier:
                 continue  # The probe is no valid input for what follows: it may give an index outside its axis.
         return {value: np.stack(arrays, 1) for value, arrays in found.items() if arrays}
 
-    def _edge_probes(self, match: Match, pairs: Replacements, followers: Sequence[Parameters]) -> Iterator["_Probe"]:
+    def _edge_probes(
+        self, probes: Sequence["_Probe"], match: Match, pairs: Replacements, followers: Sequence[Parameters]
+    ) -> Iterator["_Probe"]:
         """Probes that put each edge case at the match's float operands, as far as it is in their range."""
         graph, inside = self._graph, [*match.nodes, *followers]
         leaves = [x for node in match.nodes for x in graph.operands(node) if x.node not in match.captures]
@@ -91,10 +103,10 @@ class Verifier:
             return
         cases = self._edge_cases(inside)
         inside += [draft.node for draft in drafts_behind(pairs.values())]
-        size = min(x.size for x in leaves)
-        for start in range(0, len(cases), size):
-            arrays = {x: self._in_range(x, np.resize(np.roll(cases, -start), x.shape)) for x in leaves}
-            yield self._probes[0].but(arrays, inside)
+        shapes = {x: probes[0].array(x).shape for x in leaves}
+        for start in range(0, len(cases), min(map(math.prod, shapes.values()))):
+            arrays = {x: _in_range(probes, x, np.resize(np.roll(cases, -start), shapes[x])) for x in leaves}
+            yield probes[0].but(arrays, inside)
 
     def _edge_cases(self, nodes: Iterable[Parameters]) -> Array:
         """Zero, whole numbers and halves, and the nodes' constants with some of their multiples."""
@@ -106,13 +118,14 @@ class Verifier:
         usable = [number for number in dict.fromkeys(numbers) if 0 < abs(number) < 2**20][:MOST_CONSTANTS]
         return np.concatenate([ROUND_NUMBERS, np.outer(usable, _MULTIPLES).ravel()])
 
-    def _in_range(self, value: Value, cases: Array) -> Array:
-        """A computed value keeps within what the graph's inputs gave it, since a rule may rely on its range."""
-        if value.node.evaluable:
-            seen = np.stack([probe.array(value) for probe in self._probes])
-            cases = np.clip(cases, seen.min(), seen.max())
-        largest = np.sqrt(np.finfo(value.dtype.numpy).max)
-        return np.asarray(np.clip(cases, -largest, largest), value.dtype.numpy)
+
+def _in_range(probes: Sequence["_Probe"], value: Value, cases: Array) -> Array:
+    """A computed value keeps within what the graph's inputs gave it, since a rule may rely on its range."""
+    if value.node.evaluable:
+        seen = np.concatenate([probe.array(value).ravel() for probe in probes])
+        cases = np.clip(cases, seen.min(), seen.max())
+    largest = np.sqrt(np.finfo(value.dtype.numpy).max)
+    return np.asarray(np.clip(cases, -largest, largest), value.dtype.numpy)
 
 
 def _may_move_last_bits(rule: Rule, replacements: Replacements) -> bool:
@@ -120,14 +133,15 @@ def _may_move_last_bits(rule: Rule, replacements: Replacements) -> bool:
     if rule.group == "layout" or (rule.group in ("integer", "lower") and rule.faithfulness is not Faithfulness.EXACT):
         return True
     for draft in drafts_behind(replacements.values()):
-        reduces = not draft.node.selects and any(x.size > draft.results[0].size for x in draft.operands)
+        reduces = not draft.node.selects and any(not never_below(draft.results[0].size, x.size) for x in draft.operands)
         if reduces or draft.node.noise is Noise.MADE:
             return True
     return False
 
 
-def _input_array(sample: Sampler, random: np.random.Generator, value: Value) -> Array:
-    return sample(value.type, random)
+def _input_array(sample: Sampler, random: np.random.Generator, binding: Binding, value: Value) -> Array:
+    tensor = bound(value.type, binding)
+    return sample(evolve(tensor, shape=tuple(max(length, 0) for length in tensor.shape)), random)
 
 
 def difference(before: Array, after: Array, tensor: TensorType, faithfulness: Faithfulness) -> str:
@@ -158,17 +172,33 @@ class _Probe:
     """The arrays that follow from one set of inputs, computed when they are first asked for."""
 
     def __init__(
-        self, graph: NNGraph, given: Callable[[Value], Array], computed: Collection[Parameters] | None = None
+        self,
+        graph: NNGraph,
+        given: Callable[[Value], Array],
+        binding: Binding,
+        computed: Collection[Parameters] | None = None,
     ) -> None:
         """It computes the results of these nodes, or of all that can be evaluated, and is `given` the others."""
-        self._graph, self._given, self._computed = graph, given, computed
+        self._graph, self._given, self._binding, self._computed = graph, given, binding, computed
         self._arrays: dict[Value, Array] = {}
 
     def but(self, arrays: Mapping[Value, Array], recomputed: Iterable[Parameters]) -> "_Probe":
         """This probe with other arrays for some values. Only the `recomputed` nodes see them."""
-        probe = _Probe(self._graph, self.array, set(recomputed))
+        probe = _Probe(self._graph, self.array, self._binding, set(recomputed))
         probe._arrays.update(arrays)
         return probe
+
+    def fits(self, nodes: Iterable[Parameters], replaced: Iterable[Value]) -> bool:
+        """Whether the replaced work can be done at its lengths. A model need not take every length."""
+        if not self._binding:
+            return True
+        old = {*nodes, *(value.node for value in replaced)}
+        near = old | {x.node for node in old for x in self._graph.operands(node)}
+        try:
+            fixed = [at_lengths(node, self._graph.qrec(node), self._binding)[1] for node in near]
+        except ModelError:
+            return False
+        return all(min(y.shape, default=1) > 0 for qrec in fixed for y in qrec.outputs)
 
     def array(self, wanted: Value) -> Array:
         for value in post_order([wanted], self._missing_operands):
@@ -178,12 +208,15 @@ class _Probe:
                 self._arrays[value] = self._given(value)
                 continue
             operands, results = self._around(value)
+            node, qrec = value.node, qrec_of(operands, results)
             try:
-                arrays = evaluate(value.node, qrec_of(operands, results), [self._arrays[each] for each in operands])
+                node, qrec = at_lengths(node, qrec, self._binding) if self._binding else (node, qrec)
+                arrays = evaluate(node, qrec, [self._arrays[each] for each in operands])
             except ModelError:
-                if not (isinstance(value.node, Nested) and value.node.rewritable):
+                # A loop need not end on random inputs, and an earlier layer need not take these lengths.
+                if not ((isinstance(node, Nested) and node.rewritable) or (self._binding and not value.draft)):
                     raise
-                arrays = list(map(self._given, results))  # A loop need not end on random inputs.
+                arrays = list(map(self._given, results))
             self._arrays.update(zip(results, arrays, strict=True))
         return self._arrays[wanted]
 

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from itertools import zip_longest
 from typing import TypeVar
 
+from graphrewrite.core.dimensions import Dim, greater, shapes_differ
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.types import Axes, Shape
 
@@ -29,9 +31,21 @@ def broadcast(*shapes: Shape) -> Shape:
     for lengths in zip_longest(*map(reversed, shapes), fillvalue=1):
         stretched = set(lengths) - {1}
         if len(stretched) > 1:
+            # A symbolic length is 1 or equal to the others, in any run that succeeds.
+            stretched = {length for length in stretched if type(length) is not Dim} or {_longest(stretched)}
+        if len(stretched) > 1:
             raise ModelError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} don't broadcast")
         result.append(stretched.pop() if stretched else 1)
     return tuple(reversed(result))
+
+
+def _longest(lengths: Iterable[int]) -> int:
+    return reduce(greater, sorted(lengths, key=str))
+
+
+def stretches(shape: Shape, *others: Shape) -> bool:
+    """Whether it is certain that broadcasting with the others doesn't leave this shape."""
+    return shapes_differ(broadcast(shape, *others), shape)
 
 
 def permute(items: Sequence[Item], perm: Axes) -> tuple[Item, ...]:

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import differ, is_symbolic
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import run_body
 from graphrewrite.core.nesting import Body, Nested, redrafted
@@ -34,6 +35,8 @@ class IfParameters(ControlFlow):
 
     then_body: Body
     else_body: Body
+
+    runs_one_body: ClassVar[bool] = True
 
     def body_inputs(self, *operands: TensorType) -> Sequence[TensorType]:
         return operands[1:]
@@ -90,7 +93,7 @@ class LoopParameters(ControlFlow):
     body: Body
     carried: int
     steps: int | None = None
-    """How often the body runs, if constants decide that. If not, nothing can be stacked, and it costs one step."""
+    """How often the body runs, if constants or shapes decide that. If not, it stacks nothing, and costs one step."""
 
     def body_inputs(self, *operands: TensorType) -> Sequence[TensorType]:
         return TensorType((), INT64), TensorType((), BOOL), *operands[2:]
@@ -120,10 +123,10 @@ class LoopParameters(ControlFlow):
 
     @property
     def size(self) -> int:
-        return (1 + self.body.size) * (self.steps or 1)
+        return _unrolled_size(self.body, self.steps)
 
     def spelled_out(self, *operands: Value) -> list[Value] | None:
-        if self.steps is None or self.size > limits.MAX_UNROLLED_NODES:
+        if self.steps is None or is_symbolic([self.steps]) or self.size > limits.MAX_UNROLLED_NODES:
             return None
         carried, outer, rows = list(operands[2 : 2 + self.carried]), operands[2 + self.carried :], []
         for step in range(self.steps):
@@ -170,7 +173,7 @@ class ScanLoopParameters(ControlFlow):
         directions = len(self.inputs_reversed), len(self.outputs_reversed)
         check(directions == (len(self.input_axes), len(self.output_axes)), "each of its axes needs a direction")
         lengths = {x.shape[axis] for x, axis in zip(operands[count:], self.input_axes, strict=False)}
-        check(lengths == {self.steps}, "the tensors that it scans differ in length")
+        check(not any(differ(length, self.steps) for length in lengths), "the tensors that it scans differ in length")
         _check_carried(operands[:count], results[:count])
         stacked = zip(results[count:], self.output_axes, strict=True)
         return *results[:count], *(_stacked_type(y, self.steps, axis) for y, axis in stacked)
@@ -193,10 +196,10 @@ class ScanLoopParameters(ControlFlow):
 
     @property
     def size(self) -> int:
-        return (1 + self.body.size) * (self.steps or 1)
+        return _unrolled_size(self.body, self.steps)
 
     def spelled_out(self, *operands: Value) -> list[Value] | None:
-        if self.size > limits.MAX_UNROLLED_NODES:
+        if is_symbolic([self.steps]) or self.size > limits.MAX_UNROLLED_NODES:
             return None
         count = self.carried
         carried, outer, rows = list(operands[:count]), operands[count + len(self.input_axes) :], []
@@ -224,6 +227,10 @@ def scanned_slices(tensors: Sequence[Value], axes: Sequence[int], backwards: Seq
     sources, length = list(zip(tensors, axes, backwards, strict=False)), tensors[0].shape[axes[0]]
     for step in range(length):
         yield [_slice_of(x, axis, length - 1 - step if back else step) for x, axis, back in sources]
+
+
+def _unrolled_size(body: Body, steps: int | None) -> int:
+    return (1 + body.size) * (1 if is_symbolic([steps]) else steps or 1)
 
 
 def _step_numbers() -> Iterator[int]:

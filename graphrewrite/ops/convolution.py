@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphrewrite.core.dimensions import differ
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.node import Value, operator
 from graphrewrite.core.types import Array, Layout, QRec, QType, Shape
@@ -24,7 +25,11 @@ class Convolution(Window, Weighted):
 
     def check_channels(self, x: Shape, weights: Shape, bias: Shape | None) -> None:
         self.check_window(x, self.spatial(weights))
-        if self.groups < 1 or weights[0] % self.groups or self.channels(weights) * self.groups != self.channels(x):
+        if (
+            self.groups < 1
+            or weights[0] % self.groups
+            or differ(self.channels(weights) * self.groups, self.channels(x))
+        ):
             raise ModelError(f"weights {list(weights)} in {self.groups} groups don't fit input {list(x)}")
         if bias not in (None, weights[:1]):
             raise ModelError(f"a bias of {list(bias or ())} doesn't fit {weights[0]} channels")

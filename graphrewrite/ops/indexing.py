@@ -4,7 +4,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphrewrite.core.errors import check
+from graphrewrite.core.dimensions import below, shapes_differ
+from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.intervals import Interval
 from graphrewrite.core.node import Parameters, Permuted, Singularity, operator
 from graphrewrite.core.types import INT64, Array, Axes, DType, QRec, Shape, TensorType
@@ -26,7 +27,7 @@ def _check_elements(x: TensorType, indices: TensorType, axis: int) -> None:
     check_axes([axis], x.rank)
     check(indices.dtype.is_integer and indices.rank == x.rank, f"{indices} can't index the elements of {x}")
     others = with_length(indices.shape, axis, 0)
-    check(all(n <= length for n, length in zip(others, x.shape, strict=True)), f"{indices} reaches outside {x}")
+    check(not any(map(below, x.shape, others)), f"{indices} reaches outside {x}")
 
 
 def _element_places(x: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -36,8 +37,14 @@ def _element_places(x: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
 
 def _slices_shape(x: TensorType, indices: TensorType, batch: int = 0) -> Shape:
     fits = indices.dtype.is_integer and 0 <= batch < indices.rank and 0 < indices.shape[-1] <= x.rank - batch
-    check(fits and x.shape[:batch] == indices.shape[:batch], f"{indices} can't index the slices of {x}")
+    check(
+        fits and not shapes_differ(x.shape[:batch], indices.shape[:batch]), f"{indices} can't index the slices of {x}"
+    )
     return indices.shape[:-1] + x.shape[batch + indices.shape[-1] :]
+
+
+def _fits(updates: TensorType, x: TensorType, shape: Shape) -> bool:
+    return updates == x.with_shape(updates.shape) and not shapes_differ(updates.shape, shape)
 
 
 def _slice_places(x: Shape, indices: Array, batch: int = 0) -> tuple[Array, ...]:
@@ -123,7 +130,7 @@ class ScatterElementsParameters(Scatter):
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         _check_elements(x, indices, self.axis)
-        check(updates == x.with_shape(indices.shape), f"updates {updates} don't fit {x} and its indices {indices}")
+        check(_fits(updates, x, indices.shape), f"updates {updates} don't fit {x} and its indices {indices}")
         return x
 
     def places(self, x: Shape, indices: Array) -> tuple[Array, ...]:
@@ -135,7 +142,7 @@ class ScatterNDParameters(Scatter):
     """Updates the slices that GatherND would read."""
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
-        check(updates == x.with_shape(_slices_shape(x, indices)), f"updates {updates} don't fit {x} and {indices}")
+        check(_fits(updates, x, _slices_shape(x, indices)), f"updates {updates} don't fit {x} and {indices}")
         return x
 
     def places(self, x: Shape, indices: Array) -> tuple[Array, ...]:
@@ -192,7 +199,8 @@ class TopKParameters(Parameters):
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         check_axes([self.axis], x.rank)
-        check(0 <= self.k <= x.shape[self.axis], f"{x} has no {self.k} elements along axis {self.axis}")
+        if below(self.k, 0) or below(x.shape[self.axis], self.k):
+            raise ModelError(f"{x} has no {self.k} elements along axis {self.axis}")
         shape = with_length(x.shape, self.axis, self.k)
         return moved_type(x, shape), TensorType(shape, self.dtype)
 

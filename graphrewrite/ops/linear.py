@@ -3,6 +3,7 @@
 import numpy as np
 from attrs import field
 
+from graphrewrite.core.dimensions import differ, shapes_differ
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.fixedpoint import ChannelRescale, rounding_shift
 from graphrewrite.core.intervals import Interval, corners, hull
@@ -25,7 +26,7 @@ class FullyConnectedParameters(Weighted):
         return ChannelRescale(rounding_shift(multipliers, taken_in), shifts + taken_in, rounding)
 
     def result_shape(self, x: Shape, weights: Shape, bias: Shape | None = None) -> Shape:
-        if len(weights) != 2 or x[-1:] != weights[1:] or bias not in (None, weights[:1]):
+        if len(weights) != 2 or shapes_differ(x[-1:], weights[1:]) or bias not in (None, weights[:1]):
             raise ModelError(f"weights {list(weights)} don't fit input {list(x)} or their bias")
         return (*x[:-1], weights[0])
 
@@ -45,7 +46,7 @@ class MatMulParameters(Accumulating):
         return rank - 1
 
     def result_shape(self, left: Shape, right: Shape) -> Shape:
-        if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
+        if min(len(left), len(right)) < 2 or differ(left[-1], right[-2]):
             raise ModelError(f"matrices {list(left)} and {list(right)} can't be multiplied")
         return (*broadcast(left[:-2], right[:-2]), left[-2], right[-1])
 

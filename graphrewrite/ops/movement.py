@@ -2,15 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from graphrewrite.core import limits
+from graphrewrite.core.dimensions import (
+    Dim,
+    as_length,
+    at_least,
+    below,
+    common,
+    differ,
+    greater,
+    is_symbolic,
+    lesser,
+    never_below,
+    shapes_differ,
+    unless_empty,
+)
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.node import Noise, Parameters, Permuted, Value, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape, TensorType
-from graphrewrite.ops.axes import broadcast, check_axes, normalized, permute, reshaped_axis, with_length
+from graphrewrite.ops.axes import check_axes, normalized, permute, reshaped_axis, stretches, with_length
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 """Before and after, for each axis."""
@@ -57,7 +72,7 @@ class ReshapeParameters(Rearrangement):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        if math.prod(self.shape) != x.size:
+        if differ(math.prod(self.shape), x.size):
             raise ModelError(f"{x} can't be reshaped to {list(self.shape)}")
         axis = reshaped_axis(x.shape, self.shape, x.qtype.axis) if x.qtype and x.qtype.axis is not None else None
         if x.qtype and axis is not None:
@@ -90,6 +105,47 @@ class TransposeParameters(Rearrangement):
         return self.perm.index(axis)
 
 
+class Span(NamedTuple):
+    """Like a `range`, but any of its numbers may be symbolic."""
+
+    start: int
+    size: int
+    step: int = 1
+
+    @staticmethod
+    def of(part: slice, length: int) -> "Span":
+        """What a slice takes from an axis, by Python's rules."""
+        if not is_symbolic([part.start, part.stop, length]):
+            taken = range(length)[part]
+            return Span(taken.start if taken else 0, len(taken), taken.step if len(taken) > 1 else 1)
+        step, length = int(part.step or 1), at_least(length, 0)
+        first, last = (0, length) if step > 0 else (-1, length - 1)
+
+        def place(index: int | None, default: int) -> int:
+            if index is None:
+                return default
+            if type(index) is not Dim and abs(index) >= limits.MAX_TENSOR_ELEMENTS - 1:
+                return last if index > 0 else first
+            index = unless_empty(as_length(index))
+            return lesser(index, last) if never_below(index, 0) else greater(index + length, first)
+
+        start, stop = place(part.start, first if step > 0 else last), place(part.stop, last if step > 0 else first)
+        distance = greater(stop - start if step > 0 else start - stop, 0)
+        return Span(start, (distance + abs(step) - 1) // abs(step), step)
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.size - 1) * self.step
+
+    def shifted(self, by: int) -> "Span":
+        return self._replace(start=self.start + by)
+
+    def within(self, length: int) -> bool:
+        """Whether it is certain that an axis of this length has all of its indices."""
+        low, high = (self.start, self.last) if self.step > 0 else (self.last, self.start)
+        return not self.size or (never_below(low, 0) and below(high, length))
+
+
 @operator
 class SliceParameters(Rearrangement):
     """Along each axis, `sizes` elements from `starts` on, `steps` apart. `shape` may drop or add unit axes."""
@@ -98,6 +154,14 @@ class SliceParameters(Rearrangement):
     sizes: Shape
     steps: tuple[int, ...]
     shape: Shape | None = None
+
+    @classmethod
+    def of(cls, spans: Sequence[Span], shape: Shape | None = None) -> Self:
+        return cls(tuple(s.start for s in spans), tuple(s.size for s in spans), tuple(s.step for s in spans), shape)
+
+    @property
+    def spans(self) -> list[Span]:
+        return list(map(Span, self.starts, self.sizes, self.steps))
 
     @property
     def ranges(self) -> list[range]:
@@ -108,9 +172,11 @@ class SliceParameters(Rearrangement):
     def infer(self, x: TensorType) -> TensorType:
         check(len(self.starts) == len(self.sizes) == len(self.steps) == x.rank, "a slice needs a range for each axis")
         for start, size, step, length in zip(self.starts, self.sizes, self.steps, x.shape, strict=True):
-            if not step or (size and not (0 <= start < length and 0 <= start + (size - 1) * step < length)):
+            ends = (start, start + (size - 1) * step) if size else ()
+            if not step or any(below(end, 0) or below(length - 1, end) for end in ends):
                 raise ModelError(f"the slice reaches outside {x}")
-        check(self.shape is None or math.prod(self.shape) == math.prod(self.sizes), "the slice doesn't fit its shape")
+        fits = self.shape is None or not differ(math.prod(self.shape), math.prod(self.sizes))
+        check(fits, "the slice doesn't fit its shape")
         return moved_type(x, self.sizes if self.shape is None else self.shape)
 
     def evaluate(self, qrec: QRec, x: Array) -> Array:
@@ -134,13 +200,13 @@ class ConcatParameters(Movement):
         check(parts, "there is nothing to concatenate")
         first = parts[0]
         check_axes([self.axis], first.rank)
+        shape = first.shape
         for part in parts:
-            if (
-                part.rank != first.rank
-                or part.with_shape(with_length(part.shape, self.axis, first.shape[self.axis])) != first
-            ):
+            other = with_length(part.shape, self.axis, shape[self.axis])
+            if part.rank != first.rank or shapes_differ(other, shape) or part.with_shape(first.shape) != first:
                 raise ModelError(f"{first} and {part} differ in type, in quantization or off axis {self.axis}")
-        return moved_type(first, with_length(first.shape, self.axis, sum(part.shape[self.axis] for part in parts)))
+            shape = shape if other == shape else tuple(map(common, zip(shape, other, strict=True)))
+        return moved_type(first, with_length(shape, self.axis, sum(part.shape[self.axis] for part in parts)))
 
     def evaluate(self, qrec: QRec, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
@@ -158,7 +224,8 @@ class SplitParameters(Movement):
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         check_axes([self.axis], x.rank)
-        check(self.sizes and sum(self.sizes) == x.shape[self.axis], f"pieces of {list(self.sizes)} don't make up {x}")
+        if not self.sizes or differ(sum(self.sizes), x.shape[self.axis]):
+            raise ModelError(f"pieces of {list(self.sizes)} don't make up {x}")
         return tuple(moved_type(x, with_length(x.shape, self.axis, size)) for size in self.sizes)
 
     def evaluate(self, qrec: QRec, x: Array) -> list[Array]:
@@ -175,7 +242,7 @@ class ExpandParameters(Movement):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        check(broadcast(x.shape, self.shape) == self.shape, f"{x} doesn't broadcast to {list(self.shape)}")
+        check(not stretches(self.shape, x.shape), f"{x} doesn't broadcast to {list(self.shape)}")
         return moved_type(x, self.shape)
 
     def evaluate(self, qrec: QRec, x: Array) -> Array:
@@ -221,7 +288,8 @@ class PadParameters(Parameters):
         return self.value == 0
 
     def infer(self, x: TensorType) -> TensorType:
-        check(len(self.pads) == x.rank and min(map(min, self.pads), default=0) >= 0, f"the pads don't fit {x}")
+        if len(self.pads) != x.rank or any(below(side, 0) for sides in self.pads for side in sides):
+            raise ModelError(f"the pads don't fit {x}")
         check(self.mode == "constant" or x.size, "an empty tensor has nothing to pad with")
         return moved_type(x, tuple(length + sum(pad) for length, pad in zip(x.shape, self.pads, strict=True)))
 
@@ -242,8 +310,12 @@ class PadParameters(Parameters):
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     """One length may be -1, for whatever is left."""
-    known = math.prod(int(length) for length in shape if length != -1)
-    return ReshapeParameters(tuple(x.size // max(known, 1) if length == -1 else int(length) for length in shape))(x)
+    lengths = [at_least(as_length(length), 0) for length in shape]
+    if -1 in lengths:
+        size = math.prod(at_least(length, 0) for length in x.shape)
+        rest = size // (math.prod(length for length in lengths if length != -1) or 1)
+        lengths = [rest if length == -1 else length for length in lengths]
+    return ReshapeParameters(tuple(lengths))(x)
 
 
 def transpose(x: Value, perm: Sequence[int]) -> Value:
@@ -254,9 +326,7 @@ def sliced(x: Value, *ranges: slice) -> Value:
     """x[ranges], with Python's rules for bounds. Axes with no range are taken whole."""
     check(len(ranges) <= x.rank and all(part.step != 0 for part in ranges), f"the slice doesn't fit {x.type}")
     whole = [slice(None)] * (x.rank - len(ranges))
-    taken = [range(length)[part] for length, part in zip(x.shape, [*ranges, *whole], strict=True)]
-    starts = tuple(indices.start if indices else 0 for indices in taken)
-    return SliceParameters(starts, tuple(map(len, taken)), tuple(r.step if len(r) > 1 else 1 for r in taken))(x)
+    return SliceParameters.of(list(map(Span.of, [*ranges, *whole], x.shape)))(x)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -265,8 +335,8 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 
 
 def split(x: Value, axis: int, sizes: Sequence[int]) -> tuple[Value, ...]:
-    return SplitParameters(normalized(axis, x.rank), tuple(map(int, sizes))).apply(x)
+    return SplitParameters(normalized(axis, x.rank), tuple(map(as_length, sizes))).apply(x)
 
 
 def pad(x: Value, pads: Sequence[Sequence[int]], mode: PadMode = "constant", value: float = 0.0) -> Value:
-    return PadParameters(tuple((int(before), int(after)) for before, after in pads), mode, value)(x)
+    return PadParameters(tuple((as_length(before), as_length(after)) for before, after in pads), mode, value)(x)

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from graphrewrite.core.dimensions import shapes_differ
 from graphrewrite.core.errors import check
 from graphrewrite.core.node import Permuted, operator
 from graphrewrite.core.types import Array, Axes, QRec, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
-from graphrewrite.ops.axes import broadcast, check_axes, moved
+from graphrewrite.ops.axes import check_axes, moved, stretches
 from graphrewrite.ops.long_sums import summable
 from graphrewrite.ops.softmax import AlongAxis
 
@@ -22,7 +23,8 @@ class BatchNormParameters(Arithmetic):
 
     def result_shape(self, x: Shape, *vectors: Shape) -> Shape:
         check_axes([self.axis], len(x))
-        check(vectors == ((x[self.axis],),) * 4, "a batch norm needs four vectors with an entry for each channel")
+        fits = len(vectors) == 4 and not any(shapes_differ(vector, (x[self.axis],)) for vector in vectors)
+        check(fits, "a batch norm needs four vectors with an entry for each channel")
         return x
 
     def compute(self, x: Array, *vectors: Array) -> Array:
@@ -48,7 +50,7 @@ class LayerNormParameters(Arithmetic):
 
     def result_shape(self, x: Shape, *affine: Shape) -> Shape:
         check_axes(self.axes, len(x))
-        check(len(affine) <= 2 and broadcast(x, *affine) == x, "a norm's scale and offset must broadcast to its input")
+        check(len(affine) <= 2 and not stretches(x, *affine), "a norm's scale and offset must broadcast to its input")
         return x
 
     def compute(self, x: Array, scale: Array | None = None, offset: Array | None = None) -> Array:

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
+from graphrewrite.core.dimensions import shapes_differ
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.node import Parameters, operator
 from graphrewrite.core.types import Array, QRec, Shape, TensorType
@@ -51,9 +52,10 @@ class Recurrent(Parameters):
     def infer(self, x: TensorType, *rest: TensorType) -> tuple[TensorType, ...]:
         check(x.rank == 3 and x.dtype.is_float, f"a sequence must be floats of rank 3, not {x}")
         check(len(rest) >= 3 + self.states and rest[1].rank == 3, "it needs weights, a bias and initial states")
-        if [operand.shape for operand in rest] != self.operand_shapes(x.shape, rest[1].shape[2])[: len(rest)]:
+        wanted = self.operand_shapes(x.shape, rest[1].shape[2])
+        if len(rest) > len(wanted) or any(map(shapes_differ, [operand.shape for operand in rest], wanted)):
             raise ModelError(f"weights, bias and states {list(rest)} don't fit the sequence {x}")
-        state = x.with_shape(rest[3].shape)
+        state = x.with_shape(wanted[3])
         return x.with_shape((x.shape[0], *state.shape)), *[state] * self.states
 
     def evaluate(self, qrec: QRec, x: Array, *operands: Array) -> list[Array]:

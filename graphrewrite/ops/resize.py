@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from graphrewrite.core.dimensions import is_symbolic
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import Rescale, centred, rounding_shift, stored
 from graphrewrite.core.node import Permuted, operator
@@ -68,6 +69,8 @@ class ResizeParameters(Arithmetic):
         return self.shape
 
     def scale(self, axis: int, length: int) -> np.float32:
+        if not self.scales and is_symbolic([length]) and self.shape[axis] == length:
+            return np.float32(1)
         return np.float32(self.scales[axis] if self.scales else self.shape[axis] / length)
 
     def sources(self, axis: int, length: int) -> Array:

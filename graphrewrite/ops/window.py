@@ -8,6 +8,7 @@ from attrs import field
 from numpy.lib.stride_tricks import sliding_window_view
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import at_least, below, greater
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.node import Permuted, Value, operator
 from graphrewrite.core.types import Array, Axes, Layout, QRec, Shape
@@ -49,12 +50,12 @@ class Window(Arithmetic):
     def positions(self, x: Shape, kernel: Shape) -> Shape:
         """How many places the window takes along each spatial axis."""
         self.check_window(x, kernel)
-        check(min(map(min, self.pads)) >= 0, "a window's padding can't be negative")
+        check(not any(below(side, 0) for sides in self.pads for side in sides), "a window's padding can't be negative")
         axes = zip(self.spatial(x), self.pads, self.spans(kernel), self.strides, strict=True)
         counts = tuple([(length + sum(pad) - span) // stride + 1 for length, pad, span, stride in axes])
-        if min(counts) < 1:
+        if any(below(count, 1) for count in counts):
             raise ModelError(f"a window of {list(kernel)} is larger than its input {list(x)}")
-        return counts
+        return tuple([at_least(count, 1) for count in counts])
 
     def to_last(self, x: Array) -> Array:
         return x.transpose(self.layout.perm_to(Layout.NHWC, x.ndim))
@@ -86,7 +87,7 @@ def same_pads(lengths: Shape, kernel: Shape, strides: Shape, dilations: Shape, e
     check(len(lengths) == len(kernel) == len(strides) == len(dilations), "the window doesn't fit its input's rank")
     check(min(strides, default=1) > 0, "a stride must be positive")
     totals = [
-        max(0, (-(-length // stride) - 1) * stride + (size - 1) * dilation + 1 - length)
+        greater(0, (-(-length // stride) - 1) * stride + (size - 1) * dilation + 1 - length)
         for length, size, stride, dilation in zip(lengths, kernel, strides, dilations, strict=True)
     ]
     return tuple(

@@ -13,6 +13,7 @@ from graphrewrite.core.errors import RequestError, check, in_file, located
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.progress import note
 from graphrewrite.core.types import Array, Layout
+from graphrewrite.interface import with_fixed_shapes
 from graphrewrite.samples import folders, sources, tables
 from graphrewrite.samples.fitting import Fitter, input_layout
 from graphrewrite.samples.labels import Labels
@@ -70,7 +71,7 @@ def load_samples(
     `layout` is the data's, where it differs from the model's. `split` is the part to take from an .npz that has
     "train", "val" and "test" data.
     """
-    path = Path(path)
+    path, graph = Path(path), with_fixed_shapes(graph)
     with in_file(path):
         check(0 not in std, "--std can't be 0")
         fitters = [Fitter(value, input_layout(graph, value), tuple(mean), tuple(std), layout) for value in graph.inputs]

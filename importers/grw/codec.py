@@ -15,6 +15,7 @@ import attrs
 import numpy as np
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import Dim, Factor, at_least, greater, symbol
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import OPERATORS, Parameters
@@ -32,6 +33,8 @@ def encode(setting: Any, store: Callable[[Array | Body], Any]) -> Any:
     """An attribute as JSON holds it. `store` keeps an array or a body, and gives what stands for it."""
     if isinstance(setting, np.generic):
         setting = setting.item()
+    if type(setting) is Dim:
+        return {"sum": [[count, *(encode(f, store) for f in product)] for product, count in setting.terms.items()]}
     if isinstance(setting, Enum | DType):
         return setting.name
     if isinstance(setting, float) and not math.isfinite(setting):
@@ -73,6 +76,8 @@ class Decoder:
                 return stored if isinstance(stored, Body) else self.read_body(stored)  # A migration may have built it.
             case int() | float() | "inf" | "-inf" | "nan" if kind is float:
                 return float(stored)
+            case {"sum": list(terms)} if kind is int:
+                return sum(self._term(term, depth + 1) for term in terms)
             case int(number) if kind in (int, bool):
                 check(-(2**63) <= number < 2**64, "an integer has more than 64 bits")
                 return kind(number)
@@ -91,6 +96,18 @@ class Decoder:
             case dict() if attrs.has(kind) and kind is not DType and not issubclass(kind, Parameters):
                 return self._record(stored, kind, depth)
         raise ModelError(f"{str(stored)[:40]!r} is no {kind.__name__}")
+
+    def _term(self, stored: Any, depth: int) -> int:
+        """One term of a symbolic length. It is computed anew, so a file can't give it a form that is not canonical."""
+        product: int = self.decode(stored[0], int, depth)
+        for factor in (self.decode(each, Factor, depth) for each in stored[1:]):
+            if factor.kind == "symbol":
+                product *= symbol(factor.name, factor.usual)
+            elif factor.kind == "positive":
+                product *= greater(factor.operands[0], 0)
+            else:
+                product *= at_least(factor.operands[0], 0) // at_least(factor.operands[1], 0)
+        return product
 
     def _items(self, stored: Any, annotations: tuple[Any, ...], depth: int) -> tuple[Any, ...]:
         return tuple(

@@ -6,6 +6,7 @@ from graphrewrite.core import limits
 from graphrewrite.core.errors import check
 from graphrewrite.core.executor import evaluate
 from graphrewrite.core.node import Draft, Parameters, Value, qrec_of
+from graphrewrite.core.specializing import holds_symbols
 from graphrewrite.core.terminals import DefaultInputParameters
 from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
@@ -28,6 +29,7 @@ class Constants:
             return data
         for draft in _drafts_missing_from(self._known, value):
             known = draft.node.evaluable and all(self._known[operand] for operand in draft.operands)
+            known = known and (draft.results[0].data is not None or not holds_symbols(draft.node))
             self._known.update(dict.fromkeys(draft.results, known))
             if isinstance(draft.node, DefaultInputParameters) or not self._from_defaults.isdisjoint(draft.operands):
                 self._from_defaults.update(draft.results)

@@ -1,21 +1,23 @@
 """A model's inputs: their symbolic dimensions, their bindings and their quantization."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from attrs import evolve
 from numpy.typing import ArrayLike
 from onnx import GraphProto, ModelProto, TensorShapeProto, TypeProto, ValueInfoProto
 
-from graphrewrite.core import limits, progress
+from graphrewrite.core import limits
+from graphrewrite.core.dimensions import symbol
 from graphrewrite.core.errors import RequestError, check, unknown
 from graphrewrite.core.executor import conform
-from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.graph import NNGraph, distinct
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import InputParameters, constant
 from graphrewrite.core.types import QType, Shape
 from graphrewrite.core.walk import post_order
-from graphrewrite.importers.onnx.tensors import tensor_type
+from graphrewrite.importers.onnx.tensors import is_fixed, tensor_type
 from graphrewrite.ops.conversion import ReinterpretParameters
 
 _FEW_INITIALIZERS = 8
@@ -41,29 +43,32 @@ def lists_its_weights(model: ModelProto) -> bool:
     return len(optional_inputs(model)) == len(model.graph.initializer) > _FEW_INITIALIZERS
 
 
-def fix_dimensions(graph: GraphProto, shapes: Mapping[str, Shape]) -> None:
-    """Gives every input's dimensions a length, in place, and the same to their symbols wherever else they appear."""
+def settle_dimensions(graph: GraphProto, shapes: Mapping[str, Shape], bound: Collection[str]) -> dict[str, int]:
+    """Gives each dimension of an input its length or a name, in place, and returns the symbols by name.
+
+    A symbol that `shapes` fixes has that length wherever else it appears. So has the batch of a `bound` input, at 1.
+    """
     inputs = {entry.name: entry.type for entry in true_inputs(graph)}
-    symbols: dict[str, int] = {}
+    fixed: dict[str, int] = {}
     for name, shape in shapes.items():
         if name not in inputs:
             raise unknown("input", name, inputs)
-        _fix(name, inputs[name], shape, symbols)
+        _fix(name, inputs[name], shape, fixed)
     tensors = {name: stated.tensor_type for name, stated in inputs.items() if stated.HasField("tensor_type")}
-    batched = [name for name, tensor in tensors.items() if _default_batch(tensor.shape.dim, symbols)]
-    if batched:
-        progress.note(f"the batch size of {', '.join(map(repr, batched))} is taken as 1; --input-shape sets another")
-    for entry in (*graph.input, *graph.value_info, *graph.output) if symbols else ():
+    if shapeless := [f"--input-shape {name}=D0,D1,..." for name, t in tensors.items() if not t.HasField("shape")]:
+        raise RequestError(f"the model doesn't state the rank of each input; pass {' '.join(shapeless)}")
+    places = [(name, axis, d) for name, t in tensors.items() for axis, d in enumerate(t.shape.dim) if not is_fixed(d)]
+    taken = list(dict.fromkeys(_symbol(dimension) for *_, dimension in places))
+    made_up = distinct([*taken, *(re.sub(r"\W", "_", f"{name}_{axis}") for name, axis, _ in places)])[len(taken) :]
+    for (*_, dimension), name in zip(places, made_up, strict=True):
+        dimension.dim_param = _symbol(dimension) or name
+    batches = {dimension.dim_param: 1 for _, axis, dimension in places if not axis}
+    fixed = {d.dim_param: 1 for name, axis, d in places if name in bound and not axis} | fixed
+    for entry in (*graph.input, *graph.value_info, *graph.output) if fixed else ():
         for dimension in entry.type.tensor_type.shape.dim:
-            if dimension.dim_param in symbols:
-                dimension.dim_value = symbols[dimension.dim_param]
-    flags = [
-        f"--input-shape {name}={_shape_text(tensor.shape.dim) if tensor.HasField('shape') else 'D0,D1,...'}"
-        for name, tensor in tensors.items()
-        if not (tensor.HasField("shape") and all(map(_is_fixed, tensor.shape.dim)))
-    ]
-    if flags:
-        raise RequestError(f"the model has symbolic dimensions; put in their lengths and pass {' '.join(flags)}")
+            if dimension.dim_param in fixed:
+                dimension.dim_value = fixed[dimension.dim_param]
+    return {d.dim_param: symbol(d.dim_param, batches.get(d.dim_param)) for *_, d in places if not is_fixed(d)}
 
 
 def _fix(name: str, stated: TypeProto, shape: Shape, symbols: dict[str, int]) -> None:
@@ -75,7 +80,7 @@ def _fix(name: str, stated: TypeProto, shape: Shape, symbols: dict[str, int]) ->
         stated.tensor_type.shape.dim.extend(TensorShapeProto.Dimension() for _ in shape)
     dimensions = stated.tensor_type.shape.dim
     if len(shape) != len(dimensions) or any(
-        _is_fixed(dimension) and dimension.dim_value != length
+        is_fixed(dimension) and dimension.dim_value != length
         for dimension, length in zip(dimensions, shape, strict=True)
     ):
         raise RequestError(f"input {name!r} has the shape {_shape_text(dimensions)}, which {list(shape)} doesn't fit")
@@ -85,38 +90,27 @@ def _fix(name: str, stated: TypeProto, shape: Shape, symbols: dict[str, int]) ->
         dimension.dim_value = length
 
 
-def _default_batch(dimensions: Sequence[TensorShapeProto.Dimension], symbols: dict[str, int]) -> bool:
-    """Sets a first axis that nothing has fixed to 1, and says whether there was one."""
-    if not dimensions or _is_fixed(first := dimensions[0]) or first.dim_param in symbols:
-        return False
-    if _symbol(first):
-        symbols[first.dim_param] = 1
-    first.dim_value = 1
-    return True
-
-
-def _is_fixed(dimension: TensorShapeProto.Dimension) -> bool:
-    return dimension.HasField("dim_value") and dimension.dim_value >= 0
-
-
 def _symbol(dimension: TensorShapeProto.Dimension) -> str:
     """Some exporters give every unknown length the same meaningless name."""
     return "" if dimension.dim_param in ("?", "None", "-1") else str(dimension.dim_param)
 
 
 def _shape_text(dimensions: Sequence[TensorShapeProto.Dimension]) -> str:
-    return ",".join(str(d.dim_value) if _is_fixed(d) else _symbol(d) or f"D{axis}" for axis, d in enumerate(dimensions))
+    return ",".join(str(d.dim_value) if is_fixed(d) else _symbol(d) or f"D{axis}" for axis, d in enumerate(dimensions))
 
 
-def input_value(entry: ValueInfoProto, qtype: QType | None) -> Value:
-    return InputParameters(evolve(tensor_type(entry.type), qtype=qtype), name=entry.name)()
+def input_value(entry: ValueInfoProto, qtype: QType | None, symbols: Mapping[str, int]) -> Value:
+    return InputParameters(evolve(tensor_type(entry.type, symbols.__getitem__), qtype=qtype), name=entry.name)()
 
 
 def bound(value: Value, given: ArrayLike) -> Value:
     """The constant that takes an input's place. One number fills all of it."""
     array = np.asarray(given)
-    if array.size not in (1, value.size) or not value.type.static:
-        raise RequestError(f"input {value.name!r} is {value.type}, so it can't be bound to {array.size} numbers")
+    if array.size not in (1, value.size) or not value.type.static or value.type.symbolic:
+        advice = "; fix its shape with --input-shape" * value.type.symbolic
+        raise RequestError(
+            f"input {value.name!r} is {value.type}, so it can't be bound to {array.size} numbers{advice}"
+        )
     (data,) = conform([value], [np.resize(array, value.shape)])
     return constant(data, value.dtype, name=value.name)
 

@@ -9,17 +9,21 @@ import numpy as np
 from attrs import Factory, define, frozen
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
+from graphrewrite.core.dimensions import as_length
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
+from graphrewrite.core.specializing import holds_symbols
 from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.core.types import Array, DType
 from graphrewrite.importers.onnx import payloads
 from graphrewrite.importers.onnx.constants import Constants
+from graphrewrite.importers.onnx.symbols import Symbols
 from graphrewrite.importers.onnx.tensors import DTYPES, decode
 from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.composite import composite
+from graphrewrite.ops.lengths import symbolic_array
 
 Choice = TypeVar("Choice", bound=str)
 _GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
@@ -39,6 +43,7 @@ class Source:
     model: ModelProto
     folder: Path | None
     constants: Constants = Factory(Constants)
+    symbols: Symbols = Factory(Symbols)
     sequences: dict[Value, Sequence[Value]] = Factory(dict)
     """The tensors in each sequence whose contents are known."""
     defaults: Collection[str] = ()
@@ -56,6 +61,9 @@ class Surroundings(Protocol):
 
     @property
     def opsets(self) -> Mapping[str, int]: ...
+
+    @property
+    def depth(self) -> int: ...
 
     def value(self, name: str) -> Value: ...
 
@@ -165,16 +173,20 @@ class Node:
         check(value.size == 1, f"{value.name!r} should be one number, but is {value.type}")
         return self.array(value).item()
 
+    def lengths(self, value: Value) -> Array:
+        """Like `array`, but its elements may be symbolic lengths."""
+        return self.array(value) if (array := symbolic_array(value)) is None else array
+
     def listed(self, value: Value | None, name: str = "", default: Sequence[int] | None = None) -> tuple[int, ...]:
-        """The integers of an operand, or else of the attribute that held them at older opsets."""
+        """An operand's integers, which may be symbolic, or else those of the attribute that older opsets have."""
         if value is None:
             return self.integers(name, default)
         check(value.rank <= 1, f"{value.name!r} should be a list, but is {value.type}")
-        return tuple(map(int, self.array(value).ravel().tolist()))
+        return tuple(map(as_length, self.lengths(value).ravel().tolist()))
 
     def table(self, *shape: int) -> None:
         """Announces a constant that the handler is about to compute, so that an absurd one is refused first."""
-        check(min(shape, default=0) >= 0, f"the shape {list(shape)} is negative")
+        check(min(map(int, shape), default=0) >= 0, f"the shape {list(shape)} is negative")
         self.source.constants.spend(8 * int(np.prod(shape, dtype=object)))
 
     def folded(self, result: Value) -> Value:
@@ -183,7 +195,7 @@ class Node:
         if result.node.name or not (made and made.operands):
             return result
         operands = [self.folded(operand) for operand in made.operands]
-        if any(operand.data is None for operand in operands):
+        if any(operand.data is None for operand in operands) or holds_symbols(made.node):
             return result
         self.source.constants.spend(max(0, result.type.nbytes - sum(operand.type.nbytes for operand in operands)))
         return constant_like(result, evaluate_on_constants(made.node, operands, [result])[0])

@@ -12,44 +12,49 @@ from graphrewrite.importers.onnx import payloads
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.payloads import first_line
 from graphrewrite.importers.onnx.schemas import schema_of
-from graphrewrite.importers.onnx.tensors import tensor_type, type_proto
-
-LARGEST_SHAPE_OPERAND = 64
-"""No operand with more elements than this decides a shape."""
+from graphrewrite.importers.onnx.tensors import type_proto
+from graphrewrite.ops.lengths import MOST_LENGTHS
 
 
 class OpaqueNodes:
     """`stated` holds the types that the file gives its tensors, by name."""
 
     def __init__(self, stated: Mapping[str, TypeProto]) -> None:
-        self._stated = stated
+        self.stated = stated
         self.types: dict[Value, TypeProto] = {}
         """All that is known about values that are not static."""
 
     def keep(self, node: Node, reason: str) -> list[Value | None]:
         """A result for each of the node's outputs, with None for those that it leaves out."""
-        operands = node.named_operands()
+        operands, symbols = node.named_operands(), node.source.symbols
+        symbols.name_all(operands.values())
         model = node.packed(list(operands))
         for entry, value in zip(model.graph.input, operands.values(), strict=True):
-            entry.type.CopyFrom(self.types.get(value) or type_proto(value.type))
+            entry.type.CopyFrom((not value.type.static and self.types.get(value)) or type_proto(value.type))
         standard = schema_of(node.domain, node.op_type, node.opset) is not None
         inferred = _inferred(model, node, operands) if standard else {}
         for output in model.graph.output:
-            stated = self._stated.get(output.name, TypeProto())
-            output.type.CopyFrom(_completed(inferred.get(output.name), stated) if standard else stated)
-        types = tuple(tensor_type(output.type) for output in model.graph.output)
+            stated = self.stated.get(output.name, TypeProto())
+            output.type.CopyFrom(_completed(inferred.get(output.name), stated, symbols.named) if standard else stated)
+        named_before = len(symbols.named)
+        types = tuple(symbols.type_of(output.type) for output in model.graph.output)
         kept = OpaqueParameters("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
         results = kept.apply(*operands.values())
+        symbols.note_sources(results, named_before)
         self.types.update((value, out.type) for value, out in zip(results, model.graph.output, strict=True))
         given = iter(results)
         return [next(given) if name else None for name in node.outputs]
+
+
+def may_decide_shapes(value: Value) -> bool:
+    return value.type.static and not value.type.symbolic and value.size <= MOST_LENGTHS
 
 
 def _inferred(model: ModelProto, node: Node, operands: Mapping[str, Value]) -> dict[str, TypeProto]:
     probe = ModelProto()
     probe.CopyFrom(model)
     for name, value in operands.items():
-        if value.type.static and value.size <= LARGEST_SHAPE_OPERAND and (array := node.known(value)) is not None:
+        if may_decide_shapes(value) and (array := node.known(value)) is not None:
             probe.graph.initializer.append(numpy_helper.from_array(array, name))
     try:
         return {output.name: output.type for output in shape_inference.infer_shapes(probe).graph.output}
@@ -74,7 +79,7 @@ def check_node(node: Node) -> None:
         raise ModelError(first_line(error)) from error
 
 
-def _completed(inferred: TypeProto | None, stated: TypeProto) -> TypeProto:
+def _completed(inferred: TypeProto | None, stated: TypeProto, named: Mapping[str, int]) -> TypeProto:
     """What inference found, else the stated type and rank. Stated lengths may be those of one example run."""
     if inferred and inferred.WhichOneof("value") and not inferred.HasField("tensor_type"):
         return inferred
@@ -84,6 +89,6 @@ def _completed(inferred: TypeProto | None, stated: TypeProto) -> TypeProto:
         known = TypeProto()
         known.CopyFrom(stated if stated.WhichOneof("value") or not inferred else inferred)
     for dimension in known.tensor_type.shape.dim:
-        if known is not inferred or dimension.dim_param:
+        if known is not inferred or (dimension.dim_param and dimension.dim_param not in named):
             dimension.Clear()
     return known

@@ -20,6 +20,7 @@ from graphrewrite.importers.onnx.functions import opsets_of
 from graphrewrite.importers.onnx.node import Source
 from graphrewrite.importers.onnx.opaque import OpaqueNodes
 from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET
+from graphrewrite.importers.onnx.symbols import Symbols
 from graphrewrite.importers.onnx.translator import Scope, Translator
 
 
@@ -34,7 +35,7 @@ def read(path: Path, options: ReadOptions) -> NNGraph:
 def from_model(
     model: ModelProto, options: ReadOptions | None = None, folder: Path | None = None, name: str = "model"
 ) -> NNGraph:
-    """The graph of a model in memory, whose symbolic dimensions are fixed in place. `folder` has its external data.
+    """The graph of a model in memory, whose dimensions are fixed or named in place. `folder` has its external data.
 
     Bound inputs stay in the graph's interface, unused.
     """
@@ -42,17 +43,17 @@ def from_model(
     check(proto.output, "not an ONNX model, or one with no outputs")
     check(all(output.name and isinstance(output.name, str) for output in proto.output), "an output has no name")
     opset = opsets.setdefault("", OLDEST_READ_OPSET)
-    interface.fix_dimensions(proto, options.input_shapes)
+    symbols = interface.settle_dimensions(proto, options.input_shapes, options.bind)
     entries = interface.true_inputs(proto)
     defaults = set() if interface.lists_its_weights(model) else set(interface.optional_inputs(model))
 
     def translated(qtypes: Mapping[str, QType]) -> NNGraph:
-        inputs = {entry.name: interface.input_value(entry, qtypes.get(entry.name)) for entry in entries}
+        inputs = {entry.name: interface.input_value(entry, qtypes.get(entry.name), symbols) for entry in entries}
         opaque = OpaqueNodes({entry.name: entry.type for entry in (*proto.value_info, *proto.output)})
         opaque.types.update((inputs[entry.name], entry.type) for entry in entries)
         values: dict[str, Value | None] = dict(inputs)
         values.update((key, interface.bound(inputs[key], data)) for key, data in options.bind.items() if key in inputs)
-        source = Source(model, folder, defaults=defaults)
+        source = Source(model, folder, defaults=defaults, symbols=Symbols(symbols))
         translator = Translator(source, opaque)
         outputs = translator.graph(proto, Scope(translator, values, opsets))
         named = {output.name: value for output, value in zip(proto.output, outputs, strict=True)}

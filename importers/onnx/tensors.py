@@ -1,12 +1,14 @@
 """ONNX's element types, tensor types and stored tensors."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper, numpy_helper
+from onnx import TensorProto, TensorShapeProto, TypeProto, helper, numpy_helper
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import Dim
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.types import Array, DType, TensorType
 
@@ -24,14 +26,23 @@ FOREIGN = DType.of("object")
 """Stands for whatever numpy has no numbers for: strings, sequences, 8-bit floats, or a type that nobody states."""
 
 
-def tensor_type(proto: TypeProto) -> TensorType:
-    """Static only for a tensor of numbers whose every dimension is stated."""
+def tensor_type(proto: TypeProto, named: Callable[[str], int] | None = None) -> TensorType:
+    """Static only for a tensor of numbers whose every dimension is stated, or has a name that `named` looks up."""
     tensor = proto.tensor_type
     dtype = DTYPES.get(tensor.elem_type, FOREIGN)
-    stated = tensor.HasField("shape") and all(d.HasField("dim_value") and d.dim_value >= 0 for d in tensor.shape.dim)
-    if dtype is FOREIGN or not stated:
+    if dtype is FOREIGN or not tensor.HasField("shape") or not (named or all(map(is_fixed, tensor.shape.dim))):
         return TensorType((), dtype, static=False)
-    return TensorType(tuple(dimension.dim_value for dimension in tensor.shape.dim), dtype)
+    lengths = [named(d.dim_param) if named and not is_fixed(d) else d.dim_value for d in tensor.shape.dim]
+    return TensorType(tuple(lengths), dtype)
+
+
+def is_fixed(dimension: TensorShapeProto.Dimension) -> bool:
+    return dimension.HasField("dim_value") and dimension.dim_value >= 0
+
+
+def dimension_name(length: Dim) -> str:
+    """Equal names promise a runtime equal lengths, which a canonical form can keep."""
+    return length.name or str(length)
 
 
 def stored_as(dtype: DType) -> DType:
@@ -42,7 +53,8 @@ def stored_as(dtype: DType) -> DType:
 def type_proto(tensor: TensorType) -> TypeProto:
     if tensor.dtype is FOREIGN:
         return TypeProto()
-    return helper.make_tensor_type_proto(CODES[stored_as(tensor.dtype)], tensor.shape if tensor.static else None)
+    shape = [dimension_name(length) if type(length) is Dim else length for length in tensor.shape]
+    return helper.make_tensor_type_proto(CODES[stored_as(tensor.dtype)], shape if tensor.static else None)
 
 
 def decode(tensor: TensorProto, folder: Path | None) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
@@ -181,6 +182,11 @@ def _handled(handler: Handler, node: Node) -> Sequence[Value] | KnownSequence:
         raise ModelError(fault)
     try:
         results = handler.read(node, *operands)
+        results = [results] if isinstance(results, Value) else results
+        if (symbols := node.source.symbols).named and not isinstance(results, KnownSequence):
+            return symbols.followed([x for x in operands if x], results, node.known, node.scope.depth > 0)
+    except Undecided as reason:
+        raise Declined(str(reason)) from reason
     except (ValueError, LookupError, ArithmeticError) as error:
         raise ModelError(f"its inputs and attributes don't fit together ({error})") from error
-    return [results] if isinstance(results, Value) else results
+    return results

@@ -13,6 +13,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters, constant
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import add, mul
+from graphrewrite.ops.lengths import FromLengths
 
 
 class MergeConstants(GraphMatcher):
@@ -64,6 +65,9 @@ class MergeCommonSubexpressions(GraphMatcher):
 
     def rewrites(self, graph: NNGraph) -> Iterator[Replacements]:
         forks = {node: None for node in graph if len(graph.successors(node)) > 1}
+        for original, twin in _twins(graph, [node for node in graph if isinstance(node, FromLengths)]):
+            yield dict(zip(graph.results(twin), graph.results(original), strict=True))
+            forks[original] = None
         while forks:
             fork, _ = forks.popitem()
             for original, twin in _twins(graph, list(graph.successors(fork))) if fork in graph else ():

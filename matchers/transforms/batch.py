@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.dimensions import symbols_in
 from graphrewrite.core.errors import ModelError, RequestError
 from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import Faithfulness
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.specializing import specialized
 from graphrewrite.core.terminals import InputParameters, constant_like
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Array, Shape
@@ -45,6 +47,8 @@ def set_batch_size(graph: NNGraph, size: int) -> NNGraph:
     """Makes the model take this many samples at once. One that would mix them up is refused."""
     if size < 1 or not graph.inputs or not graph.inputs[0].rank or not graph.inputs[0].size:
         raise RequestError("a batch size must be at least 1, and the model's first input needs an axis for it")
+    if batch := [factor.name for factor in symbols_in(graph.inputs[0].shape) if factor.usual == 1]:
+        return specialized(graph, {batch[0]: size})
     if size == graph.inputs[0].shape[0]:
         return graph.copy()
     refuse_opaque(graph)

@@ -12,6 +12,7 @@ from graphrewrite import ModelError, RequestError
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.formats import ReadOptions
 from graphrewrite.importers.onnx.reader import from_model
+from graphrewrite.interface import with_fixed_shapes
 from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
 
 UNARY = "(float[2, 3] x) => (float[2, 3] y)"
@@ -32,14 +33,14 @@ def assert_read_faithfully(model):
 def test_the_batch_is_1_wherever_it_appears_and_the_user_is_told(caplog):
     model = parsed("(float[N, 3] x, float[2, N, 3] state) => (float[2, N, 3] y) { y = Add(x, state) }")
     with caplog.at_level(logging.INFO, "graphrewrite"):
-        assert [value.shape for value in from_model(model).inputs] == [(1, 3), (2, 1, 3)]
-    assert "batch size of 'x' is taken as 1" in caplog.text
+        assert [value.shape for value in with_fixed_shapes(from_model(model)).inputs] == [(1, 3), (2, 1, 3)]
+    assert "batch size of 'x', 'state' is taken as 1" in caplog.text
 
 
 def test_another_symbol_needs_the_flag_and_then_holds_for_every_input():
     text = "(float[N, T] x, float[N, T] mask) => (float[N, T] y) { y = Mul(x, mask) }"
     with pytest.raises(RequestError, match="--input-shape x=1,T"):
-        from_model(parsed(text))
+        with_fixed_shapes(from_model(parsed(text)))
     assert from_model(parsed(text), ReadOptions(input_shapes={"x": (2, 5)})).inputs[1].shape == (2, 5)
     with pytest.raises(RequestError, match="doesn't fit"):
         from_model(parsed(text), ReadOptions(input_shapes={"x": (2, 5, 1)}))

@@ -8,6 +8,7 @@ import numpy as np
 
 import graphrewrite
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.interface import with_fixed_shapes
 from tests.support.models import model_path, models_in
 from tests.support.onnx import FIXED_SHAPES
 
@@ -23,7 +24,8 @@ _OPTIONS = {
 def load(name):
     path = model_path(name)
     if not name.startswith("nnir/"):
-        return graphrewrite.load(path, input_shapes=FIXED_SHAPES.get(path.name), **_OPTIONS.get(path.name, {}))
+        options = _OPTIONS.get(path.name, {})
+        return with_fixed_shapes(graphrewrite.load(path, input_shapes=FIXED_SHAPES.get(path.name), **options))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "model.nnir")
         (folder / "binary").mkdir(parents=True)

@@ -10,7 +10,7 @@ from graphrewrite.generators.onnx.table import Context, Written, call, writes
 from graphrewrite.importers.onnx.table import TWINS
 from graphrewrite.importers.onnx.tensors import CODES
 from graphrewrite.ops import activation, binary, elementary, unary
-from graphrewrite.ops.axes import with_length
+from graphrewrite.ops.axes import broadcast, with_length
 from graphrewrite.ops.conversion import CastParameters
 from graphrewrite.ops.movement import ExpandParameters, reshape
 
@@ -67,7 +67,7 @@ def affine(context: Context, node: Parameters, x: Value, scale: Value, offset: V
         return None
     channels = x.shape[1]
     along = with_length((1,) * x.rank, 1, channels)
-    if any(np.broadcast_shapes(value.shape, along) != along for value in (scale, offset)):
+    if any(broadcast(value.shape, along) != along for value in (scale, offset)):
         return None
     vectors = [reshape(ExpandParameters(along)(value), [channels]) for value in (scale, offset)]
     unit = np.zeros(channels, x.dtype.numpy), np.ones(channels, x.dtype.numpy)

@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from graphrewrite.core.dimensions import is_symbolic
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT16, FLOAT32, Layout
@@ -11,7 +10,7 @@ from graphrewrite.generators.onnx.table import Context, Written, between_transpo
 from graphrewrite.importers.onnx.operators.recurrent import ACTIVATIONS
 from graphrewrite.importers.onnx.operators.reductions import REDUCTIONS
 from graphrewrite.ops.arithmetic import Unary
-from graphrewrite.ops.axes import with_length
+from graphrewrite.ops.axes import broadcast, with_length
 from graphrewrite.ops.binary import AffineParameters, add, mul
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 from graphrewrite.ops.movement import ExpandParameters, reshape, transpose
@@ -82,7 +81,7 @@ def local_response_norm(context: Context, node: LRNParameters, x: Value) -> Writ
 
 
 def _within(affine: tuple[Value, ...], shape: tuple[int, ...]) -> bool:
-    return all(np.broadcast_shapes(value.shape, shape) == shape for value in affine)
+    return all(broadcast(value.shape, shape) == shape for value in affine)
 
 
 def _filled(affine: tuple[Value, ...], x: Value, shape: tuple[int, ...]) -> list[Value]:
@@ -105,7 +104,8 @@ def layer_norm(context: Context, node: LayerNormParameters, x: Value, *affine: V
         given = [value if value.shape == x.shape[first:] else None for value in affine]
         spread = [reshape(value, x.shape[first:]) for value in _filled(affine, x, inner)][: max(1, len(affine))]
         return call("LayerNormalization", x, *(given if given and all(given) else spread), axis=first, epsilon=epsilon)
-    if first == 2 and _within(affine, channels := with_length((1,) * x.rank, 1, x.shape[1])):
+    channels = with_length((1,) * x.rank, 1, x.shape[1]) if first == 2 else ()
+    if channels and not is_symbolic(channels) and _within(affine, channels):
         vectors = [reshape(value, [-1]) for value in _filled(affine, x, channels)]
         return call("InstanceNormalization", x, *vectors, epsilon=epsilon)
     if affine:

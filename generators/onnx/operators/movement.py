@@ -2,18 +2,28 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
+from graphrewrite.core.dimensions import Dim, Undecided, below, is_symbolic, never_below, substituted, symbols_in
+from graphrewrite.core.errors import RequestError
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import INT32, INT64, Layout
+from graphrewrite.core.types import INT32, INT64, Layout, Shape
 from graphrewrite.generators.onnx.table import Context, Written, call, converted, integers, writes
 from graphrewrite.ops import indexing, movement
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters
 from graphrewrite.ops.indexing import GatherParameters
+from graphrewrite.ops.lengths import LengthsParameters, RangeParameters, lengths_value
+from graphrewrite.ops.movement import Span
 
 _BEFORE_THE_START = -(2**63) + 1
+_PAST_THE_END = 2**63 - 1
+_ALLOWS_ZERO_SINCE = 14
+_LONG = 2**24
+"""A length at which no bound of a slice is clamped."""
 _MOST_LISTED = 1024
 """The most indices of a Gather that stands for a slice."""
 
@@ -26,8 +36,34 @@ def identity(context: Context, node: Parameters, x: Value) -> Written:
 @writes(movement.ReshapeParameters, quantized=True)
 def reshape(context: Context, node: movement.ReshapeParameters, x: Value) -> Written:
     if 0 in node.shape:
-        return constant(np.empty(node.shape), x.dtype, x.qtype)
-    return call("Reshape", x, integers(node.shape))
+        empty = constant(np.empty([1 if type(length) is Dim else length for length in node.shape]), x.dtype, x.qtype)
+        return movement.ExpandParameters(node.shape)(empty) if is_symbolic(node.shape) else empty
+    return _reshape(context, x, node.shape)
+
+
+def _reshape(context: Context, x: Value, shape: Shape) -> Written:
+    """A symbolic length is 0 where it stays in its place, and one more can be -1. Only the others are computed."""
+    if not is_symbolic(shape):
+        return call("Reshape", x, integers(shape))
+    if (added := _unit_axes(x.shape, shape)) is not None:
+        return call("Unsqueeze", x, integers(added))
+    if (dropped := _unit_axes(shape, x.shape)) is not None:
+        return call("Squeeze", x, integers(dropped))
+    kept = [0 if type(n) is Dim and x.shape[axis : axis + 1] == (n,) else n for axis, n in enumerate(shape)]
+    if sum(type(length) is Dim for length in kept) <= 1:
+        return call("Reshape", x, integers([-1 if type(length) is Dim else length for length in kept]))
+    return call("Reshape", x, integers(shape), allowzero=1 if context.opset >= _ALLOWS_ZERO_SINCE else None)
+
+
+def _unit_axes(short: Shape, long: Shape) -> list[int] | None:
+    """The axes of length 1 that the longer shape has besides those of the shorter, if that is all."""
+    left, units = list(short), []
+    for axis, length in enumerate(long):
+        if left[:1] == [length]:
+            del left[0]
+        else:
+            units.append(axis)
+    return units if units and not left and all(long[axis] == 1 for axis in units) else None
 
 
 @writes(movement.TransposeParameters, quantized=True)
@@ -40,22 +76,45 @@ def slice_of(context: Context, node: movement.SliceParameters, x: Value) -> Writ
     axes = [axis for axis in range(x.rank) if (node.sizes[axis], node.steps[axis]) != (x.shape[axis], 1)]
     shape = context.result.shape
     if not axes:
-        return call("Reshape", x, integers(shape))
+        return _reshape(context, x, shape)
     if shape != node.sizes:
         return _gathered(node, x, axes, shape) or movement.reshape(node.but(shape=None)(x), shape)
-    starts, steps = ([listed[axis] for axis in axes] for listed in (node.starts, node.steps))
-    ends = [start + node.sizes[axis] * step for axis, start, step in zip(axes, starts, steps, strict=True)]
-    ends = [_BEFORE_THE_START if end < 0 else end for end in ends]
-    return call("Slice", x, *map(integers, (starts, ends, axes, steps)))
+    starts, ends = zip(*(_bounds(node.spans[axis], x.shape[axis]) for axis in axes), strict=True)
+    return call("Slice", x, *map(integers, (starts, ends, axes, [node.steps[axis] for axis in axes])))
+
+
+def _bounds(span: Span, length: int) -> tuple[int, int]:
+    """A Slice's start and end. Constants that count from either end of a symbolic axis often take the same span."""
+    start, end = span.start, span.start + span.size * span.step
+    if not is_symbolic([*span, length]):
+        return start, _BEFORE_THE_START if end < 0 else end
+    long = {factor.name: _LONG for factor in symbols_in([*span, length])}
+
+    def guesses(index: int) -> list[int]:
+        at, whole = substituted(index, long), substituted(length, long)
+        plain = [at] if 0 <= at < _LONG // 64 else []
+        behind = [at - whole + slack for slack in range(0, -span.step, -1 if span.step > 0 else 1)]
+        return [*plain, *(each if each < 0 else _PAST_THE_END for each in behind[:64]), _BEFORE_THE_START]
+
+    for first, last in product([*guesses(start), start], [*guesses(end), end]):
+        with suppress(Undecided):
+            if Span.of(slice(first, last, span.step), length) == span:
+                return first, last
+    if span.step < 0 and not never_below(end, 0):
+        raise RequestError(f"a backward slice to {end} has no form that holds for each length")
+    return start, end
 
 
 def _gathered(node: movement.SliceParameters, x: Value, axes: Sequence[int], shape: Sequence[int]) -> Written:
     """A Gather slices one axis and reshapes it in one node."""
     axis = axes[0]
     end, size = len(shape) - (x.rank - 1 - axis), node.sizes[axis]
-    if len(axes) > 1 or end < axis or (*shape[:axis], size, *shape[end:]) != node.sizes or size > _MOST_LISTED:
+    start = node.starts[axis] - (x.shape[axis] if is_symbolic([node.starts[axis]]) else 0)
+    if len(axes) > 1 or end < axis or (*shape[:axis], size, *shape[end:]) != node.sizes:
         return None
-    indices = node.starts[axis] + node.steps[axis] * np.arange(size)
+    if is_symbolic([start, size]) or size > _MOST_LISTED:
+        return None
+    indices = start + node.steps[axis] * np.arange(size)
     return call("Gather", x, integers(indices).reshape(shape[axis:end]), axis=axis) if math.prod(shape) else None
 
 
@@ -71,7 +130,20 @@ def split(context: Context, node: movement.SplitParameters, x: Value) -> Written
 
 @writes(movement.ExpandParameters, quantized=True)
 def expand(context: Context, node: movement.ExpandParameters, x: Value) -> Written:
-    return call("Expand", x, integers(node.shape))
+    given = (1,) * (len(node.shape) - x.rank) + x.shape
+    lengths = [1 if type(n) is Dim and n == own else n for n, own in zip(node.shape, given, strict=True)]
+    return call("Expand", x, integers(lengths))
+
+
+@writes(LengthsParameters)
+def narrow_lengths(context: Context, node: LengthsParameters) -> Written:
+    return converted(node.but(dtype=INT64)(), node.dtype)
+
+
+@writes(RangeParameters)
+def counted(context: Context, node: RangeParameters) -> Written:
+    bounds = node.start, node.start + node.count * node.step, node.step
+    return call("Range", *(lengths_value(bound, node.dtype) for bound in bounds))
 
 
 @writes(movement.TileParameters, quantized=True)
@@ -87,7 +159,9 @@ def pad(context: Context, node: movement.PadParameters, x: Value) -> Written:
     if node.mode == "constant":
         fill = x.qtype.quantize(node.value) if x.qtype else np.array(node.value, x.dtype.numpy)
         return call("Pad", x, amounts, fill if fill else None) if x.rank else x
-    within = all(max(sides) < length for sides, length in zip(node.pads, x.shape, strict=True))
+    within = not any(
+        below(length - 1, side) for sides, length in zip(node.pads, x.shape, strict=True) for side in sides
+    )
     if node.mode == "edge" or (within and (node.mode == "reflect" or (node.mode == "wrap" and context.opset >= 19))):
         return call("Pad", x, amounts, mode=node.mode)
     for axis, sides in enumerate(node.pads):

@@ -9,7 +9,7 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.generators.onnx.table import Context, Verbatim, Written, writes
 from graphrewrite.importers.onnx import payloads
-from graphrewrite.importers.onnx.opaque import LARGEST_SHAPE_OPERAND
+from graphrewrite.importers.onnx.opaque import may_decide_shapes
 from graphrewrite.importers.onnx.schemas import schema_of, version_of
 from graphrewrite.importers.onnx.tensors import type_proto
 from graphrewrite.ops.composite import CompositeParameters
@@ -63,7 +63,7 @@ def _described(model: ModelProto, context: Context, operands: tuple[Value, ...])
             entry.type.CopyFrom(type_proto(value.type))
         if not payloads.subgraphs(node):
             names[entry.name] = entry.name = f"tensor_{place}"
-        if value.data is not None and value.size <= LARGEST_SHAPE_OPERAND:
+        if value.data is not None and may_decide_shapes(value):
             graph.initializer.append(numpy_helper.from_array(value.data, entry.name))
     for listed in (node.input, node.output):
         listed[:] = [names.get(name, name) for name in listed]

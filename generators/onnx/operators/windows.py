@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrewrite.core.dimensions import is_symbolic
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Shape
@@ -16,7 +17,7 @@ from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters
 from graphrewrite.ops.movement import Pads, pad
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, Pool
 from graphrewrite.ops.resize import ResizeParameters
-from graphrewrite.ops.window import Window, swap_channels
+from graphrewrite.ops.window import Window, same_pads, swap_channels
 
 
 def window_attributes(node: Window, kernel: Shape, pads: Pads | None = None) -> dict[str, Any]:
@@ -25,8 +26,33 @@ def window_attributes(node: Window, kernel: Shape, pads: Pads | None = None) -> 
     return {"kernel_shape": kernel, "strides": node.strides, "dilations": dilations, "pads": befores + afters}
 
 
+def _follows_lengths(node: Window) -> bool:
+    return is_symbolic(side for sides in node.pads for side in sides)
+
+
+def _padded_automatically(node: Window, x: Shape, kernel: Shape) -> dict[str, Any] | None:
+    """The attributes of a window whose padding depends on a symbolic length, if `auto_pad` can say how."""
+    for name, extra_first in (("SAME_UPPER", False), ("SAME_LOWER", True)):
+        if max(node.dilations) == 1 and node.pads == same_pads(
+            x[2:], kernel, node.strides, node.dilations, extra_first
+        ):
+            return {"kernel_shape": kernel, "strides": node.strides, "auto_pad": name}
+    return None
+
+
+def _after_border(node: Window, fill: float, x: Value, *weights: Value | None) -> Value:
+    return node.but(pads=((0, 0),) * len(node.pads))(pad(x, ((0, 0), (0, 0), *node.pads), value=fill), *weights)
+
+
 @writes(ConvParameters)
 def conv(context: Context, node: ConvParameters, x: Value, weights: Value, bias: Value | None = None) -> Written:
+    if _follows_lengths(node):
+        same = _padded_automatically(node, x.shape, weights.shape[2:])
+        return (
+            call("Conv", x, weights, bias, group=node.groups, **same)
+            if same
+            else _after_border(node, 0, x, weights, bias)
+        )
     return call("Conv", x, weights, bias, group=node.groups, **window_attributes(node, weights.shape[2:]))
 
 
@@ -52,15 +78,19 @@ def _pads_fit(node: Pool) -> bool:
 def max_pool(context: Context, node: MaxPoolParameters, x: Value) -> Written:
     if x.qtype != context.result.qtype:
         return None
-    if not _pads_fit(node):
-        padded = pad(x, ((0, 0), (0, 0), *node.pads), value=-math.inf if x.qtype else x.dtype.min)
-        return node.but(pads=((0, 0),) * len(node.pads))(padded)
+    if _follows_lengths(node) and (same := _padded_automatically(node, x.shape, node.kernel)):
+        return call("MaxPool", x, **same)
+    if _follows_lengths(node) or not _pads_fit(node):
+        return _after_border(node, -math.inf if x.qtype else x.dtype.min, x)
     return call("MaxPool", x, **window_attributes(node, node.kernel))
 
 
 def average_attributes(node: AveragePoolParameters, x: Shape) -> dict[str, Any] | None:
     """The attributes of a single ONNX pool that computes this layer, if there is one."""
     counted = node.counted_pads if node.counted_pads and any(map(any, node.counted_pads)) else None
+    if _follows_lengths(node):
+        same = _padded_automatically(node, x, node.kernel) if counted in (None, node.pads) else None
+        return same and same | {"count_include_pad": int(bool(counted))}
     ceils = bool(counted) and counted != node.pads
     if not _pads_fit(node) or (ceils and ceiled_pads(node.but(pads=counted), x) != node.pads):
         return None
@@ -102,14 +132,18 @@ def resize(context: Context, node: ResizeParameters, x: Value) -> Written:
     scales = np.array(node.scales or (), np.float32)
     if context.opset < max(since, 18 * node.antialias) or not _runtimes_resize(node, x.shape):
         return None
-    if node.scales and tuple(integers(scales * np.array(x.shape, np.float32))) != node.shape:
+    if is_symbolic([*x.shape, *node.shape]):
+        if not node.scales and all(size % length == 0 for size, length in zip(node.shape, x.shape, strict=True)):
+            ratios = [size // length for size, length in zip(node.shape, x.shape, strict=True)]
+            scales = scales if is_symbolic(ratios) else np.array(ratios, np.float32)
+    elif node.scales and tuple(integers(scales * np.array(x.shape, np.float32))) != node.shape:
         return None
     return call(
         "Resize",
         x,
         np.array(node.crop, np.float32).T.ravel() if node.crop else None,
-        scales if node.scales else None,
-        None if node.scales else integers(node.shape),
+        scales if scales.size else None,
+        None if scales.size else integers(node.shape),
         mode=node.mode,
         coordinate_transformation_mode=node.coordinates,
         nearest_mode=node.rounding if node.mode == "nearest" else None,

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from onnx import GraphProto
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import greater
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.nesting import Body, redrafted
@@ -13,11 +14,12 @@ from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.terminals import OpaqueParameters, constant
 from graphrewrite.core.types import BOOL, INT64, TensorType
 from graphrewrite.importers.onnx.node import Node
-from graphrewrite.importers.onnx.opaque import LARGEST_SHAPE_OPERAND
+from graphrewrite.importers.onnx.opaque import may_decide_shapes
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.control import IfParameters, LoopParameters, ScanLoopParameters, scan_inputs, scanned_slices
 from graphrewrite.ops.conversion import reinterpret
+from graphrewrite.ops.lengths import LengthsParameters, symbolic_array
 from graphrewrite.ops.movement import IdentityParameters, reshape
 from graphrewrite.ops.unrolling import stack
 
@@ -32,9 +34,9 @@ class _Closure:
         for name in node.captured:
             value = node.scope.value(name)
             require(value.type.static, f"the shape of {name!r} is unknown")
-            if value.data is not None:
+            if value.data is not None or isinstance(value.node, LengthsParameters):
                 self._constants[name] = value
-            elif value.size <= LARGEST_SHAPE_OPERAND and (array := node.known(value)) is not None:
+            elif may_decide_shapes(value) and (array := node.known(value)) is not None:
                 self._constants[name] = constant(array, value.dtype, name=name)
             else:
                 self._outer[name] = reinterpret(value, None)
@@ -160,6 +162,9 @@ def _rolled(node: Node, most: Value | None, condition: Value | None, initial: Se
 def _count(node: Node, body: Body, operands: Sequence[Value], carried: int) -> int | None:
     """The number of steps, found by following the body's condition. None if the data has a say, or they are many."""
     most, going, values = operands[0], operands[1], list(operands[2:])
+    if (length := symbolic_array(most)) is not None and node.known(going) is not None:
+        kept = body.outputs[0] is body.inputs[1] or body.outputs[0].data
+        return greater(length.item(), 0) if kept and node.scalar(going) else None
     if node.known(most) is None or node.known(going) is None:
         return None
     if body.outputs[0] is body.inputs[1] and node.scalar(most) < INT64.max:

@@ -79,7 +79,7 @@ def extreme(node: Node, x: Value) -> Value:
 
 @reads("TopK", quantized=True)
 def top_k(node: Node, x: Value, k: Value | None = None) -> Sequence[Value]:
-    count = node.scalar(k) if k else node.integer("k")
+    count = node.lengths(k).item() if k else node.integer("k")
     return indexing.TopKParameters(node.axis(x.rank, -1), count, node.flag("largest", True)).apply(x)
 
 

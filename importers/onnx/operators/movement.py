@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from graphrewrite.core.dimensions import at_least, differ, greater, is_symbolic, lesser, never_below
 from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
@@ -13,7 +14,7 @@ from graphrewrite.ops import movement
 from graphrewrite.ops.axes import broadcast, check_axes, normalized
 from graphrewrite.ops.blocks import DepthToSpaceParameters, SpaceToDepthParameters
 from graphrewrite.ops.conversion import reinterpret
-from graphrewrite.ops.movement import reshape, sliced
+from graphrewrite.ops.movement import Span, reshape, sliced
 
 _UNBOUNDED = (2**31 - 1, 2**63 - 1)
 
@@ -48,8 +49,13 @@ def flatten(node: Node, x: Value) -> Value:
 @reads("Squeeze", quantized=True)
 def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
     units = [axis for axis, length in enumerate(x.shape) if length == 1]
-    dropped = [normalized(axis, x.rank) for axis in node.listed(axes, "axes", ())] or units
-    return reshape(x, [length for axis, length in enumerate(x.shape) if axis not in dropped])
+    dropped = [normalized(axis, x.rank) for axis in node.listed(axes, "axes", ())]
+    require(dropped or not any(map(_may_be_one, x.shape)), "its rank depends on a symbolic length")
+    return reshape(x, [length for axis, length in enumerate(x.shape) if axis not in (dropped or units)])
+
+
+def _may_be_one(length: int) -> bool:
+    return length != 1 and not differ(length, 1)
 
 
 @reads("Unsqueeze", quantized=True)
@@ -79,8 +85,7 @@ def split(node: Node, x: Value, sizes: Value | None = None) -> Sequence[Value]:
     axis, count = node.axis(x.rank, 0), len(node.outputs)
     length = x.shape[axis]
     most = -(-length // count)
-    equal = [max(0, min(most, length - most * index)) for index in range(count)]
-    pieces = node.listed(sizes, "split", ()) or equal
+    pieces = node.listed(sizes, "split", ()) or [greater(0, lesser(most, length - most * i)) for i in range(count)]
     check(len(pieces) == count, f"{len(pieces)} pieces don't fit its {count} outputs")
     return movement.split(x, axis, pieces)
 
@@ -98,7 +103,8 @@ def slice_of(
     along = distinct_axes(node.listed(axes, "axes", range(len(firsts))), x.rank)
     ranges = [slice(None)] * x.rank
     for axis, start, end, step in zip(along, firsts, lasts, node.listed(steps, "", [1] * len(firsts)), strict=True):
-        ranges[axis] = slice(max(start, -x.shape[axis]), None if end in _UNBOUNDED else end, step)
+        first = start if is_symbolic([start, x.shape[axis]]) else max(start, -x.shape[axis])
+        ranges[axis] = slice(first, None if end in _UNBOUNDED else end, step)
     return sliced(x, *ranges)
 
 
@@ -125,8 +131,13 @@ def pad(
     if x.qtype:
         value = (value - x.qtype.zero_point) * x.qtype.scale
     mode: movement.PadMode = node.choice("mode", "constant", "reflect", "edge", "wrap")
-    if min(amounts, default=0) >= 0:
+    if all(never_below(amount, 0) for amount in amounts):
         return movement.pad(x, pairs, mode, float(value))
+    if is_symbolic(amounts):
+        require(mode == "constant", "it may cut as well as pad")
+        padded = movement.pad(x, [(greater(a, 0), greater(b, 0)) for a, b in pairs], mode, float(value))
+        spans = [Span(greater(-a, 0), at_least(n + a + b, 0)) for n, (a, b) in zip(x.shape, pairs, strict=True)]
+        return node.as_one(movement.SliceParameters.of(spans)(padded))
     cuts = [slice(max(-before, 0), after if after < 0 else None) for before, after in pairs]
     if max(amounts) <= 0:
         return sliced(x, *cuts)

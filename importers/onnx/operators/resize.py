@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 
+from graphrewrite.core.dimensions import is_symbolic
 from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
@@ -17,6 +18,7 @@ from graphrewrite.ops.binary import WhereParameters, as_value
 from graphrewrite.ops.conversion import reinterpret
 from graphrewrite.ops.resize import Coordinates, NearestRounding, ResizeParameters
 
+_MOST_EXACT_RATIO = 256
 _ROUNDED_DIFFERENTLY = "runtimes round interpolated integers differently"
 
 
@@ -36,11 +38,17 @@ def _to_scales(shape: Shape, scales: Array, sizes: Array) -> ResizeParameters:
 
 
 def _scaled(shape: Shape, scales: Array) -> ResizeParameters:
+    if is_symbolic(shape):
+        check(len(scales) == len(shape) and (scales > 0).all(), f"the scales {scales.tolist()} don't fit {list(shape)}")
+        ratios = [scale.as_integer_ratio() for scale in scales.tolist()]
+        require(max(map(max, ratios)) <= _MOST_EXACT_RATIO, "a symbolic length times its scale would be rounded")
+        lengths = tuple(n * over // under for n, (over, under) in zip(shape, ratios, strict=True))
+        return ResizeParameters(lengths, scales=tuple(scales.tolist()) if (scales % 1).any() else None)
     return _to_scales(shape, scales, scales * np.array(shape, np.float32))
 
 
 def _sized(node: Node, shape: Shape, axes: Sequence[int], wanted: Sequence[int]) -> ResizeParameters:
-    sizes, scales = np.array(shape), np.ones(len(shape), np.float32)
+    sizes, scales = np.array(shape, object if is_symbolic([*shape, *wanted]) else int), np.ones(len(shape), np.float32)
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         sizes[axes] = wanted

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from graphrewrite.core.dimensions import at_least, greater, is_symbolic
 from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Value
@@ -11,6 +12,7 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT64
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
+from graphrewrite.ops.lengths import RangeParameters, lengths_value
 from graphrewrite.ops.movement import ExpandParameters
 
 
@@ -35,19 +37,22 @@ def filled(node: Node, shape: Value) -> Value:
 
 @reads("Shape", quantized=True)
 def shape_of(node: Node, x: Value) -> Value:
-    return constant(x.shape[node.integer("start", 0) : node.integer("end", x.rank)], INT64)
+    return lengths_value([at_least(n, 0) for n in x.shape[node.integer("start", 0) : node.integer("end", x.rank)]])
 
 
 @reads("Size", quantized=True)
 def size_of(node: Node, x: Value) -> Value:
-    return constant(x.size, INT64)
+    return lengths_value(at_least(x.size, 0))
 
 
 @reads("Range")
 def counted(node: Node, start: Value, limit: Value, delta: Value) -> Value:
-    first, step = node.scalar(start), node.scalar(delta)
+    check(start.size == limit.size == 1, "its bounds should be numbers")
+    first, end, step = node.lengths(start).item(), node.lengths(limit).item(), node.scalar(delta)
     check(step, "its step is 0")
-    count = max(0, math.ceil((node.scalar(limit) - first) / step))
+    if is_symbolic([first, end]):
+        return RangeParameters(start.dtype, first, greater(-((first - end) // step), 0), step)()
+    count = max(0, math.ceil((end - first) / step))
     node.table(count)
     return constant((first + step * np.arange(count)).astype(start.dtype.numpy))
 
