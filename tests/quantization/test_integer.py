@@ -8,6 +8,7 @@ from graphrewrite.core.builder import Builder, random_inputs
 from graphrewrite.core.matcher import DEFAULT_GROUPS
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, UINT8, QType
+from graphrewrite.interface import with_fixed_shapes
 from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.ops.activation import SigmoidParameters, clip, relu
 from graphrewrite.ops.binary import add
@@ -47,7 +48,7 @@ def filters(build, *shape):
 @pytest.mark.parametrize(("name", "left_float"), [("k1_resnet", ["Softmax"]), ("micro_kws_m_static_qdq", [])])
 def test_public_models_run_on_the_integer_kernels(name, left_float):
     path = model_path(f"onnx/{name}.onnx")
-    source = graphrewrite.load(path)
+    source = with_fixed_shapes(graphrewrite.load(path))
     graph = in_integers(source)
     assert float_kinds(graph) == left_float
     samples = case("resnet8").unseen[:8] if name == "k1_resnet" else [random_inputs(source, seed) for seed in range(8)]

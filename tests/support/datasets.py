@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import graphrewrite
 from graphrewrite.core.executor import Executor
+from graphrewrite.interface import with_fixed_shapes
 from graphrewrite.quantization.observe import as_inputs
 from tests.support.models import model_path
 
@@ -38,7 +39,7 @@ class Case(NamedTuple):
 def case(name):
     model, data, divisor = CLASSIFIERS[name]
     if data:
-        graph, arrays = graphrewrite.load(model_path(model)), np.load(model_path(f"data/{data}.npz"))
+        graph, arrays = with_fixed_shapes(graphrewrite.load(model_path(model))), np.load(model_path(f"data/{data}.npz"))
     else:
         graph, arrays = graphrewrite.load(model_path(model), input_shapes={"x": (1, 3, 48, 192)}), text_lines(500)
     samples = [[x.reshape(graph.inputs[0].shape).astype(np.float32) / divisor] for x in arrays["x"]]
