@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 from attrs import evolve
 
@@ -28,6 +28,14 @@ from graphrewrite.generators.c.running.cycles import Cycles
 from graphrewrite.generators.c.running.harness import Compiled, Settings, execute, workshop
 
 _TIMED_RUNS = 5
+
+
+class Results(Protocol):
+    @property
+    def outputs(self) -> list[list[Array]]: ...
+
+    @property
+    def statuses(self) -> list[int]: ...
 
 
 class ProcessorTarget(Target):
@@ -84,12 +92,15 @@ class ProcessorTarget(Target):
     ) -> list[list[Array]]:
         conformed = [conform(graph.inputs, sample) for sample in samples]
         compiled = self.generate(graph, options)
-        outcome = execute(compiled, conformed, stream)
+        outcome = self.execute(compiled, conformed, stream)
         for number, status in enumerate(outcome.statuses):
             if status:
                 layer = compiled.report["layers"][status - 1]["name"]
                 raise ModelError(f"sample {number}: layer {layer!r}: an index is outside its axis")
         return outcome.outputs
+
+    def execute(self, compiled: Compiled, samples: Sequence[Sequence[Array]], stream: bool = False) -> Results:
+        return execute(compiled, samples, stream)
 
     def profile(self, graph: NNGraph, options: CompileOptions) -> Mapping[str, Any]:
         compiled, board = self.generate(graph, options), self.cpu.platform.board

@@ -13,7 +13,7 @@ from attrs import evolve, fields_dict
 from graphrewrite.core.errors import RequestError, located, unknown
 from graphrewrite.core.sizes import parse_size
 from graphrewrite.core.target import TARGETS, Target
-from graphrewrite.generators.c.cluster.chip import Chip
+from graphrewrite.generators.c.cluster.pulp import PulpTarget
 from graphrewrite.generators.c.cluster.target import ClusterTarget
 from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.running.platforms import HOST
@@ -89,7 +89,7 @@ _CLUSTER_TABLES = _TABLES - {"flash_timing"}
 
 
 def read_target_file(path: Path) -> Target:
-    """A cluster if the file has any of a cluster's tables, and otherwise a single processor."""
+    """A cluster if the file has any of a cluster's tables or PULP's blocks, and otherwise a single processor."""
     with located(path):
         document = _document(path)
         settings = dict(_settings(document))
@@ -98,15 +98,17 @@ def read_target_file(path: Path) -> Target:
         if not isinstance(model, ProcessorTarget):
             raise RequestError(f"blocks: {model.name} is not a processor")
         tables = {key.lower() for key in document}
-        if not tables.isdisjoint(_CLUSTER_TABLES) and not tables.isdisjoint({"flash", "flash_timing"}):
+        on_cluster = isinstance(model, PulpTarget) or not tables.isdisjoint(_CLUSTER_TABLES)
+        if on_cluster and not tables.isdisjoint({"flash", "flash_timing"}):
             raise RequestError("flash and flash_timing are for a single processor, and this is a cluster")
     flash = evolve(model.cpu.flash, **{key: settings.pop(key) for key in fields_dict(Flash) if key in settings})
     cpu = evolve(model.cpu.tuned_for(flash) if model.cpu.tuned_for else model.cpu, name=name, flash=flash)
-    if tables.isdisjoint(_CLUSTER_TABLES):
+    if not on_cluster:
         return ProcessorTarget(name, cpu, ram, settings.get("flash"))
     if cpu.platform.board:  # The ports are for this computer, where microkernels fall back on their portable twins.
         cpu = evolve(cpu, platform=HOST, flash=Flash())
-    return ClusterTarget(name, cpu, ram, Chip(external_weights="external" in tables, **settings))
+    kind = PulpTarget if isinstance(model, PulpTarget) else ClusterTarget
+    return kind(name, cpu, ram, evolve(kind.default_chip, external_weights="external" in tables, **settings))
 
 
 def _document(path: Path) -> dict[str, Any]:

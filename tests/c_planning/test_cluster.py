@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 from attrs import evolve
@@ -97,19 +98,20 @@ def test_the_pthreads_port_gives_the_same_results():
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        ("            cluster_load_wait();\n", ""),
-        ("held->data == buffer ? buffer + operand->buffer_bytes : buffer", "buffer"),
-        ("cluster_load_start(l1, home + offset,", "((held_t *)held)->data = (uint8_t *)home + offset, (void)(l1, "),
+        (r"cluster_load_wait\(\);", ""),
+        (r"next\.buffer\d = .*", ""),
+        (r"\(const int8_t \*\)\(task->l1[^,]*,", "(const int8_t *)model_layer0_conv_clip_weights,"),
     ],
     ids=["no wait", "one buffer", "computes from L2"],
 )
 def test_the_strict_port_catches_a_faulty_runtime(right, wrong):
     build = Networks()
-    image = build.image(64, 8, 8)
+    image = build.image(256, 8, 8)
     graph = NNGraph([image], [build.conv(image, 8)])
-    compiled, samples = compile_c(graph, "cluster", l1=2048), random_samples(graph, 1)
-    kernels = compiled.files["model_kernels.h"]
-    assert right in kernels
-    broken = evolve(compiled, files={**compiled.files, "model_kernels.h": kernels.replace(right, wrong)})
+    slow_dma = ClusterTarget("chip", CPU, chip=Chip(dma_bytes_per_cycle=0.5))
+    compiled, samples = compile_c(graph, slow_dma, l1=8192), random_samples(graph, 1)
+    text, changes = re.subn(right, wrong, compiled.files["model.c"])
+    assert changes
+    broken = evolve(compiled, files={**compiled.files, "model.c": text})
     with pytest.raises((AssertionError, RequestError), match=r"Mismatched|program failed"):
         assert_outputs_match(graph, samples, run_compiled(broken, samples, flags=("-w",), sanitizers="").outputs)

@@ -3,6 +3,8 @@
 from attrs import frozen
 
 MOST_CORES = 64
+CORE_FLAGS = ("-march=rv32imc", "-mabi=ilp32", "-mtune=size", "--specs=picolibc.specs")
+"""For Debian's GCC and a PULP core. Tuning for size tells it that misaligned words are cheap."""
 
 
 @frozen

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
@@ -12,18 +13,46 @@ from numpy.typing import NDArray
 from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.plan.program import Call, Port
 from graphrewrite.generators.c.source import arrays_in
-from graphrewrite.generators.c.tiling import Axis, Box, Flat, Windowed
+from graphrewrite.generators.c.tiling import Axis, Box, Flat, Reach, Windowed
+
+
+class Loop(enum.IntEnum):
+    """A loop over tiles. The first three are those of `Axis`."""
+
+    ROWS = 0
+    COLUMNS = 1
+    CHANNELS = 2
+    DEPTH = 3
+    """The axis of the input that is summed over, when it comes in parts."""
+    IMAGES = 4
+
+
+def innermost_first(channels_outermost: bool) -> tuple[Loop, ...]:
+    places = Loop.COLUMNS, Loop.ROWS, Loop.IMAGES
+    return (Loop.DEPTH, *places, Loop.CHANNELS) if channels_outermost else (Loop.DEPTH, Loop.CHANNELS, *places)
+
+
+class Extent(NamedTuple):
+    """An axis of an operand. A tile needs all of it, or else the part that its place along a loop reaches."""
+
+    size: int = 1
+    follows: Loop | None = None
+    reach: Reach = Reach()
+    multiplier: int = 1
+    """How many outputs come from each element."""
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        return self.reach.inputs(start // self.multiplier, stop // self.multiplier, self.size)
 
 
 class Role(enum.Enum):
-    """Which part of an operand a tile needs. The names are those of the C runtime."""
+    """What an operand is to the kernel. The first three name their strides in `tile_t`."""
 
-    WINDOW = enum.auto()
-    """The input that its windows cover."""
-    ALIGNED = enum.auto()
-    """The same box as of the output."""
+    IN = enum.auto()
+    OUT = enum.auto()
+    BESIDE = enum.auto()
     RECORDS = enum.auto()
-    """The packed weights of its channels."""
+    """The packed weights of the tile's channels."""
     WHOLE = enum.auto()
     PRIVATE = enum.auto()
     """Nothing comes from L2, since each core has its own in L1."""
@@ -34,7 +63,11 @@ class Operand:
     role: Role
     source: Port | Slot | NDArray[Any]
     item: int
-    """Bytes per element of the tiling for WINDOW and ALIGNED, and in all for WHOLE and for scratch."""
+    """Bytes per element of `extents`."""
+    extents: tuple[Extent, ...] = (Extent(),) * 3
+    """Its rows, columns and channels, as they lie in memory."""
+    per_image: bool = False
+    """Whether each image has a box of its own."""
 
     @property
     def port(self) -> Port | None:
@@ -49,6 +82,10 @@ class Operand:
     def written(self) -> bool:
         return self.port is not None and self.port.written
 
+    @property
+    def image_bytes(self) -> int:
+        return self.item * math.prod(extent.size for extent in self.extents)
+
 
 @frozen(eq=False)
 class Job:
@@ -59,29 +96,40 @@ class Job:
     """The records for all input channels at once."""
 
     @property
-    def depth(self) -> int:
-        return self.tiling.depth
+    def sizes(self) -> tuple[int, ...]:
+        """The length of each `Loop`."""
+        return (*self.tiling.output, self.tiling.depth, self.call.batches)
+
+    @property
+    def granules(self) -> Box:
+        """What the tiles and the cores' shares start at multiples of."""
+        tiling = self.tiling
+        multiplier = tiling.output.channels // tiling.input.channels if tiling.channelwise else 1
+        return Box(1, 1, math.lcm(tiling.channel_granule, multiplier))
+
+    def loops_of(self, operand: Operand) -> set[Loop]:
+        """The loops along which the operand's part changes."""
+        if operand.role is Role.RECORDS:
+            return {Loop.CHANNELS, Loop.DEPTH} if self.tiling.reduces is Axis.CHANNELS else {Loop.CHANNELS}
+        followed = {extent.follows for extent in operand.extents if extent.follows is not None}
+        return followed | {Loop.IMAGES} if operand.per_image else followed
 
     def parts(self, depth: int) -> list[NDArray[Any]]:
         """The records for each part, when parts are `depth` long."""
-        if self.tiling.reduces is not Axis.CHANNELS or depth >= self.depth:
+        total = self.tiling.depth
+        if self.tiling.reduces is not Axis.CHANNELS or depth >= total:
             return [self.weights]
-        starts = range(0, self.depth, depth)
-        return [self.call.packed_weights(range(start, min(start + depth, self.depth))) for start in starts]
+        return [self.call.packed_weights(range(start, min(start + depth, total))) for start in range(0, total, depth)]
 
     def record_bytes(self, depth: int) -> int:
-        in_parts = self.tiling.reduces is Axis.CHANNELS and depth < self.depth
+        in_parts = self.tiling.reduces is Axis.CHANNELS and depth < self.tiling.depth
         return int((self.call.packed_weights(range(depth)) if in_parts else self.weights)[0].nbytes)
 
     @property
     def least_traffic(self) -> int:
         """The bytes moved if each input and weight is read, and each output written, once."""
-        sizes = (operand.port.tensor.size if operand.port else operand.item for operand in self.moved_operands)
-        return sum(sizes) + int(self.weights.nbytes)
-
-    @property
-    def moved_operands(self) -> list[Operand]:
-        return [operand for operand in self.operands if operand.role is not Role.PRIVATE]
+        moved = (operand for operand in self.operands if operand.role is not Role.PRIVATE)
+        return sum(each.port.tensor.size if each.port else each.item for each in moved) + int(self.weights.nbytes)
 
 
 def make_job(call: Call) -> Job:
@@ -104,16 +152,38 @@ def _tensor_operand(call: Call, tiling: Windowed, port: Port) -> Operand:
     if not call.is_streamed(port):
         return Operand(Role.WHOLE, port, port.tensor.size)
     if call.windowed and not port.written and port.index == 0:
-        return Operand(Role.WINDOW, port, port.tensor.dtype.itemsize)
-    return Operand(Role.ALIGNED, port, port.tensor.size // (call.batches * tiling.output.size))
+        return Operand(Role.IN, port, port.tensor.dtype.itemsize, _window(tiling), per_image=True)
+    item = port.tensor.size // (call.batches * tiling.output.size)
+    extents = tuple(Extent(tiling.output[axis], Loop(axis)) for axis in Axis)
+    return Operand(Role.OUT if port.written else Role.BESIDE, port, item, extents, per_image=True)
+
+
+def _window(tiling: Windowed) -> tuple[Extent, ...]:
+    rows, columns, channels = tiling.input
+    extents = [
+        Extent(rows, Loop.ROWS, tiling.rows),
+        Extent(columns, Loop.COLUMNS, tiling.columns),
+        Extent(channels),
+    ]
+    if tiling.channelwise:
+        extents[Axis.CHANNELS] = Extent(channels, Loop.CHANNELS, multiplier=tiling.output.channels // channels)
+    if tiling.reduces is not None:
+        extents[tiling.reduces] = Extent(tiling.input[tiling.reduces], Loop.DEPTH)
+    return tuple(extents)
 
 
 def _as_windowed(call: Call) -> Windowed:
     """Elementwise work is a column of granules. A kernel that can't be cut has a single one."""
     tiling = call.kernel.tiling
-    if isinstance(tiling, Windowed):
+    if not isinstance(tiling, Windowed):
+        box = Box(call.outputs[0].count // tiling.granule, 1, 1) if isinstance(tiling, Flat) else Box(1, 1, 1)
+        return Windowed(box, box, channelwise=True, splits=frozenset({Axis.ROWS}))
+    if not tiling.splits - {Axis.ROWS}:
         # Such a kernel counts on whole rows, even if its windows leave the last columns out.
-        whole_rows = tiling.columns._replace(extent=tiling.input.columns + tiling.columns.padding)
-        return tiling if tiling.splits - {Axis.ROWS} else evolve(tiling, columns=whole_rows)
-    box = Box(call.outputs[0].count // tiling.granule, 1, 1) if isinstance(tiling, Flat) else Box(1, 1, 1)
-    return Windowed(box, box, channelwise=True, splits=frozenset({Axis.ROWS}))
+        return evolve(tiling, columns=tiling.columns._replace(extent=tiling.input.columns + tiling.columns.padding))
+    pointwise = tiling.rows == tiling.columns == Reach() and tiling.input[:2] == tiling.output[:2]
+    if pointwise and len(tiling.splits) == len(Axis) and tiling.reduces is not Axis.ROWS:
+        # As one long row, the pixels divide evenly among the cores.
+        source, target = (Box(1, box.rows * box.columns, box.channels) for box in (tiling.input, tiling.output))
+        return evolve(tiling, input=source, output=target)
+    return tiling

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from attrs import evolve
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import CompileOptions
-from graphrewrite.generators.c.cluster.chip import MOST_CORES, Chip
+from graphrewrite.generators.c.cluster.chip import CORE_FLAGS, MOST_CORES, Chip
 from graphrewrite.generators.c.cluster.emit import ClusterWriter
+from graphrewrite.generators.c.cluster.job import Loop
 from graphrewrite.generators.c.cluster.plan import ClusterPlan, plan_cluster
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.model import emit_model
@@ -22,16 +23,18 @@ from graphrewrite.generators.c.report import plan_report
 from graphrewrite.generators.c.running.harness import Compiled
 from graphrewrite.generators.c.target import ProcessorTarget
 
-_PORT_FILES = ("cluster_port.h", "ports/pthreads.c", "ports/team.h", "ports/strict.c", "ports/strict.h")
+MODELLED_ONLY = "Cycles are modelled from the target's description, not measured."
+_PORTS = ("pthreads.c", "team.h", "strict.c", "strict.h", "pmsis.c")
 
 
 class ClusterTarget(ProcessorTarget):
     tiled = True
     description = "Cores that compute from a small L1, fed by DMA, as on GAP8, GAP9 and PULP"
+    default_chip: ClassVar[Chip] = Chip()
 
     def __init__(self, name: str, cpu: Cpu | str, ram: int | None = None, chip: Chip | None = None) -> None:
         super().__init__(name, cpu, ram)
-        self.chip = chip or Chip()
+        self.chip = chip or self.default_chip
 
     def realize(self, program: Program, interface: Interface, options: CompileOptions) -> Compiled:
         chosen: dict[str, Any] = {"l1": options.l1, "cores": options.cores}
@@ -41,8 +44,7 @@ class ClusterTarget(ProcessorTarget):
         plan = plan_cluster(program, chip, self.budget(options), options.keep_inputs)
         interface = evolve(interface, l1_bytes=plan.l1_bytes)
         emitted = emit_model(plan.l2, interface, self.cpu, ClusterWriter(plan))
-        variables = {"NAME": interface.name.upper(), "most_cores": MOST_CORES, "chip": chip}
-        ports = {name: TEMPLATES.render(f"cluster/{name.split('/')[-1]}.j2", **variables) for name in _PORT_FILES}
+        ports = _port_files(interface, chip)
         report = _report(plan, chip, plan_report(plan.l2, emitted.constant_bytes))
         return Compiled({**emitted.files, **ports}, report, interface, self.cpu.platform, emitted.arrays)
 
@@ -51,8 +53,20 @@ class ClusterTarget(ProcessorTarget):
         return self.generate(graph, options).report
 
 
+def _port_files(interface: Interface, chip: Chip) -> dict[str, str]:
+    example = f"{interface.name}_pmsis"
+    templates = {
+        "cluster_port.h": "cluster_port.h",
+        f"{example}/main.c": "pmsis_main.c",
+        f"{example}/Makefile": "pmsis.mk",
+    }
+    templates |= {f"ports/{name}": name for name in _PORTS}
+    variables = {"interface": interface, "most_cores": MOST_CORES, "chip": chip, "flags": CORE_FLAGS}
+    return {path: TEMPLATES.render(f"cluster/{template}.j2", **variables) for path, template in templates.items()}
+
+
 def _report(plan: ClusterPlan, chip: Chip, common: dict[str, Any]) -> dict[str, Any]:
-    rows, notes = [], [*common["notes"], "Cycles are modelled from the target's description, not measured."]
+    rows, notes = [], [*common["notes"], MODELLED_ONLY]
     layers = list(plan.layers.values())
     fetches = [layer.staging.size / chip.external_bytes_per_cycle if layer.staging else 0 for layer in layers] + [0]
     for row, call, layer, next_fetch in zip(common["layers"], plan.l2.schedule.calls, layers, fetches[1:], strict=True):
@@ -62,13 +76,13 @@ def _report(plan: ClusterPlan, chip: Chip, common: dict[str, Any]) -> dict[str, 
             notes.append(f"Layer {call.name!r} {cause}, so it runs on the controller.")
             rows.append(row | {"modelled_cycles": round(max(call.cost * chip.cycles_per_instruction, next_fetch))})
             continue
-        depth = f" by {tiling.depth} inputs" if tiling.depth < tiling.job.depth else ""
+        depth = f" by {tiling.tile[Loop.DEPTH]} inputs" if Loop.DEPTH in tiling.loops else ""
         rows.append(
             row
             | {
-                "tile": "x".join(map(str, tiling.tile)) + depth,
+                "tile": "x".join(map(str, tiling.tile[: Loop.DEPTH])) + depth,
                 "tiles": tiling.tiles,
-                "cores": tiling.cores,
+                "cores": tiling.ways.size,
                 "bytes_moved": tiling.traffic,
                 "least_bytes_moved": tiling.job.least_traffic,
                 "modelled_cycles": round(max(tiling.cycles, next_fetch)),

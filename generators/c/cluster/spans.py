@@ -1,0 +1,90 @@
+"""C expressions for the part of a layer that a tile or a core's share covers. What is known is worked out here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphrewrite.generators.c.cluster.job import Extent, Loop
+from graphrewrite.generators.c.tiling import Reach
+
+Term = int | str
+
+
+def plus(*terms: Term) -> Term:
+    known = sum(term for term in terms if isinstance(term, int))
+    unknown = " + ".join(term for term in terms if isinstance(term, str))
+    return f"{unknown} {'+' if known > 0 else '-'} {abs(known)}" if unknown and known else unknown or known
+
+
+def minus(left: Term, right: Term) -> Term:
+    return 0 if left == right else plus(left, -right) if isinstance(right, int) else f"{left} - {_grouped(right)}"
+
+
+def times(*terms: Term) -> Term:
+    known = math.prod(term for term in terms if isinstance(term, int))
+    unknown = [_grouped(term) for term in terms if isinstance(term, str)]
+    return " * ".join([*unknown, *[str(known)] * (known != 1)]) if unknown and known else known
+
+
+def over(term: Term, divisor: int) -> Term:
+    """Rounds down a term that is not negative."""
+    return term // divisor if isinstance(term, int) else term if divisor == 1 else f"quotient({term}, {divisor})"
+
+
+def _grouped(term: str) -> str:
+    return f"({term})" if " + " in term or " - " in term else term
+
+
+class Span(NamedTuple):
+    start: Term
+    count: Term
+
+    @classmethod
+    def named(cls, name: str) -> Span:
+        return cls(f"{name}.start", f"{name}.count")
+
+    @property
+    def arguments(self) -> str:
+        return f"{self.start}, {self.count}"
+
+
+class Scope:
+    """The spans of one tile or share within a C block, which starts with `declarations`."""
+
+    def __init__(self, loops: Sequence[Span], declarations: dict[str, str], prefix: str = "") -> None:
+        self.loops, self.declarations, self._prefix = list(loops), declarations, prefix
+
+    def declare(self, name: str, expression: str) -> Span:
+        """`declarations` has the name of each expression, so that none is computed twice."""
+        if expression not in self.declarations:
+            taken = set(self.declarations.values())
+            names = (f"{self._prefix}{name}{count or ''}" for count in range(len(taken) + 1))
+            self.declarations[expression] = next(each for each in names if each not in taken)
+        return Span.named(self.declarations[expression])
+
+    def of(self, extent: Extent, sizes: Sequence[int]) -> Span:
+        """The elements along an operand's axis that this part of the layer needs."""
+        if extent.follows is None:
+            return Span(0, extent.size)
+        start, count = span = self.loops[extent.follows]
+        if isinstance(start, int) and isinstance(count, int):
+            first, last = extent.span(start, start + count)
+            return Span(first, last - first)
+        if extent.reach == Reach() and extent.size * extent.multiplier >= sizes[extent.follows]:
+            return Span(over(start, extent.multiplier), over(count, extent.multiplier))
+        reach = ", ".join(map(str, (*extent.reach, extent.size)))
+        return self.declare(f"in_{extent.follows.name.lower()}", f"window({span.arguments}, {reach})")
+
+    def padding_before(self, loop: Loop, reach: Reach) -> Term:
+        start = self.loops[loop].start
+        if isinstance(start, int) or not reach.padding:
+            return reach.padding_before(start if isinstance(start, int) else 0)
+        return f"within({minus(reach.padding, times(start, reach.stride))}, {reach.padding})"
+
+
+def offset(outer: Sequence[Span], inner: Sequence[Span]) -> Term:
+    """How many elements into the dense box `outer` the box `inner` starts."""
+    counts = [span.count for span in outer]
+    return plus(*(times(minus(inner[i].start, outer[i].start), *counts[i + 1 :]) for i in range(len(outer))))
