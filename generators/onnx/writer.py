@@ -15,6 +15,7 @@ from graphrewrite.core.types import Layout
 from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.onnx import storage
 from graphrewrite.generators.onnx.document import Document
+from graphrewrite.generators.onnx.operators.signals import without_complex_numbers
 from graphrewrite.generators.onnx.qonnx import Containers
 from graphrewrite.generators.onnx.table import WIDE_QUANTIZATION_SINCE, Dialect
 from graphrewrite.generators.onnx.translation import is_one_node
@@ -38,6 +39,7 @@ def dialect_for(graph: NNGraph, opset: int | None) -> Dialect:
 
 def _built(graph: NNGraph, opset: int | None) -> tuple[ModelProto, list[storage.Initializer]]:
     refuse_opaque(graph, unless_from="onnx")
+    graph = without_complex_numbers(graph)
     containers = Containers(graph)
     document = Document(containers.graph, evolve(dialect_for(graph, opset), qonnx=containers.graph is not graph))
     containers.annotate(document.model.graph, document.name_of)

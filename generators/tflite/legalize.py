@@ -106,7 +106,8 @@ def _with_states_inside(graph: NNGraph) -> NNGraph:
     def translate(node: Parameters, operands: Sequence[Value]) -> Sequence[Value] | None:
         if not (writing := STATEFUL_WRITINGS.get(type(node))):
             return None
-        reads, (y, *writes) = graph.operands(node)[-writing.states :], graph.results(node)
+        y = graph.results(node)[0]
+        reads, writes = graph.operands(node)[-writing.states :], graph.results(node)[-writing.states :]
         if not all(_is_private(graph, by_read.get(read), write) for read, write in zip(reads, writes, strict=True)):
             return None
         variables = [Tensor(read.name, read.type, variable=True) for read in reads]

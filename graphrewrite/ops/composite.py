@@ -42,6 +42,11 @@ class CompositeParameters(Subgraph):
         return self.body.inlined(*operands)
 
 
+@operator
+class StatefulCompositeParameters(CompositeParameters):
+    """One whose last operand and result are a state, which its own format keeps inside the layer."""
+
+
 def composite(
     format: str, op_type: str, payload: bytes, operands: Sequence[Value], results: Sequence[Value]
 ) -> tuple[Value, ...]:

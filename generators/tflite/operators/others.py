@@ -1,11 +1,14 @@
 """Nodes that stand for a whole TFLite operator, or for a part of one."""
 
+from collections.abc import Sequence
+
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import TensorType
+from graphrewrite.importers.tflite.model import Tensor
 from graphrewrite.importers.tflite.opaque import FORMAT
-from graphrewrite.importers.tflite.table import Results, writes
-from graphrewrite.ops.composite import CompositeParameters
+from graphrewrite.importers.tflite.table import Results, writes, writes_with_states
+from graphrewrite.ops.composite import CompositeParameters, StatefulCompositeParameters
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 
 
@@ -16,6 +19,12 @@ def write_composite(node: CompositeParameters, y: TensorType, *operands: Value) 
         return node.spelled_out(*operands)
     types = node.infer(*(operand.type for operand in operands))
     return OpaqueParameters(FORMAT, node.op_type, types, node.payload).apply(*operands)
+
+
+@writes_with_states(StatefulCompositeParameters, 1)
+def write_stateful(node: CompositeParameters, y: TensorType, operands: Sequence[Value], state: Tensor) -> Results:
+    types = node.infer(*(operand.type for operand in operands), state.type)
+    return OpaqueParameters(FORMAT, node.op_type, types[:-1], node.payload).apply(*operands)
 
 
 @writes(DynamicRoundParameters, last=True)
