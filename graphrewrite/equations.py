@@ -17,7 +17,7 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.notation import dotted, parse, syntax_of
 from graphrewrite.core.patterns import Named, Pattern
 from graphrewrite.core.vocabulary import kind_named
-from graphrewrite.ops.builders import builder_name
+from graphrewrite.ops.builders import builder_name, exports
 
 Formula: TypeAlias = Callable[[Mapping[str, Any]], Any]
 """What a part of the right side comes to, given the captures."""
@@ -94,20 +94,21 @@ def _formula(tree: ast.expr, names: frozenset[str]) -> Formula:
 
 
 def _combined(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    """A power of whole numbers is taken in floats, where it can't grow without limit."""
+    """Lists count as arrays, and a power of whole numbers is taken in floats, so that nothing grows without limit."""
+    left, right = (np.asarray(side) if isinstance(side, list | tuple | str) else side for side in (left, right))
     return sign(float(left) if sign is operator.pow and isinstance(left, int) else left, right)
 
 
 def _builder(name: str, names: frozenset[str]) -> Formula:
     """A captured node, one of our operators, or a format's."""
-
     if name in names:
         return operator.itemgetter(name)
     prefix, _, op_type = name.rpartition(".")
+    if prefix == "tflite":
+        return lambda _: partial(ops.tflite_op, op_type)
     if prefix:
-        build = (
-            partial(ops.tflite_op, op_type) if prefix == "tflite" else partial(ops.onnx_op, name.removeprefix("onnx."))
-        )
-    elif not callable(build := getattr(ops, builder_name(name), None)):  # type: ignore[assignment]
-        raise MatcherError(f"{name} can't be built under that name: it stands for {kind_named(name).label}")
+        return lambda _: partial(ops.onnx_op, name.removeprefix("onnx."))
+    known = exports()
+    if not (build := known.get(builder_name(name)) or known.get(builder_name(kind_named(name).label))):
+        raise MatcherError(f"{name} is no single operator that a replacement can call")
     return lambda _: build

@@ -10,25 +10,33 @@ from graphrewrite.core.errors import MatcherError, located
 from graphrewrite.core.matcher import Faithfulness, Match, Matcher, Replacements, require
 from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.patterns import Pattern
+from graphrewrite.core.terminals import OpaqueParameters
 
 Replace = Callable[..., Value | Sequence[Value]]
 
 
 class ShortRule(Matcher):
-    """It declines where its replacement has another type, and counts as exact where it only moves elements."""
+    """It declines where its replacement has another type.
 
-    _only_moves = False
+    It counts as exact where it only moves elements, or defines unknown operators, whose rounding nothing specifies.
+    """
+
+    _is_exact = False
 
     def check_replacements(self, match: Match, replacements: Replacements) -> None:
         for old, new in replacements.items():
-            require(old.type == new.type, f"its replacement is {new.type}, and not of the type of {old}")
+            require(
+                old.type == new.type or not old.type.static,
+                f"its replacement is {new.type}, and not of the type of {old}",
+            )
         nodes = [*match.nodes, *(draft.node for draft in drafts_behind(replacements.values()))]
-        self._only_moves = all(node.selects or hasattr(node, "constant_data") for node in nodes)
-        if not self._only_moves:
+        moves = all(node.selects or hasattr(node, "constant_data") for node in nodes)
+        self._is_exact = moves or all(isinstance(node, OpaqueParameters) for node in match.nodes)
+        if not self._is_exact:
             self.check_faithful_enough(replacements)
 
     def rounds(self, match: Match | None) -> bool:
-        return not self._only_moves and super().rounds(match)
+        return not self._is_exact and super().rounds(match)
 
 
 @overload

@@ -10,7 +10,6 @@ from graphrewrite.commands.session import Session
 from graphrewrite.core import engine
 from graphrewrite.core.errors import MatcherError, RequestError
 from graphrewrite.core.matcher import MATCHERS, groups
-from graphrewrite.plugins import load_plugin
 
 _HEAD = "from graphrewrite import rule\n\n"
 
@@ -45,9 +44,10 @@ def rule(session: Session, args: Namespace) -> None:
     path = args.output or Path(f"{name.replace('-', '_')}.py")
     options = f", group={args.group!r}" * (args.group != "cleanup") + ", exact=True" * args.exact
     _save(path, f"rule({name!r}, ", f"{equation!r}{options})\n")
-    load_plugin(path)
+    MATCHERS.add(name, made)
     in_model = f", and fits the model {fits} time{'s' * (fits != 1)}" if session.past else ""
-    session.out.say(f"{name} was verified on {checked} graphs{in_model}; wrote {path}")
+    verdict = f"was verified on {checked} graphs" if checked else "was verified on no graph of its own"
+    session.out.say(f"{name} {verdict}{in_model}; wrote {path}")
 
 
 def _save(path: Path, start: str, end: str) -> None:

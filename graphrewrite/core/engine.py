@@ -19,6 +19,7 @@ from graphrewrite.core.nesting import Body, Nested, flat_size
 from graphrewrite.core.node import Parameters, Singularity, drafts_behind
 from graphrewrite.core.patterns import Search, roots_of
 from graphrewrite.core.progress import LOG
+from graphrewrite.core.retyping import reread_from
 from graphrewrite.core.surroundings import Siblings
 from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import OpaqueParameters
@@ -118,10 +119,16 @@ def _failure(rule: Rule, node: Parameters | None, error: Exception) -> MatcherEr
     return MatcherError(f"matcher {rule.name} failed{f' at {node}' if node else ''}: {cause}")
 
 
+def takes_unknown_types(graph: NNGraph, rule: Matcher, node: Parameters) -> bool:
+    """A rule that names an unknown operator may define it, and so tell the types of its results."""
+    is_named = isinstance(node, OpaqueParameters) and any("." in op.label for op in roots_of(rule.patterns[0]))
+    return is_named and all(value.type.static for value in graph.operands(node))
+
+
 def check_shapes_decided(replacements: Replacements) -> None:
     """A shape that is the old one only for some lengths of its symbols is no fault of the rule's, but won't do."""
     for old, new in replacements.items():
-        if old.shape != new.shape and not shapes_differ(old.shape, new.shape):
+        if old.type.static and old.shape != new.shape and not shapes_differ(old.shape, new.shape):
             raise Declined(f"it is unknown whether {new.type} has the shape of {old.type}")
 
 
@@ -315,7 +322,7 @@ class _Engine:
         operands = self.graph.operands(node)
         for value in operands + self.graph.results(node):
             if not value.type.static:
-                return []
+                return [rule for rule in self.local if takes_unknown_types(self.graph, rule, node)]
         key = (type(node), *[type(value.node) for value in operands])
         if key not in self.index:
             orders = [key[1:], key[:0:-1]] if node.commutative else [key[1:]]
@@ -349,13 +356,15 @@ class _Engine:
         if self.verifier and (unknown := _unknown_operator(replacements, match)):
             self.outcome.unchecked[rule.name, unknown.qualified_name] += 1
         elif self.verifier:
-            # Edge cases at a match would contradict what an analysis knows of the values there.
-            is_local = isinstance(rule, Matcher) and not rule.looks_around
-            self.verifier.check(rule, replacements, match if is_local else None, self._exposure())
+            self.verifier.check(rule, replacements, match, self._exposure())
         edit = graph.replace(replacements, rule.name)
         if self.exposure:
             self.exposure.follow(replacements, edit.added)
         self.changed.append((len(self.outcome.steps) + 1, edit.added + edit.rewired + edit.relieved))
+        if not all(old.type.static for old in replacements):
+            for later in reread_from(graph, edit.rewired):
+                self.changed.append((len(self.outcome.steps) + 1, later.added + later.rewired))
+            self.exposure = None
         at = next(iter(replacements)).node.name
         removed, added = list(filter(is_layer, edit.removed)), list(filter(is_layer, edit.added))
         self.outcome.steps.append(Rewrite(rule.name, at, removed, added))

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from graphrewrite.core.dimensions import Undecided
-from graphrewrite.core.engine import blamed, check_shapes_decided, guarded, rewrite
+from graphrewrite.core.engine import blamed, check_shapes_decided, guarded, rewrite, takes_unknown_types
 from graphrewrite.core.exposure import Exposure
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.matcher import Declined, Match, Matcher, Rule, require
@@ -56,7 +56,7 @@ def _attempts(graph: NNGraph, rule: Matcher, lasts: list[Parameters], part: Para
         last = match.roots[0]
         try:
             static = all(value.type.static for value in graph.operands(last) + graph.results(last))
-            require(static, f"a shape at {last} is unknown")
+            require(static or takes_unknown_types(graph, rule, last), f"a shape at {last} is unknown")
             with blamed(rule, last):
                 check_shapes_decided(replacements := rule.propose(match, graph))
                 if rule.rounds(match):

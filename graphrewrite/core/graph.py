@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from attrs import frozen
 
+from graphrewrite.core.dimensions import shapes_differ
 from graphrewrite.core.errors import ModelError, RequestError, check, located, unknown
 from graphrewrite.core.node import NO_ORIGIN, Draft, Origin, Parameters, Value, drafts_behind
 from graphrewrite.core.registry import Registry
-from graphrewrite.core.terminals import ConstantParameters, InputParameters, OutputParameters
+from graphrewrite.core.terminals import ConstantParameters, InputParameters, OpaqueParameters, OutputParameters
 from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 from graphrewrite.core.wiring import Wiring
@@ -170,12 +171,9 @@ class NNGraph(Wiring):
     # The one door for edits
 
     def replace(self, replacements: Mapping[Value, Value], matcher: str = "") -> Edit:
-        """Gives the users of each value its replacement, takes in the drafts, and drops the nodes that fall dead.
-
-        A value whose type is unknown may get a replacement of any.
-        """
+        """Gives the users of each value its replacement, takes in the drafts, and drops the nodes that fall dead."""
         for old, new in replacements.items():
-            if old.type != new.type and old.type.static:
+            if old.type != new.type and not self.may_retype(old, new):
                 raise RequestError(f"{old.name!r} is {_full_type(old)}, but its replacement is {_full_type(new)}")
         moves = [(old, new, self.uses(old)) for old, new in replacements.items() if old is not new]
         drafts = drafts_behind([new for _, new, uses in moves if uses])
@@ -191,6 +189,17 @@ class NNGraph(Wiring):
         if added:
             self._credit(added, removed, {new.node: old.node for old, new, _ in moves}, matcher)
         return Edit(added, removed, [use.node for _, _, uses in moves for use in uses], relieved)
+
+    def may_retype(self, old: Value, new: Value) -> bool:
+        """Whether a replacement only tells what was unknown: an opaque result's type, or its lengths as an output."""
+        if not isinstance(old.node, OpaqueParameters):
+            return False
+        fits = (
+            old.type.symbolic
+            and (old.dtype, old.qtype) == (new.dtype, new.qtype)
+            and not shapes_differ(old.shape, new.shape)
+        )
+        return not old.type.static or (fits and all(isinstance(user, OutputParameters) for user in self.users(old)))
 
     def _insert(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:

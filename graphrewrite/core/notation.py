@@ -24,6 +24,10 @@ AnyAnalysis = TypeVar("AnyAnalysis", bound=Analysis)
 WORDS: Registry[Word] = Registry("analysis", "graphrewrite.matchers.builtin")
 """What `name := word(pattern)` makes of the pattern and the name."""
 INFIX = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div", ast.Pow: "Pow", ast.MatMult: "MatMul"}
+COMPARISONS = {
+    ast.Lt: "Less", ast.LtE: "LessEqual", ast.Gt: "Greater", ast.GtE: "GreaterEqual", ast.Eq: "Equal",
+    ast.NotEq: "NotEqual",
+}  # fmt: skip
 
 
 def analysis(function: AnyAnalysis) -> AnyAnalysis:
@@ -102,6 +106,8 @@ class _Reader:
                 return AnyOf(self.pattern(left), self.pattern(right))
             case ast.BinOp(op=sign) if _is_chain(tree):
                 return Terms(OPERATORS[INFIX[type(sign)]], *map(self.pattern, _terms(tree, type(sign))))
+            case ast.Compare(left=left, ops=[sign], comparators=[right]) if type(sign) in COMPARISONS:
+                return self._op(self.kinds(COMPARISONS[type(sign)]), [left, right], [], "_")
             case ast.Starred(value=each):
                 return Rest(self.pattern(each))
             case ast.Constant(value=ellipsis) if ellipsis is ...:

@@ -53,7 +53,7 @@ class Verifier:
         followers = [] if _may_move_last_bits(rule, pairs) else self._followers(pairs, exposure)
         fitting = [probe for probe in self._probes if probe.fits(match.nodes if match else (), pairs)]
         trials = [[probe] for probe in fitting]
-        if fitting and match and isinstance(rule, Matcher) and "graph" not in rule.arguments:
+        if fitting and match and isinstance(rule, Matcher) and not rule.looks_around:
             trials.append(list(self._edge_probes(fitting, match, pairs, followers)))
         for probes in trials:
             for value, (before, after) in self._compared(probes, pairs, followers).items():

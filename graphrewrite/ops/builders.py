@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from graphrewrite.core.dimensions import as_length
 from graphrewrite.core.errors import check
 from graphrewrite.core.foreign import FOREIGN
 from graphrewrite.core.infix import as_operand
@@ -121,7 +122,7 @@ def _setting(cls: type[Parameters], name: str, setting: Any, x: Value) -> Any:
     if isinstance(setting, str) and name in ("dtype", "layout"):
         return DType.of(setting) if name == "dtype" else Layout[setting]
     if name in ("perm", "shape", "repeats", "starts", "sizes", "steps") and setting is not None:
-        return tuple(map(int, setting))
+        return tuple(map(as_length, setting))
     return tuple(setting) if isinstance(setting, list) else setting
 
 

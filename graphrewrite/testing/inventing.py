@@ -21,6 +21,7 @@ from graphrewrite.core.terms import Terms
 from graphrewrite.core.types import Shape
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.builders import builder
+from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.window import Window
 from graphrewrite.testing.settings import attribute_fields, settings_for
 
@@ -113,7 +114,7 @@ class _Inventor:
             patterns.append(tail)
         elif isinstance(tail, Rest):
             counts = [n for n in (1, 2, 3, 5) if n >= len(patterns) and (isinstance(op, Terms) or may_take(cls, n))]
-            more = self.random.choice(counts[:3]) - len(patterns)
+            more = self.random.choice(counts) - len(patterns)
             if isinstance(op, Chain) or isinstance(tail, Varying):
                 patterns += [tail.each] * (not patterns)
                 patterns += [Const()] * (more - isinstance(tail, Varying))
@@ -123,8 +124,12 @@ class _Inventor:
             else:
                 patterns += [tail.each] * more
         operands: list[Value] = []
-        for pattern in patterns:
-            operands.append(self.value(pattern, self._shape_beside(cls, operands) if operands else shape))
+        for port, pattern in enumerate(patterns):
+            if port in cls.index_ports and isinstance(pattern, Capture) and not isinstance(pattern, Number):
+                indices = constant(self.build.random.integers(0, 2, self.random.choice([(), (1,), (3,)])))
+                operands.append(indices if pattern.name == "_" else self.named.setdefault(pattern.name, indices))
+            else:
+                operands.append(self.value(pattern, self._shape_beside(cls, operands) if operands else shape))
         return operands
 
     def _shape_beside(self, cls: type[Parameters], earlier: Sequence[Value]) -> Shape:
@@ -132,7 +137,7 @@ class _Inventor:
         if issubclass(cls, Weighted) and len(earlier) == 1:
             kernel = (self.random.choice([1, 3]),) * (len(first) - 2)
             return (4, first[1], *kernel) if issubclass(cls, Window) else (4, *first[-1:])
-        if issubclass(cls, Weighted) or len(earlier) > 2:
+        if issubclass(cls, Weighted | BatchNormParameters):
             return (4,)
         return self.random.choice(
             [first, first, first[-1:], (), (*first[-1:], 4), (4,) + (1,) * (len(first) - 2), (4,)]

@@ -14,8 +14,9 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import TensorType
 from graphrewrite.importers.onnx import payloads
-from graphrewrite.importers.onnx.opaque import LARGEST_SHAPE_OPERAND
+from graphrewrite.importers.onnx.opaque import may_decide_shapes
 from graphrewrite.importers.onnx.schemas import NEWEST_OPSET, schema_of
+from graphrewrite.importers.onnx.symbols import Symbols
 from graphrewrite.importers.onnx.tensors import tensor_type, type_proto
 
 _OLDEST_WRITTEN_OPSET = 13
@@ -83,13 +84,18 @@ def _inferred(model: ModelProto, operands: Mapping[str, Value]) -> list[TensorTy
     probe = ModelProto()
     probe.CopyFrom(model)
     for name, value in operands.items():
-        if value.data is not None and value.size <= LARGEST_SHAPE_OPERAND:
+        if value.data is not None and may_decide_shapes(value):
             probe.graph.initializer.append(numpy_helper.from_array(value.data, name))
     try:
         outputs = shape_inference.infer_shapes(probe, check_type=True, strict_mode=True).graph.output
     except (shape_inference.InferenceError, checker.ValidationError) as error:
         raise ModelError(payloads.first_line(error)) from error
-    return [tensor_type(output.type) for output in outputs]
+    symbols = Symbols()
+    symbols.name_all(operands.values())
+    try:
+        return [tensor_type(output.type, symbols.named.__getitem__) for output in outputs]
+    except KeyError:  # A length is neither a number nor one of the operands'.
+        return []
 
 
 FOREIGN.add("onnx", ForeignFormat(attributes, emit))
