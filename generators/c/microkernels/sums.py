@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from attrs import frozen
 
+from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.types import QRec
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.fixedpoint import CLAMP, REQUANTIZE, requantizer
@@ -47,13 +48,26 @@ class Sum:
             return even_fit(*cases, [tensor.zero_point for tensor in (qrec.in_q(0), qrec.in_q(1), qrec.out_q())]) or fit
         return fit
 
+    @functools.cached_property
+    def shifts(self) -> tuple[int, int, int] | None:
+        """If the result is exactly (a << first) + (b << second), rounded by a right shift of the third."""
+        headroom, *rescales = self.op.alignment(self.qrec)
+        if self.fit or any(r.multiplier != 2**30 or r.rounding is not Rounding.TWICE for r in rescales):
+            return None
+        left, right, output = (rescale.shift - 1 for rescale in rescales)
+        spare = headroom + min(left, right)
+        powers = headroom + left + output, headroom + right + output
+        # With a zero in its last bit, the sum loses nothing in the first of its two roundings.
+        bits = max(-min(powers), 0)
+        return (powers[0] + bits, powers[1] + bits, bits) if spare > 0 and output < 0 else None
+
     @property
     def subtracts(self) -> bool:
         return isinstance(self.op, SubParameters)
 
     @property
     def cost(self) -> float:
-        return 35 if self.fit is None else 10 if self.fit.doubt else 7
+        return 12 if self.shifts else 35 if self.fit is None else 10 if self.fit.doubt else 7
 
     @property
     def parameters(self) -> list[str]:
@@ -82,6 +96,6 @@ class StreamMicrokernel:
 
 
 def portable_add(wanted: Sum) -> StreamMicrokernel:
-    stem, unrolled = f"{wanted.op.kind.lower()}_streams", 4 if wanted.fit else 1
+    stem, unrolled = f"{wanted.op.kind.lower()}_streams", 4 if wanted.fit or wanted.shifts else 1
     function = _SOURCES.define("add_streams.c.j2", stem, [wanted.of_elements], sum=wanted, unrolled=unrolled)
     return StreamMicrokernel(function, wanted.cost)

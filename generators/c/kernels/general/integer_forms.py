@@ -22,6 +22,10 @@ def rescaled(value: str, rescale: Rescale, bits: int = 32) -> str:
     multiplier, shift, rounding = rescale
     if rounding is Rounding.EVEN and rescale.halvings and max(bits, rescale.halvings) <= 30:
         return f"shift_to_even({value}, {rescale.halvings})"
+    if rounding is Rounding.TWICE and 0 < rescale.halvings <= 30 and bits <= 31:
+        return f"shift_twice({value}, {rescale.halvings})"
+    if rounding is Rounding.TWICE and multiplier == 2**30 and 0 < shift <= 31 - bits:
+        return f"({value}) * {2 ** (shift - 1)}"
     if rounding is Rounding.TWICE and shift > 0 and bits + shift > 32:
         return f"doubling_high_multiply(saturating_shift({value}, {shift}), {multiplier})"
     return f"{requantizer(rounding, min(bits, 32)).name}({value}, {multiplier}, {shift})"
@@ -48,6 +52,8 @@ def additive(site: Site[binary.Additive]) -> str:
 @integer_form(binary.MulParameters)
 def product(site: Site[binary.MulParameters]) -> str:
     bits = sum(x.dtype.bits for x in site.qrec.inputs) + 1
+    if all(x.dtype is INT16 and x.qtype and not x.qtype.zero_point for x in site.qrec.inputs):
+        bits = 31  # The one product past that, 2**30, leaves room for rounding too.
     steps, rescale, result = f"{site.centred(0)} * {site.centred(1)}", site.op.rescale(site.qrec), site.qrec.out_q()
     short = bits <= 30 and -_LONGEST_INT8_SHIFT <= rescale.shift < 0
     if result.dtype is INT8 and short and rescale.rounding is not Rounding.EVEN:

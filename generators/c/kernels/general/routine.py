@@ -63,7 +63,7 @@ def function(
 
 
 def _dependencies(mentioned: set[str]) -> tuple[list[Definition], list[str]]:
-    helpers = [helper for name in sorted(mentioned) if (helper := _helper(name))]
+    helpers = [helper for name in sorted(mentioned) if (helper := helper_named(name))]
     return helpers, ["math.h"] if mentioned & {"float", "double"} else []
 
 
@@ -93,7 +93,7 @@ def _indented(body: str) -> str:
 
 
 @functools.cache
-def _helper(name: str) -> Definition | None:
+def helper_named(name: str) -> Definition | None:
     """The fixed-point function, or the macro of templates/helpers/, that has this name."""
     if name == "slide":
         return runtime(name)

@@ -12,6 +12,7 @@ from graphrewrite.core.types import FLOAT32
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.fixedpoint import CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE, requantizer
 from graphrewrite.generators.c.kernel import COUNT, Argument, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.general.routine import helper_named
 from graphrewrite.generators.c.kernels.long_sums import LONG_SUM, Total
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Flat, Overlap
@@ -29,6 +30,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
 
     def define(template: str, needs: list[Definition], **values: object) -> Definition:
         types = {"element": c_type(x.dtype.numpy), "result": c_type(y.dtype.numpy)}
+        needs = [*needs, *filter(None, [helper_named("UNROLLED")])]
         headers = ["math.h"] * x.dtype.is_float
         return _SOURCES.define(
             template, "softmax", needs, headers, length=length, stride=stride, y=y.type, **types, **values
@@ -42,7 +44,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
         require(op.has_integer_form(qrec) and y.dtype.bits <= 16, "it is neither float32 nor quantized throughout")
         if x.dtype.bits <= 8:
             factor, bits = op.output_stage(qrec)
-            needs = [CLAMP, LEADING_ZEROS, RECIPROCAL]
+            needs = [LEADING_ZEROS, RECIPROCAL]
             function = define("softmax_8.c.j2", needs, factor=factor, bits=bits, sum_bits=SUM_BITS)
             tables = [op.exponentials(qrec).astype(np.int32)]
         else:
