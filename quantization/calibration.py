@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array, DType, QType
 from graphrewrite.ops.convolution import ConvTransposeParameters
-from graphrewrite.quantization.observe import Observer, Sample, observe
+from graphrewrite.ops.normalization import Norm
+from graphrewrite.ops.recurrent import Recurrent
+from graphrewrite.quantization.cells import cell_of, has_cells, watching_steps
+from graphrewrite.quantization.norms import Lengths
+from graphrewrite.quantization.observe import Observer, Sample, observe, showing
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.ranges import Ranges
 from graphrewrite.quantization.schemes import Scheme
@@ -27,14 +32,34 @@ LEAST_GAIN = 2.0**-22
 class Calibration:
     """One pass over the samples, which serves every scheme. Layers that share weights go on sharing them."""
 
-    def __init__(self, graph: NNGraph, samples: Sequence[Sample], apart: Separation) -> None:
-        self.graph = graph
-        self.ranges = Ranges(graph, apart.floats | apart.untied, apart.fitted)
+    def __init__(self, graph: NNGraph, ranges: Ranges, samples: int) -> None:
+        """Its `observers` have yet to see so many samples."""
+        self.graph, self.ranges = graph, ranges
+        self.cells: dict[Parameters, list[Calibration]] = {}
+        """For each recurrent layer, the step of each direction."""
+        self.lengths: dict[Parameters, Lengths] = {}
         self._moments: dict[Parameters, Moments] = {}
         self._scales: dict[Hashable, Array] = {}
         self._rounded: dict[Hashable, Array] = {}
-        observers = self.ranges.observers + self._watch_weighted_layers(len(samples))
-        observe(graph, samples, observers, "calibrating")
+        self.observers = ranges.observers + self._watch_weighted_layers(samples)
+        for node in graph.layers():
+            if isinstance(node, Norm) and (x := graph.operands(node)[0]).size:
+                self.lengths[node] = Lengths(node)
+                self.observers.append((x, self.lengths[node].add))
+            elif isinstance(node, Recurrent) and has_cells(graph, node):
+                self.cells[node] = [self._watch_cell(node, index, samples) for index in range(len(node.backwards))]
+
+    @classmethod
+    def on(cls, graph: NNGraph, samples: Sequence[Sample], apart: Separation) -> Self:
+        calibration = cls(graph, Ranges(graph, apart.floats | apart.untied, apart.fitted), len(samples))
+        observe(graph, samples, calibration.observers, "calibrating")
+        return calibration
+
+    def _watch_cell(self, node: Recurrent, direction: int, samples: int) -> "Calibration":
+        cell = cell_of(self.graph, node, direction)
+        calibration = Calibration(cell, Ranges(cell, (), (), zip(cell.inputs[1:], cell.outputs, strict=True)), samples)
+        self.observers += watching_steps(self.graph, node, direction, showing(cell, calibration.observers))
+        return calibration
 
     def _watch_weighted_layers(self, samples: int) -> list[Observer]:
         shared: dict[Hashable, Moments] = {}
@@ -55,7 +80,7 @@ class Calibration:
         matrices, moments = as_matrices(node, weights.array), self._moments[node]
         offsets = bias[0].array if bias else np.zeros(weights.shape[0])
         require(np.isfinite(matrices).all() and np.isfinite(offsets).all(), "its weights are not finite")
-        grid = (moments, scheme.weight_bits, scheme.power_of_two)
+        grid = (moments, scheme.weight_bits, scheme.power_of_two_weights)
         if grid not in self._scales:
             self._scales[grid] = least_error_scales(matrices, moments, scheme)
         # A filter of zeros, or one that its bias dwarfs, gets a scale at which the bias still fits.

@@ -11,18 +11,27 @@ from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import Declined, require, select
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, constant, placeholder
-from graphrewrite.core.types import FLOAT16, QType
-from graphrewrite.matchers.analysis.integer_forms import integer_form, qtype_of, requantized
+from graphrewrite.core.types import FLOAT16, INT16, QType
+from graphrewrite.matchers.analysis.integer_forms import integer_form, qtype_of, real_bounds, requantized, standing_for
 from graphrewrite.ops.accumulation import Weighted
+from graphrewrite.ops.binary import AddParameters, WhereParameters
 from graphrewrite.ops.conversion import DequantizeParameters, cast
+from graphrewrite.ops.normalization import Norm
+from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.ops.resize import ResizeParameters
+from graphrewrite.ops.unrolling import stack
 from graphrewrite.quantization.calibration import Calibration
+from graphrewrite.quantization.cells import looped
+from graphrewrite.quantization.norms import integer_norm
 from graphrewrite.quantization.prepare import has_weights
-from graphrewrite.quantization.ranges import spanning
-from graphrewrite.quantization.schemes import FLOAT, Scheme
+from graphrewrite.quantization.ranges import activation_type, spanning
+from graphrewrite.quantization.schemes import FLOAT, INNER, Scheme
 
 Plan: TypeAlias = Mapping[Parameters, Scheme]
-"""A scheme for each layer. Of those left out, one that selects elements follows its operands, and others stay float."""
+"""A scheme for each layer. Of those left out, one that selects elements follows its operands, and others stay float.
+
+The nodes of inputs and outputs may have one too, in place of the interface's.
+"""
 
 FEWEST_HALVED = 16
 """A constant with fewer elements is not worth a conversion from float16."""
@@ -81,7 +90,7 @@ class _Converter:
 
     def graph(self) -> NNGraph:
         source = self._source
-        outputs = {name: self._output(value) for name, value in zip(source.output_names, source.outputs, strict=True)}
+        outputs = {node.name: self._output(node) for node in source.output_nodes}
         states = []
         for state in source.states:
             read, scheme = self._drafts[state.read], self.scheme_of(state.read)
@@ -92,16 +101,18 @@ class _Converter:
         inputs = [self._drafts[value] for value in source.inputs]
         return NNGraph(inputs, outputs, states, name=source.name, metadata=source.metadata)
 
-    def _output(self, value: Value) -> Value:
+    def _output(self, node: Parameters) -> Value:
+        (value,), scheme = self._source.operands(node), self._plan.get(node, self._interface)
         try:
-            require(self._interface.activation_bits, "the interface is float")
-            return self._integers(value, self._interface)
+            require(scheme.activation_bits, "the interface is float")
+            return self._integers(value, scheme)
         except Declined:
             return self._unchanged(value)
 
     def _converted(self, node: Parameters) -> Sequence[Value]:
         operands, scheme = self._source.operands(node), self._wanted(node)
         if scheme.activation_bits:
+            scheme = INNER if isinstance(node, Recurrent) else scheme
             try:
                 results = self._in_integers(node, operands, scheme)
             except Declined as declined:
@@ -113,7 +124,7 @@ class _Converter:
         return node.apply(*(self._halved(v) if scheme.weight_bits == 16 else self._unchanged(v) for v in operands))
 
     def _wanted(self, node: Parameters) -> Scheme:
-        if isinstance(node, InputParameters):
+        if isinstance(node, InputParameters) and node not in self._plan:
             return self._edges.get(self._source.results(node)[0], FLOAT) if node.type.dtype.is_float else FLOAT
         if node in self._plan or not node.selects:
             return self._plan.get(node, FLOAT)
@@ -125,8 +136,13 @@ class _Converter:
         qtype = self._ranges.qtype(result if result.dtype.is_float else operands[0], scheme)
         if isinstance(node, InputParameters):
             return [placeholder(node.name, result.shape, qtype=qtype)]
-        if node.selects:
+        if node.selects or isinstance(node, WhereParameters):
             return node.apply(*(self._as(v, qtype) if v.dtype.is_float else self._drafts[v] for v in operands))
+        if isinstance(node, Recurrent):
+            return self._recurrent(node, operands)
+        if isinstance(node, Norm) and node in self._calibration.lengths:
+            y = integer_norm(node, self._calibration.lengths[node], self._drafts[operands[0]], operands[1:], qtype)
+            return [standing_for(node, y)]
         if isinstance(node, Weighted):
             require(has_weights(self._source, node), "its weights are not constant")
             x = self._integers(operands[0], scheme)
@@ -134,12 +150,40 @@ class _Converter:
             return [integer_form(node, [x, weights, bias], qtype)]
         if isinstance(node, ResizeParameters) and scheme.activation_bits == 8:
             node = _in_fixed_point(node, operands[0])
+        if isinstance(node, AddParameters) and sum(value.data is None for value in operands) == 1:
+            operands = self._within_reach(operands, scheme, qtype)
         return [integer_form(node, [self._integers(value, scheme) for value in operands], qtype)]
+
+    def _within_reach(self, terms: Sequence[Value], scheme: Scheme, qtype: QType) -> list[Value]:
+        """The terms of a sum, with the constant cut off where the sum saturates anyway, as under attention's mask."""
+        x, offset = sorted(terms, key=lambda term: term.data is not None)
+        reach = real_bounds(qtype) - real_bounds(qtype_of(self._integers(x, scheme)))[::-1]
+        if np.array_equal(held := np.clip(offset.array, *reach), offset.array):
+            return list(terms)
+        cut = constant(held, name=offset.name)
+        self._drafts[cut] = cut
+        return [x if term is x else cut for term in terms]
+
+    def _recurrent(self, node: Recurrent, operands: Sequence[Value]) -> list[Value]:
+        require(node in self._calibration.cells, "its weights are not constant")
+        x, states = self._drafts[operands[0]], [self._drafts[value] for value in operands[4 : 4 + node.states]]
+        directions = []
+        for direction, cell in enumerate(self._calibration.cells[node]):
+            converted = convert(cell, dict.fromkeys(cell.graph.layers(), INNER), INNER)
+            require(not converted.refusals, f"in its cell, {next(iter(converted.refusals.values()), '')}")
+            directions.append(looped(node, direction, converted.graph, x, states))
+        results = []
+        for old, parts in zip(self._source.results(node), zip(*directions, strict=True), strict=True):
+            widest = max(map(qtype_of, parts), key=lambda each: each.scale)
+            results.append(stack([requantized(part, widest) for part in parts], old.rank - 3))
+        return results
 
     def _integers(self, value: Value, scheme: Scheme) -> Value:
         if not value.dtype.is_float:
             return self._drafts[value]
         if (data := value.data) is None:
+            if self._drafts[value].dtype is activation_type(scheme) is INT16:
+                return self._drafts[value]
             return self._as(value, self._ranges.qtype(value, scheme))
         require(np.isfinite(data).all(), "a constant is not finite")
         return self._as(value, spanning(float(data.min(initial=0)), float(data.max(initial=0)), scheme))

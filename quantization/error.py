@@ -14,6 +14,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.progress import track
 from graphrewrite.core.types import Array
 from graphrewrite.ops.arithmetic import Unary
+from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.quantization.equalize import equalized
 from graphrewrite.quantization.normalize import Normalization, normalized
@@ -147,7 +148,7 @@ def layer_errors(float_graph: NNGraph, quantized_graph: NNGraph, samples: Sequen
         for powers, arrays in (accumulated, found.items()), (alone, _alone(quantized_graph, found, twins, wanted)):
             for value, array in arrays:
                 if (twin := twins.get(value)) in judged:
-                    seen, last = value.type.real(array), twin
+                    seen, last = value.type.real(array).reshape(twin.shape), twin
                     for node in judged[twin]:
                         seen, last = evaluate(node, reference.qrec(node), [seen])[0], reference.results(node)[0]
                     powers[twin].add(wanted[last], seen)
@@ -161,8 +162,11 @@ def _twins(reference: NNGraph, quantized: NNGraph) -> dict[Value, Value]:
     for node in reference.order():
         for exact in reference.results(node):
             results = by_node.get(node.name, ())
-            value = results[exact.port] if exact.port < len(results) else named.get(exact.name)
-            if value and value.shape == exact.shape and exact.dtype.is_float and exact.data is None:
+            candidates = [*results[exact.port : exact.port + 1], named.get(exact.name)]
+            value = next((each for each in candidates if each and each.shape == exact.shape), None)
+            if isinstance(node, Recurrent) and results and exact.port == 0 and results[-1].size == exact.size:
+                value = results[-1]  # Its loop gives the sequence last, with no axis for the direction.
+            if value and exact.dtype.is_float and exact.data is None:
                 twins.setdefault(value, exact)
     return twins
 
@@ -192,4 +196,5 @@ def _alone(
             yield value, array
             arrays[value] = array
             if value in twins:
-                arrays[value] = value.qtype.quantize(wanted[twins[value]]) if value.qtype else wanted[twins[value]]
+                exact = wanted[twins[value]].reshape(value.shape)
+                arrays[value] = value.qtype.quantize(exact) if value.qtype else exact

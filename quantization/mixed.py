@@ -10,14 +10,19 @@ from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.progress import track
+from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.convert import Plan, convert
 from graphrewrite.quantization.error import Judge, OutputError
 from graphrewrite.quantization.flash import flash_bytes
 from graphrewrite.quantization.observe import Sample
 from graphrewrite.quantization.prepare import has_weights
-from graphrewrite.quantization.schemes import FLOAT, LAYER_SCHEMES, Scheme
+from graphrewrite.quantization.schemes import FLOAT, LAYER_SCHEMES, SCHEMES, Scheme
 
+RUINED_DB, ENOUGH_DB = 24.0, 30.0
+"""An int8 model with an output below the first figure gets 16-bit layers, until it has the second."""
+SPARED_DB = 1.5
+"""So small a gain is not worth the time that 16 bits take."""
 PROBES = 8
 """The number of samples on which each layer's own effect is measured. Those with the largest errors are taken."""
 MOST_TRIALS = 48
@@ -48,6 +53,22 @@ class Search:
                 raise RequestError(f"{min_sqnr:g} dB takes {needed} bytes of flash, which is more than {max_flash}")
         return plan
 
+    def rescued(self, plan: Plan, free: Collection[Parameters]) -> Plan:
+        """The plan with 16 bits for the fewest free nodes that bring the outputs near to what all of them would."""
+        # Recurrent layers have 16 bits either way, and run far faster as floats.
+        quick = {node: FLOAT if isinstance(node, Recurrent) else scheme for node, scheme in plan.items()}
+        moves = {node: SCHEMES["int16x8"] for node in free if quick[node] is SCHEMES["int8"]}
+        goal = min(self._sqnr({**quick, **moves}) - SPARED_DB, ENOUGH_DB)
+        if self._sqnr(quick) >= goal - SPARED_DB:
+            return plan
+        chosen = self._fewest_for(quick, moves, goal)
+        return {**plan, **{node: chosen[node] for node in moves}}
+
+    def _fewest_for(self, plan: Plan, moves: Plan, min_sqnr: float) -> Plan:
+        noises = self._noises(plan, {node: plan[node] for node in moves})
+        ranked = sorted(moves.items(), key=lambda move: -noises[move[0]])
+        return _shortest(plan, ranked, lambda tried: self._sqnr(tried) >= min_sqnr)
+
     def _widened(self, plan: Plan, free: Collection[Parameters], min_sqnr: float) -> Plan:
         while (worst := self._worst(plan)).sqnr_db < min_sqnr:
             movable = [node for node in free if plan[node].wider]
@@ -60,9 +81,7 @@ class Search:
             narrowest = min(_bits(plan[node]) for node in movable)
             moves = {node: LAYER_SCHEMES[plan[node].wider or ""] for node in movable if _bits(plan[node]) == narrowest}
             if self._sqnr({**plan, **moves}) >= min_sqnr:
-                noises = self._noises(plan, {node: plan[node] for node in moves})
-                ranked = sorted(moves.items(), key=lambda move: -noises[move[0]])
-                return _shortest(plan, ranked, lambda tried: self._sqnr(tried) >= min_sqnr)
+                return self._fewest_for(plan, moves, min_sqnr)
             plan = {**plan, **moves}
         return plan
 

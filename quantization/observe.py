@@ -19,21 +19,29 @@ Observer: TypeAlias = tuple[Value, Callable[[Array], None]]
 
 def observe(graph: NNGraph, samples: Sequence[Sample], observers: Iterable[Observer], description: str) -> None:
     """Shows each observer the arrays of its value. State carries over from sample to sample."""
-    watching = defaultdict(list)
+    if (observers := list(observers)) and len(samples):
+        show = showing(graph, observers)
+        for sample in track(samples, description, len(samples)):
+            show(sample)
+
+
+def showing(graph: NNGraph, observers: Iterable[Observer]) -> Callable[[Sample], None]:
+    """The function that runs one sample past the observers."""
+    watching, executor = defaultdict(list), Executor(graph)
     for value, observer in observers:
         watching[value].append(observer)
-    if not (watching and len(samples)):
-        return
-    executor = Executor(graph)
-    with np.errstate(all="ignore"):
-        for sample in track(samples, description, len(samples)):
-            unseen = len(watching)
+
+    def show(sample: Sample) -> None:
+        unseen = len(watching)
+        with np.errstate(all="ignore"):
             for value, array in executor.trace(as_inputs(graph, sample)):
                 for observer in watching.get(value, ()):
                     observer(array)
                 unseen -= value in watching
                 if not (unseen or graph.states):
                     break
+
+    return show
 
 
 def as_inputs(graph: NNGraph, sample: Sample) -> list[Array]:

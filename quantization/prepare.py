@@ -25,7 +25,7 @@ from graphrewrite.ops.binary import (
 from graphrewrite.ops.composite import CompositeParameters
 from graphrewrite.ops.control import ControlFlow
 from graphrewrite.ops.conversion import Conversion
-from graphrewrite.ops.hybrid import DynamicRoundParameters
+from graphrewrite.ops.hybrid import DynamicRoundParameters, HybridLoopParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 from graphrewrite.ops.movement import sliced
 from graphrewrite.ops.normalization import BatchNormParameters
@@ -39,14 +39,23 @@ SCALED = "scaled_outputs"
 
 def prepared(graph: NNGraph) -> NNGraph:
     """An optimized copy that computes the same. The same graph always gives the same layer names."""
-    graph = graph.copy()
+    hybrid = any(isinstance(node, HybridLoopParameters) for node in graph)
+    graph = graph.rebuilt(graph.redraft(_unrounded_layers)) if hybrid else graph.copy()
     if _ends_in_factors(graph):
         graph.metadata |= {SCALED: True}
     engine.optimize(graph, select([*DEFAULT_GROUPS, "integer", "spell-out"]), Needs(takes=_is_plain))
-    graph = _substituted(graph)
+    graph = substituted(graph)
     # Without `fuse`, which would join again what was just taken apart.
     engine.optimize(graph, select(["cleanup", "fold", "fold-remaining-constants"]))
-    return _substituted(graph)
+    return substituted(graph)
+
+
+def _unrounded_layers(node: Parameters, operands: tuple[Value, ...]) -> tuple[Value, ...] | None:
+    if isinstance(node, HybridLoopParameters):
+        return CompositeParameters(node.unrounded, "", node.op_type, name=node.name, origin=node.origin).apply(
+            *operands
+        )
+    return None
 
 
 def _ends_in_factors(graph: NNGraph) -> bool:
@@ -75,7 +84,9 @@ def has_weights(graph: NNGraph, node: Parameters) -> bool:
     return isinstance(node, Weighted) and all(v.data is not None and v.dtype.is_float and v.size for v in operands[1:])
 
 
-def _substituted(graph: NNGraph) -> NNGraph:
+def substituted(graph: NNGraph) -> NNGraph:
+    """The graph with layers that compute the same and quantize better."""
+
     def translate(node: Parameters, operands: tuple[Value, ...]) -> Value | None:
         if not (operands and operands[0].dtype.is_float and graph.results(node)[0].dtype.is_float):
             return None

@@ -11,19 +11,19 @@ from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import UINT8
 from graphrewrite.quantization.calibration import Calibration
-from graphrewrite.quantization.convert import Plan, convert
+from graphrewrite.quantization.convert import Converted, Plan, convert
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
 from graphrewrite.quantization.error import GAINS, NORMALIZATIONS, Judge
 from graphrewrite.quantization.io import io_type, with_io
-from graphrewrite.quantization.mixed import Search
+from graphrewrite.quantization.mixed import RUINED_DB, Search
 from graphrewrite.quantization.normalize import normalized
 from graphrewrite.quantization.observe import Sample
 from graphrewrite.quantization.poles import near_poles
 from graphrewrite.quantization.prepare import computes_reals, prepared
-from graphrewrite.quantization.report import report
+from graphrewrite.quantization.report import report, some_of, widening_note
 from graphrewrite.quantization.samples import check_samples, divided
 from graphrewrite.quantization.schemes import FLOAT, LAYER_SCHEMES, SCHEMES, Scheme
-from graphrewrite.quantization.units import Separation, separation
+from graphrewrite.quantization.units import MixedUnitsError, Separation, separation
 
 _MIXED = "the ranges of the channels or parts there differ too much for one scale"
 _NEAR_A_POLE = "a division, a logarithm or a root would magnify the rounding of small values"
@@ -50,6 +50,7 @@ def quantize(
     `io` is "int8", "uint8" or "float", or None for the scheme's activations. `overrides` gives layers, by name, a
     scheme of their own or "float". Other layers get fewer bits until the constants fit in `max_flash` bytes, or more
     until each part of each output has `min_sqnr` dB, also on a quarter of the samples that calibration doesn't see.
+    With no `min_sqnr`, int8 gives 16 bits to the layers that 8 would ruin, and with no `io` to inputs and outputs too.
     """
     default = _scheme(scheme, SCHEMES)
     interface = _interface(default, io)
@@ -73,10 +74,18 @@ def quantize(
         check_samples(reference, samples)
     used, held_out = (samples, ()) if min_sqnr is None else divided(reference, samples)
     # Whoever gives an SQNR has said what is good enough, and the search holds each part to it.
-    apart = separation(reference, used, default, interface, graph, min_sqnr is None) if integers else Separation()
+    apart, wide, cause = Separation(), SCHEMES["int16x8"], ""
+    may_widen = default is SCHEMES["int8"] and min_sqnr is None
+    try:
+        if integers:
+            apart = separation(reference, used, default, interface, graph, min_sqnr is None)
+    except MixedUnitsError as refusal:
+        if io or not may_widen:
+            raise
+        apart, interface, cause = separation(reference, used, wide, wide, graph, True), wide, refusal.cause
     balanced = normalized(reference, apart.normalizations)
     gains = equalizing_gains(balanced, used) if default.activation_bits else {}
-    calibration = Calibration(equalized(balanced, gains), used if calibrating else (), apart)
+    calibration = Calibration.on(equalized(balanced, gains), used if calibrating else (), apart)
 
     reasons = dict.fromkeys(apart.floats, _MIXED) | dict.fromkeys((node.name for node in delicate), _NEAR_A_POLE)
     pinned = dict.fromkeys(reasons, FLOAT) | asked
@@ -85,17 +94,35 @@ def quantize(
     free = [node for node in plan if node.name not in pinned]
     judge = Judge(reference)
     search = Search(calibration, judge, [used, held_out] if held_out else [used], interface)
-    converted = convert(calibration, search.meet(plan, free, min_sqnr, max_flash), interface)
-    converted.refusals.update({n: reasons[n.name] for n in plan if n.name in reasons and n.name not in asked})
+
+    def carry_out(plan: Plan) -> tuple[Converted, dict[str, Any]]:
+        converted = convert(calibration, search.meet(plan, free, min_sqnr, max_flash), interface)
+        converted.refusals.update({n: reasons[n.name] for n in layers if n.name in reasons and n.name not in asked})
+        return converted, report(judge, converted, used, held_out)
+
+    converted, summary = carry_out(plan)
+    if may_widen and (cause or summary.get("sqnr_db", math.inf) < RUINED_DB):
+        ends = [] if io else _real_ends(calibration.graph)
+        rescue = Search(calibration, judge, [some_of(reference, used)], interface)
+        rescued = rescue.rescued({**plan, **dict.fromkeys(ends, interface)}, [*free, *ends])
+        if widened := [node for node in (*ends, *free) if rescued[node] is wide]:
+            cause = cause or f"8 would give only {summary['sqnr_db']:.1f} dB"
+            converted, summary = carry_out(rescued)
+            summary["notes"].insert(0, widening_note(calibration.graph, widened, cause))
 
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
     result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
-    summary = report(judge, converted, used, held_out)
     if unused := ", ".join(map(repr, sorted(apart.unused))):
         summary["notes"].append(
             f"These channels hardly leave zero, so they count as unused and may round to it: {unused}."
         )
     return Quantized(result, {"scheme": default.name} | summary)
+
+
+def _real_ends(graph: NNGraph) -> list[Parameters]:
+    """The nodes of its float inputs and outputs."""
+    ends = zip((*(x.node for x in graph.inputs), *graph.output_nodes), graph.inputs + graph.outputs, strict=True)
+    return [node for node, value in ends if value.dtype.is_float]
 
 
 def _scheme(name: str, known: Mapping[str, Scheme]) -> Scheme:

@@ -1,7 +1,7 @@
 """Chooses each activation's quantization, for the least error in what its readers make of it."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 from attrs import Factory, define
@@ -13,6 +13,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import InputParameters, OutputParameters
 from graphrewrite.core.types import INT8, INT16, Array, DType, QType
 from graphrewrite.matchers.analysis.integer_forms import (
+    binary_steps,
     covering,
     fixed_output,
     real_bounds,
@@ -20,6 +21,7 @@ from graphrewrite.matchers.analysis.integer_forms import (
 )
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.arithmetic import Unary
+from graphrewrite.ops.binary import AddParameters
 from graphrewrite.ops.conversion import Conversion, QuantizeParameters
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
@@ -39,6 +41,8 @@ ATTENTION_HEADROOM = 1.5
 """The same for attention's probabilities, which may peak higher on other samples."""
 NEGLIGIBLE_LOGIT = 8.0
 """A logit this far below its row's maximum, plus the log of the row's length, has no effect on an 8-bit softmax."""
+DEEPEST_MASK = 1024.0
+"""A mask's range ends this far below zero, even if it holds minus infinity."""
 
 
 @define(eq=False)
@@ -70,12 +74,16 @@ class _Group:
 class Ranges:
     """Run `observers` over the samples before asking for a `qtype`."""
 
-    def __init__(self, graph: NNGraph, untied: Collection[str], fitted: Collection[str]) -> None:
+    def __init__(
+        self, graph: NNGraph, untied: Collection[str], fitted: Collection[str], tied: Iterable[tuple[Value, Value]] = ()
+    ) -> None:
         """`untied` layers don't hand one scale from operands to results, and `fitted` ones get headroom."""
         self._fitted = fitted
         self.observers: list[Observer] = []
         self._groups: dict[Value, _Group] = {}
         ties, groups = _ties(graph, untied), dict[Value, _Group]()
+        for pair in tied:
+            ties.union(*pair)
         for node in graph.order():
             for value in graph.results(node):
                 if value.dtype.is_float and (value.data is None or _is_table(graph, value)):
@@ -102,6 +110,8 @@ def spanning(low: float, high: float, scheme: Scheme) -> QType:
     """The scheme's finest quantization that holds a range."""
     if not scheme.power_of_two:
         return covering(low, high, activation_type(scheme))
+    if scheme.activation_bits == 16:
+        return binary_steps(max(-low, high))
     # A Qm.n range ends one step below a power of two. Clipping that step costs less than doubling the range.
     return QType.of(INT8, 2.0 ** math.ceil(math.log2(max(-low, high, 1e-30) if low or high else 1)) / 128)
 
@@ -150,7 +160,16 @@ def _watch(graph: NNGraph, value: Value, group: _Group, untied: Collection[str])
     histogram = Histogram(_total_importance(graph, graph.results(only)[0] if isinstance(only, Unary) else value))
     unclipped = at_edge or any(reader.selects or reader.name in untied for reader in readers)
     group.reads.append(_Read(function, unclipped, histogram))
-    yield lambda array: histogram.add(_what_matters(only, array))
+    if readers and all(_feeds_softmax(graph, reader) for reader in readers):
+        yield lambda array: histogram.add(np.maximum(array, -DEEPEST_MASK))
+    else:
+        yield lambda array: histogram.add(_what_matters(only, array))
+
+
+def _feeds_softmax(graph: NNGraph, node: Parameters) -> bool:
+    """Whether it is a sum that only a softmax reads, as that of attention's scores and their mask is."""
+    users = graph.users(graph.results(node)[0]) if isinstance(node, AddParameters) else []
+    return len(users) == 1 and isinstance(users[0], SoftmaxParameters)
 
 
 def importance(graph: NNGraph, layer: Parameters, x: Value) -> Array:
@@ -214,7 +233,7 @@ def _extent(reads: list[_Read]) -> tuple[float, float]:
 def _least_noisy(reads: list[_Read], scheme: Scheme) -> tuple[float, float]:
     low, high = _extent(reads)
     if scheme.power_of_two:
-        highs = 128 * spanning(low, high, scheme).scale / 2.0 ** np.arange(8)
+        highs = -activation_type(scheme).min * spanning(low, high, scheme).scale / 2.0 ** np.arange(8)
         lows = -highs
     else:
         lows, highs = low * SHARES[:, None], high * SHARES[None, :]

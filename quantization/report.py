@@ -5,7 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from graphrewrite.core.graph import NNGraph, is_layer
+from graphrewrite.core.node import Parameters
 from graphrewrite.core.progress import track
+from graphrewrite.core.types import INT16
+from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.quantization.convert import Converted
 from graphrewrite.quantization.error import Judge
 from graphrewrite.quantization.flash import flash_bytes
@@ -24,8 +28,7 @@ def report(judge: Judge, converted: Converted, samples: Sequence[Sample], held_o
     totals: dict[str, Any] = {"samples": len(samples)} | ({"held_out_samples": len(held_out)} if held_out else {})
     totals |= {"float_flash_bytes": flash_bytes(reference), "flash_bytes": flash_bytes(converted.graph)}
     totals |= {f"{name}_layers": count for name, count in Counter(layer["scheme"] for layer in layers).items()}
-    stride = 1 if reference.states else max(1, len(samples) // REPORTED_SAMPLES)
-    if judged := held_out or Subset(samples, range(0, len(samples), stride)[:REPORTED_SAMPLES]):
+    if judged := held_out or some_of(reference, samples):
         worst = judge.worst(converted.graph, track(judged, "measuring", len(judged)))
         if math.isfinite(worst.sqnr_db):
             totals["sqnr_db"] = round(worst.sqnr_db, 1)
@@ -37,11 +40,26 @@ def report(judge: Judge, converted: Converted, samples: Sequence[Sample], held_o
     return totals | {"layers": layers, "notes": notes}
 
 
+def some_of(graph: NNGraph, samples: Sequence[Sample]) -> Sequence[Sample]:
+    """The samples that a graph is judged on if none are held out."""
+    stride = 1 if graph.states else max(1, len(samples) // REPORTED_SAMPLES)
+    return Subset(samples, range(0, len(samples), stride)[:REPORTED_SAMPLES])
+
+
+def widening_note(graph: NNGraph, widened: Sequence[Parameters], cause: str) -> str:
+    """Names the inputs and outputs among the nodes, since a caller must know. The table has the layers."""
+    count = sum(map(is_layer, widened))
+    ends = [f"{'output' if n in graph.output_nodes else 'input'} {n.name!r}" for n in widened if not is_layer(n)]
+    listed = ", ".join([*ends, *[f"{count} layer{'s' * (count > 1)}"] * bool(count)])
+    return f"16 bits were given to {listed}, since {cause}. --min-sqnr sets another goal, and --io int8 the interface."
+
+
 def _layers(converted: Converted) -> Iterator[dict[str, str]]:
     results = {node.name: converted.graph.results(node)[0] for node in converted.graph.layers()}
     for node in converted.source.layers():
-        if computes_reals(converted.source, node) and (result := results.get(node.name)):
-            output = str(result.qtype or result.dtype)
+        result = results.get(node.name)
+        if computes_reals(converted.source, node) and (result or isinstance(node, Recurrent)):
+            output = str(result.qtype or result.dtype if result else INT16)
             yield {"name": node.name, "kind": node.kind, "scheme": converted.schemes[node].name, "output": output}
 
 

@@ -15,6 +15,10 @@ class Scheme(NamedTuple):
     narrower: str | None = None
     """The scheme that a layer gets when it must take less flash."""
 
+    @property
+    def power_of_two_weights(self) -> bool:
+        return self.power_of_two and self.activation_bits == 8
+
 
 SCHEMES = {
     scheme.name: scheme
@@ -27,5 +31,7 @@ SCHEMES = {
     )
 }
 FLOAT = Scheme("float", "not quantized", 32)
+INNER = SCHEMES["int16x8"]._replace(power_of_two=True)
+"""For a recurrent layer's state and gates. Their steps are powers of two, so sums and products need only shifts."""
 LAYER_SCHEMES = SCHEMES | {FLOAT.name: FLOAT}
 """What a single layer may be given."""

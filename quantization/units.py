@@ -23,7 +23,7 @@ from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import Additive
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import ConcatParameters, SliceParameters, SplitParameters
-from graphrewrite.ops.normalization import LayerNormParameters
+from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.pooling import Pool
 from graphrewrite.ops.reduction import Reduction
 from graphrewrite.quantization.extremes import NEGLIGIBLE, Extremes
@@ -42,6 +42,14 @@ FLOAT_INPUT_RATIO = 4.0
 """At a float input or output there is a conversion anyway, so smaller ratios than `FEWEST_STEPS` gives are avoided."""
 FEWEST_TO_CENTRE = 8
 """With fewer samples, a channel that hardly varies may do so by chance."""
+
+
+class MixedUnitsError(RequestError):
+    """An integer input or output can't hold its parts."""
+
+    def __init__(self, cause: str, ways_out: str) -> None:
+        super().__init__(f"{cause}. {ways_out}")
+        self.cause = cause
 
 
 @define
@@ -81,12 +89,12 @@ def separation(
         if not interface.activation_bits:
             finder.mixed_outputs.append(output)
         elif refuses:
-            raise RequestError(finder.output_refusal(name, output, ratio, source.values()))
+            raise finder.output_refusal(name, output, ratio, source.values())
     for loss in finder.losses():
         ratio, entry = finder.input_behind(loss)
         if entry and ratio > _ratio_limit(interface, FLOAT_INPUT_RATIO):
             if interface.activation_bits and refuses:
-                raise RequestError(_input_refusal(entry, loss.reader, ratio, interface))
+                raise _input_refusal(entry, loss.reader, ratio, interface)
             finder.separate(loss, FLOAT_INPUT_RATIO)
         elif loss.ratio > _ratio_limit(scheme):
             finder.separate(loss, _ratio_limit(scheme))
@@ -95,7 +103,7 @@ def separation(
             finder.normalize_operand(loss.reader, in_integers=True)
     for entry, loss in finder.measured_losses(samples):
         if interface.activation_bits and refuses:
-            raise RequestError(_input_refusal(entry, loss.reader, loss.ratio, interface))
+            raise _input_refusal(entry, loss.reader, loss.ratio, interface)
         finder.separate(loss, FLOAT_INPUT_RATIO)
     return finder.finished()
 
@@ -110,14 +118,15 @@ def _ratio_limit(scheme: Scheme, if_float: float = 2**8 / FEWEST_STEPS) -> float
 
 def _ways_out(ratio: float, interface: Scheme) -> str:
     wide_enough = interface.activation_bits == 8 and ratio <= 2**16 / HEADROOM_16_BITS / FEWEST_STEPS
-    return "Use --io float" + ", or --scheme int16x8 with no --io" * wide_enough
+    return "Use --io float" + ", or no --io, which allows 16 bits" * wide_enough
 
 
-def _input_refusal(entry: Value, reader: Parameters, ratio: float, interface: Scheme) -> str:
-    return (
+def _input_refusal(entry: Value, reader: Parameters, ratio: float, interface: Scheme) -> MixedUnitsError:
+    return MixedUnitsError(
         f"input {entry.name!r} can't be one int{interface.activation_bits} tensor: its features differ in range or "
         f"offset, and those that layer {reader.name!r} depends on would get about {_steps(interface) / ratio:.2g} "
-        f"steps. {_ways_out(ratio, interface)}, or standardize the features before they enter the model"
+        "steps",
+        f"{_ways_out(ratio, interface)}, or standardize the features before they enter the model",
     )
 
 
@@ -188,7 +197,7 @@ class _Finder:
         def results(value: Value) -> list[Value]:
             light = (node for node in graph.users(value) if is_layer(node))
             made = (y for node in light for y in _variables(graph.results(node)))
-            return [y for y in made if isinstance(y.node, LayerNormParameters) or self._carriers(y)]
+            return [y for y in made if isinstance(y.node, Norm) or self._carriers(y)]
 
         uses = [(node, x) for x in post_order([entry], results)[::-1] for node in graph.users(x) if is_layer(node)]
         return sorted(uses, key=lambda use: not self._is_untraced(use[0]))
@@ -271,7 +280,7 @@ class _Finder:
                 if effective_steps(self._graph, samples, entry, step) < FEWEST_STEPS:
                     yield from ((entry, loss) for loss in losses)
 
-    def output_refusal(self, name: str, output: Value, ratio: float, known: Collection[str]) -> str:
+    def output_refusal(self, name: str, output: Value, ratio: float, known: Collection[str]) -> MixedUnitsError:
         narrow, *_, wide = sorted(self._part_spans(output), key=lambda pair: pair[1])
 
         def pieces(value: Value) -> list[Value]:
@@ -283,10 +292,11 @@ class _Finder:
         others = [other for other in self._graph.output_names if other != name]
         listed = ",".join([*(value.name for value in cuts), *others])
         cut = f"give each part an output with --outputs {listed}" if can_cut else "give each part an output of its own"
-        return (
+        return MixedUnitsError(
             f"output {name!r} can't be one int{self._interface.activation_bits} tensor: {wide[0].name!r} spans "
             f"{wide[1]:.3g} and {narrow[0].name!r} only {narrow[1]:.3g}, which would get "
-            f"{_steps(self._interface) / ratio:.2g} steps. {_ways_out(ratio, self._interface)}, or {cut}"
+            f"{_steps(self._interface) / ratio:.2g} steps",
+            f"{_ways_out(ratio, self._interface)}, or {cut}",
         )
 
     # The remedies

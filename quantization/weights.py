@@ -89,7 +89,7 @@ def least_error_scales(matrices: Array, moments: Moments, scheme: Scheme) -> Arr
     """A scale for each filter, shaped (groups, filters, 1). With few bits it pays to clip the largest weights."""
     top = _largest_step(scheme)
     full = np.maximum(np.abs(matrices).max(2, keepdims=True), 1e-20) / top
-    if scheme.power_of_two:
+    if scheme.power_of_two_weights:
         candidates = [2 ** np.ceil(np.log2(full)) / shrink for shrink in (1, 2)]
     elif scheme.weight_bits < 8:
         candidates = [full * share for share in np.linspace(1, 0.4, 13, dtype=np.float32)]

@@ -1,14 +1,19 @@
 """The rounding that TFLite's hybrid layers apply to their float input."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from attrs import field
 
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import round_half_away
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Noise, Singularity, Value, operator
 from graphrewrite.core.types import Array, Shape
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.binary import add, div, mul, sub
+from graphrewrite.ops.composite import CompositeParameters
 from graphrewrite.ops.reduction import ReduceMaxParameters, ReduceMinParameters
 from graphrewrite.ops.unary import AbsParameters, RoundParameters
 
@@ -51,3 +56,18 @@ class DynamicRoundParameters(Arithmetic):
         scale = clip(div(sub(high, low), 255), tiny)
         first = rounded(div(low, scale))
         return mul(add(clip(sub(rounded(div(x, scale)), first), 0, 255), first), scale)
+
+
+@operator
+class HybridLoopParameters(CompositeParameters):
+    """All steps of a recurrent layer that rounds its input and its state anew at each."""
+
+    unrounded: Body = field(kw_only=True)
+    """The one float layer that it stands for, which is what the quantizer takes."""
+
+
+def hybrid_loop(
+    kind: str, operands: Sequence[Value], results: Sequence[Value], unrounded: Sequence[Value]
+) -> HybridLoopParameters:
+    """The node for the drafts between the operands and the results."""
+    return HybridLoopParameters(Body.between(operands, results), "", kind, unrounded=Body.between(operands, unrounded))

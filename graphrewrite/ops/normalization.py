@@ -1,6 +1,7 @@
 """Normalizations."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -39,14 +40,14 @@ class BatchNormParameters(Arithmetic):
 
 
 @operator
-class LayerNormParameters(Arithmetic):
-    """x at zero mean and unit variance over some axes, then times an optional scale, plus an optional offset.
-
-    Both broadcast against x, so instance and group norms are layer norms too.
-    """
+class Norm(Arithmetic):
+    """Trait: x at a mean square of 1 over some axes, then times an optional scale, plus an optional offset."""
 
     axes: Axes
     epsilon: float = 1e-5
+
+    centres: ClassVar[bool]
+    """Whether the mean is subtracted first."""
 
     def result_shape(self, x: Shape, *affine: Shape) -> Shape:
         check_axes(self.axes, len(x))
@@ -55,12 +56,29 @@ class LayerNormParameters(Arithmetic):
 
     def compute(self, x: Array, scale: Array | None = None, offset: Array | None = None) -> Array:
         x = summable(x, math.prod(x.shape[axis] for axis in self.axes))
-        centred = x - x.mean(self.axes, keepdims=True)
+        centred = x - x.mean(self.axes, keepdims=True) if self.centres else x
         result = centred / np.sqrt(np.square(centred).mean(self.axes, keepdims=True) + self.epsilon)
         return np.asarray(result * (1 if scale is None else scale) + (0 if offset is None else offset))
 
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted:
         return Permuted(self.but(axes=moved(self.axes, perm)), (perm,) * len(qrec.inputs), (perm,))
+
+
+@operator
+class LayerNormParameters(Norm):
+    """x at zero mean and unit variance over some axes, then times an optional scale, plus an optional offset.
+
+    Both broadcast against x, so instance and group norms are layer norms too.
+    """
+
+    centres = True
+
+
+@operator
+class RMSNormParameters(Norm):
+    """x over the root of its mean square along some axes, then times an optional scale, plus an optional offset."""
+
+    centres = False
 
 
 @operator

@@ -1,6 +1,7 @@
 """Recurrent layers over a whole sequence, in ONNX's arrangement."""
 
 import math
+from collections.abc import Iterator
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -55,20 +56,26 @@ class Recurrent(Parameters):
         wanted = self.operand_shapes(x.shape, rest[1].shape[2])
         if len(rest) > len(wanted) or any(map(shapes_differ, [operand.shape for operand in rest], wanted)):
             raise ModelError(f"weights, bias and states {list(rest)} don't fit the sequence {x}")
-        state = x.with_shape(wanted[3])
-        return x.with_shape((x.shape[0], *state.shape)), *[state] * self.states
+        states = [x.with_shape(shape) for shape in wanted[3 : 3 + self.states]]
+        return x.with_shape((x.shape[0], *states[0].shape)), *states
+
+    def run(self, direction: int, x: Array, *operands: Array) -> Iterator[tuple[int, tuple[Array, ...]]]:
+        """Each step of one direction, with the states after it."""
+        weights, recurrent, biases, *states = (operand[direction] for operand in operands)
+        own_bias, state_bias = np.split(biases, 2)
+        fed = x @ weights.T + own_bias
+        for time in range(len(x))[:: -1 if self.backwards[direction] else 1]:
+            states[: self.states] = following = self.step(fed[time], recurrent, state_bias, *states)
+            yield time, following
 
     def evaluate(self, qrec: QRec, x: Array, *operands: Array) -> list[Array]:
         outputs = np.empty(qrec.output.shape, x.dtype)
         last = []
-        for direction, backwards in enumerate(self.backwards):
-            weights, recurrent, biases, *states = (operand[direction] for operand in operands)
-            own_bias, state_bias = np.split(biases, 2)
-            fed = x @ weights.T + own_bias
-            for time in range(len(x))[:: -1 if backwards else 1]:
-                states[: self.states] = self.step(fed[time], recurrent, state_bias, *states)
+        for direction in range(len(self.backwards)):
+            states = tuple(state[direction] for state in operands[3 : 3 + self.states])
+            for time, states in self.run(direction, x, *operands):
                 outputs[time, direction] = states[0]
-            last.append(states[: self.states])
+            last.append(states)
         return [outputs, *(np.stack(state) for state in zip(*last, strict=True))]
 
     def macs(self, qrec: QRec) -> int:
@@ -138,3 +145,31 @@ class LSTMParameters(Recurrent):
         if peepholes:
             exit_ = exit_ + to_exit * cell
         return self.gate(0, exit_) * self.activations[2].compute(cell), cell
+
+
+@operator
+class ProjectedLSTMParameters(LSTMParameters):
+    """An LSTM of C cells whose hidden state has another size, H, as in TFLite.
+
+    The projection's weights[D, H, C] and bias[D, H] follow the states, before any peephole weights.
+    """
+
+    cells: int = 1
+    projection_clip: float = math.inf
+
+    def operand_shapes(self, x: Shape, units: int) -> list[Shape]:
+        weights, recurrent, bias, _, cell, peepholes = super().operand_shapes(x, self.cells)
+        projection = (cell[0], units, self.cells), (cell[0], units)
+        return [weights, (*recurrent[:2], units), bias, (*cell[:2], units), cell, *projection, peepholes]
+
+    def infer(self, x: TensorType, *rest: TensorType) -> tuple[TensorType, ...]:
+        check(len(rest) >= 7, "it needs weights, a bias, initial states and a projection")
+        return super().infer(x, *rest)
+
+    def step(self, fed: Array, recurrent: Array, bias: Array, *states: Array) -> tuple[Array, ...]:
+        hidden, cell, projection, offset, *peepholes = states
+        shown, cell = super().step(fed, recurrent, bias, hidden, cell, *peepholes)
+        return np.clip(shown @ projection.T + offset, -self.projection_clip, self.projection_clip), cell
+
+    def macs(self, qrec: QRec) -> int:
+        return super().macs(qrec) + math.prod(qrec.inputs[0].shape[:2]) * qrec.inputs[6].size

@@ -18,7 +18,7 @@ from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.half_floats import widened
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import reshape
-from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters
+from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters, Norm, RMSNormParameters
 from graphrewrite.ops.reduction import ReduceSumParameters, mean
 from graphrewrite.ops.resize import ResizeParameters
 
@@ -131,11 +131,14 @@ def _batch_norm(node: BatchNormParameters, x: Value, *vectors: Value) -> Value:
 
 
 @spells(LayerNormParameters)
-def _layer_norm(node: LayerNormParameters, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
+@spells(RMSNormParameters)
+def _layer_norm(node: Norm, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
     if x.dtype is FLOAT16:
         return cast(_layer_norm(node, *(widened(value) for value in (x, scale, offset) if value)), FLOAT16)
-    centred = sub(x, mean(x, node.axes))
-    result = div(centred, unary.SqrtParameters()(add(mean(mul(centred, centred), node.axes), node.epsilon)))
+    centred = sub(x, mean(x, node.axes)) if node.centres else x
+    # ONNX Runtime fuses an RMS norm only if it has a Pow.
+    squares = mul(centred, centred) if node.centres else binary.PowParameters()(x, binary.as_value(2, x))
+    result = div(centred, unary.SqrtParameters()(add(mean(squares, node.axes), node.epsilon)))
     result = mul(result, scale) if scale else result
     return add(result, offset) if offset else result
 

@@ -1,5 +1,6 @@
 """The integer form of each operator, for the `integer` rules and for the quantizer."""
 
+import math
 from collections.abc import Sequence
 from functools import singledispatch
 
@@ -11,8 +12,10 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, INT32, INT64, UINT8, Array, DType, QType
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import (
+    GeluParameters,
     HardSwishParameters,
     LeakyReluParameters,
+    SigmoidParameters,
     relu,
 )
 from graphrewrite.ops.arithmetic import Arithmetic, Binary, Unary
@@ -35,6 +38,9 @@ from graphrewrite.ops.sigmoids import UNIT_16
 from graphrewrite.ops.softmax import SoftmaxParameters
 
 _SUM_HEADROOM_BITS = {INT8: 20, INT16: 15}
+_GELU_BY_TANH = math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi)
+_GELU_FITTED = 1.6003, 0.06942
+"""These come within 0.0003 of the exact GELU."""
 
 
 def fixed_output(node: Parameters, dtype: DType) -> QType | None:
@@ -64,6 +70,16 @@ def covering(low: float, high: float, dtype: DType) -> QType:
     span = 2 * max(-low, high) if dtype is INT16 else high - low
     scale = (span if span > 1e-30 else 1.0) / (2 * dtype.max if dtype is INT16 else dtype.max - dtype.min)
     return QType.of(dtype, scale, 0 if dtype is INT16 else dtype.min + round(-low / scale))
+
+
+def binary_steps(reach: float) -> QType:
+    """The finest int16 quantization with a power of two as its scale that goes this far, but for its last step."""
+    return QType.of(INT16, 2.0 ** (math.ceil(math.log2(max(reach, 2**-40) if reach else 1)) - 15))
+
+
+def standing_for(node: Parameters, y: Value) -> Value:
+    """The last of several drafts that do a layer's work, with that layer's name."""
+    return y.node.but(name=node.name, origin=node.origin)(*y.draft.operands) if y.draft else y
 
 
 def real_bounds(qtype: QType) -> Array:
@@ -212,6 +228,20 @@ def _hard_swish(node: HardSwishParameters, qtype: QType, x: Value) -> Value:
     sixth, half = (quantized_constant(np.array(number), INT16) for number in (1 / 6, 1 / 2))
     ramp = MulParameters(qtype=QType.of(INT16, qtype_of(x).scale / 6))(x, sixth)
     gate = relu(_sum(AddParameters(), covering(0, 1, INT16), ramp, half))
+    return _scaled(MulParameters(name=node.name, origin=node.origin), qtype, x, gate)
+
+
+@_form.register
+def _gelu(node: GeluParameters, qtype: QType, x: Value) -> Value:
+    """In 16 bits it is x * sigmoid(x * (a + b * x * x)), where each step saturates only once the gate has."""
+    if x.dtype is INT8:
+        return node.but(qtype=qtype)(x)
+    a, b = _GELU_BY_TANH if node.approximate else _GELU_FITTED
+    near = requantized(x, binary_steps(8))
+    slope, base = (requantized(constant(number), binary_steps(reach)) for number, reach in ((b, 1 / 8), (a, 8)))
+    bent = MulParameters(qtype=binary_steps(1))(near, slope)
+    factor = AddParameters()(MulParameters(qtype=binary_steps(8))(bent, near), base)
+    gate = SigmoidParameters(qtype=UNIT_16)(MulParameters(qtype=binary_steps(16))(factor, near))
     return _scaled(MulParameters(name=node.name, origin=node.origin), qtype, x, gate)
 
 

@@ -13,7 +13,7 @@ from graphrewrite.matchers.building import moves_data, raised
 from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.axes import permute
 from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters
-from graphrewrite.ops.normalization import LayerNormParameters
+from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.window import Window
 
 PATIENCE = 16
@@ -139,7 +139,7 @@ def _unless_identity(perm: Axes) -> Axes | None:
 
 
 def _normalizes_last_axes(node: Parameters, qrec: QRec) -> bool:
-    return isinstance(node, LayerNormParameters) and min(node.axes, default=0) + len(node.axes) == qrec.output.rank
+    return isinstance(node, Norm) and min(node.axes, default=0) + len(node.axes) == qrec.output.rank
 
 
 def _permuted(tensor: TensorType, perm: Axes | None) -> TensorType:

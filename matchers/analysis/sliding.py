@@ -8,6 +8,7 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.matchers.building import raised
 from graphrewrite.ops.axes import reshaped_axis, with_length
+from graphrewrite.ops.control import ScanLoopParameters
 from graphrewrite.ops.convolution import ConvParameters
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
@@ -19,16 +20,33 @@ from graphrewrite.ops.movement import (
     SplitParameters,
     reshape,
 )
-from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters
+from graphrewrite.ops.normalization import BatchNormParameters, Norm
 from graphrewrite.ops.pooling import AveragePoolParameters, Pool
 from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.ops.softmax import AlongAxis
 from graphrewrite.ops.streaming import QuantizedLSTMParameters
 
 ALL_STEPS = "it reads all steps at once"
-Recurrence = Recurrent | QuantizedLSTMParameters
-FIRST_STATE = 4
-"""A recurrent layer's states are its operands from this one on, and its results from the second on."""
+
+
+class Recurrence(NamedTuple):
+    """The ports of a layer that runs along its sequence's first axis. Its other results are its last states."""
+
+    sequence: int
+    states: range
+    output: int
+    forward: bool
+
+
+def recurrence(node: Parameters) -> Recurrence | None:
+    if isinstance(node, Recurrent):
+        return Recurrence(0, range(4, 4 + node.states), 0, node.direction == "forward")
+    if isinstance(node, QuantizedLSTMParameters):
+        return Recurrence(0, range(4, 6), 0, True)
+    if isinstance(node, ScanLoopParameters) and node.input_axes == node.output_axes == (0,):
+        forward = not any(node.inputs_reversed + node.outputs_reversed)
+        return Recurrence(node.carried, range(node.carried), node.carried, forward)
+    return None
 
 
 class Sliding(NamedTuple):
@@ -166,8 +184,8 @@ def _along_one_axis(node: AlongAxis | BatchNormParameters | SplitParameters, sit
     return _unchanged(node, site.only_first())
 
 
-@sliding.register(LayerNormParameters)
-def _layer_norm(node: LayerNormParameters, site: Site) -> Sliding:
+@sliding.register(Norm)
+def _layer_norm(node: Norm, site: Site) -> Sliding:
     axis, (x, *constants) = site.only_first(), site.operands
     require(axis not in node.axes and all(raised(c.shape, x.rank)[axis] == 1 for c in constants), ALL_STEPS)
     return _unchanged(node, axis)
@@ -181,7 +199,10 @@ def _fully_connected(node: FullyConnectedParameters, site: Site) -> Sliding:
 
 @sliding.register(MatMulParameters)
 def _matmul(node: MatMulParameters, site: Site) -> Sliding:
-    """Time may run down the left matrix, or across the right one."""
+    """Time may run down the left matrix, across the right one, or along a leading axis of both."""
     (left, right), rank = site.operands, site.results[0].rank
+    first, second = site.axes
+    if first is not None and first == second and first < rank - 2 and left.shape[:-2] == right.shape[:-2]:
+        return _unchanged(node, first)
     require(site.axes in ((left.rank - 2, None), (None, right.rank - 1)), ALL_STEPS)
     return _unchanged(node, rank - 1 if site.axes[0] is None else rank - 2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.matchers.analysis.sliding import Recurrence, Site, Sliding, sliding
+from graphrewrite.matchers.analysis.sliding import Recurrence, Site, Sliding, recurrence, sliding
 from graphrewrite.ops.conversion import DequantizeParameters
 
 
@@ -43,12 +43,16 @@ class Streams:
         for node in reversed(graph.layers()):
             self._demand(node)
 
-    def carries(self, node: Parameters) -> bool:
-        return self.carry and isinstance(node, Recurrence)
+    def carries(self, node: Parameters) -> Recurrence | None:
+        return recurrence(node) if self.carry else None
+
+    def _sequence(self, node: Parameters) -> Value:
+        """The result that has a column for each step, if any has."""
+        return self.graph.results(node)[ports.output if (ports := recurrence(node)) else 0]
 
     def made(self, node: Parameters) -> range:
         """The columns of a streamed layer's results that a run computes."""
-        if (first := self.graph.results(node)[0]) not in self.signals:
+        if (first := self._sequence(node)) not in self.signals:
             return range(1)
         signal, read = self.signals[first], self._hull(self.read, node)
         newest = range(read.stop - signal.rate.numerator, read.stop)
@@ -70,14 +74,15 @@ class Streams:
 
     def _slide(self, node: Parameters, site: Site) -> None:
         moving = [self.signals[x] for x in site.operands if x in self.signals]
-        if isinstance(node, Recurrence):
+        first = self._sequence(node)
+        if ports := recurrence(node):
             require(self.carry, "its state starts anew with each window (carry=true keeps it)")
-            forward = getattr(node, "direction", "forward") == "forward"
-            require(forward and site.only_first() == 0, "it doesn't run forward in time")
+            require(ports.forward and site.axes[ports.sequence] == 0, "it doesn't run forward in time")
             require(moving[0].rate.denominator == 1, f"it needs {moving[0].rate.denominator} times the frames")
-            require(all(x.data is not None for x in site.operands[1:]), "its weights or first state aren't constants")
+            others = [x for port, x in enumerate(site.operands) if port != ports.sequence]
+            require(all(x.data is not None for x in others), "its weights or first state aren't constants")
             # An endless signal has no padding at its end, so the newest steady column counts as the last.
-            lag = site.operands[0].shape[0] - moving[0].steady.stop
+            lag = site.operands[ports.sequence].shape[0] - moving[0].steady.stop
             found = Sliding(0, lambda operands, _: node.apply(*operands), offset=-lag)
         else:
             found = sliding(node, site)
@@ -86,13 +91,13 @@ class Streams:
         require(len({signal.rate for signal in moving}) == 1, "its operands move at different rates")
         require(not any(y.qtype and y.qtype.axis is not None for y in site.results), "it has several scales")
         common = range(max(s.steady.start for s in moving), min(s.steady.stop for s in moving))
-        length = 1 if found.axis is None else site.results[0].shape[found.axis]
+        length = 1 if found.axis is None else first.shape[found.axis]
         steady = found.made_from(common, length)
         require(steady, "all of its results depend on padding")
         self.streamed[node] = found
         if found.axis is not None and length > 1:
             rate = moving[0].rate / found.stride
-            sequences = site.results[:1] if self.carries(node) else site.results
+            sequences = [first] if self.carries(node) else site.results
             self.signals |= dict.fromkeys(sequences, Signal(found.axis, rate, steady))
 
     def _start_from_the_ends(self) -> None:
@@ -107,7 +112,8 @@ class Streams:
     def _demand(self, node: Parameters) -> None:
         """Decides whether a layer streams, now that its users have, and passes on what it needs."""
         read = relied_on = None
-        first, *others = self.graph.results(node)
+        first = self._sequence(node)
+        others = [y for y in self.graph.results(node) if y is not first]
         if node in self.streamed and first in self.signals:
             signal = self.signals[first]
             if self.carries(node) and any(map(self.graph.uses, others)):

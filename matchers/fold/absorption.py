@@ -33,7 +33,7 @@ from graphrewrite.ops.binary import AddParameters, add, div, mul, sub
 from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected, matmul
 from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
-from graphrewrite.ops.normalization import LayerNormParameters
+from graphrewrite.ops.normalization import LayerNormParameters, Norm
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 
 _BETWEEN = (*CROSSABLE, MatMulParameters)
@@ -207,9 +207,9 @@ class AffineIntoConsumer(WeightFolding):
 class AffineIntoLayerNorm(Folding):
     """A scale and an offset after a layer norm join its own."""
 
-    pattern = AffineOf(Op(LayerNormParameters, "x", Rest(Const("own")), name="norm", result="y"), "f")
+    pattern = AffineOf(Op(Norm, "x", Rest(Const("own")), name="norm", result="y"), "f")
 
-    def replace(self, x: Value, own: tuple[Value, ...], norm: LayerNormParameters, y: Value, f: Affine) -> Value:
+    def replace(self, x: Value, own: tuple[Value, ...], norm: Norm, y: Value, f: Affine) -> Value:
         _require_floats(y, x, *own)
         normalized = tuple(length if axis in norm.axes else 1 for axis, length in enumerate(x.shape))
         room = raised(broadcast(*(value.shape for value in own)), x.rank) if own else normalized

@@ -2,7 +2,7 @@
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, require
-from graphrewrite.core.node import Value
+from graphrewrite.core.node import Value, qrec_of
 from graphrewrite.core.patterns import AnyOf, Const, Op, Pattern
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.analysis.affine import Affine, AffineOf, MaybeAffineOf
@@ -21,7 +21,7 @@ from graphrewrite.ops.binary import (
     mul,
     sub,
 )
-from graphrewrite.ops.normalization import LayerNormParameters
+from graphrewrite.ops.normalization import LayerNormParameters, RMSNormParameters
 from graphrewrite.ops.reduction import ReduceMeanParameters, Reduction, mean
 from graphrewrite.ops.softmax import LogSoftmaxParameters, SoftmaxParameters, softmax
 from graphrewrite.ops.unary import LogParameters, ReciprocalParameters, RsqrtParameters, SqrtParameters
@@ -37,15 +37,24 @@ _MEAN_SQUARE = Op(ReduceMeanParameters, _SQUARES, name="second")
 # Keras takes off the square of the centred values' mean, which is zero but for rounding.
 _RESIDUE = Op(MulParameters, Op(ReduceMeanParameters, _CENTRED, name="third", result="residue"), "residue")
 _VARIANCE = MaybeAffineOf(AnyOf(_MEAN_SQUARE, relu_of(Op(SubParameters, _MEAN_SQUARE, _RESIDUE))), "guard")
-_DEVIATION = AnyOf(Op(SqrtParameters, _VARIANCE), Op(PowParameters, _VARIANCE, is_exactly(0.5)))
-_INVERSE_DEVIATION: Pattern = AnyOf(
-    Op(RsqrtParameters, _VARIANCE),
-    Op(PowParameters, _VARIANCE, is_exactly(-0.5)),
-    Op(ReciprocalParameters, _DEVIATION),
-    Op(DivParameters, is_exactly(1), _DEVIATION),
-)
+_RAW_SQUARES = AnyOf(Op(PowParameters, "x", is_exactly(2)), Op(MulParameters, "x", "x"))
+_POWER = MaybeAffineOf(Op(ReduceMeanParameters, _RAW_SQUARES, name="second"), "guard")
 
 
+def _root(square: Pattern) -> Pattern:
+    return AnyOf(Op(SqrtParameters, square), Op(PowParameters, square, is_exactly(0.5)))
+
+
+def _inverse_root(square: Pattern) -> Pattern:
+    return AnyOf(
+        Op(RsqrtParameters, square),
+        Op(PowParameters, square, is_exactly(-0.5)),
+        Op(ReciprocalParameters, _root(square)),
+        Op(DivParameters, is_exactly(1), _root(square)),
+    )
+
+
+_DEVIATION, _INVERSE_DEVIATION = _root(_VARIANCE), _inverse_root(_VARIANCE)
 _FACTOR = Op(MulParameters, _INVERSE_DEVIATION, Const("scale"), result="factor")
 
 
@@ -119,6 +128,25 @@ class FuseExpandedLayerNorm(Fusion):
         centred = sub(x, centre)
         factor = mul(RsqrtParameters()(add(mean(mul(centred, centred), [2]), 1e-3)), build.weights(8))
         yield add(mul(x, factor), sub(build.weights(8), mul(centre, factor)))
+
+
+class FuseRmsNorm(Fusion):
+    """x / sqrt(mean(x**2) + epsilon), for a target that has it as one layer."""
+
+    pattern = AnyOf(
+        Op(DivParameters, "x", _root(_POWER), result="y"), Op(MulParameters, "x", _inverse_root(_POWER), result="y")
+    )
+
+    def replace(self, x: Value, y: Value, second: Reduction, guard: Affine) -> Value:
+        like = _layer_norm(x, y, [second], guard)
+        result = RMSNormParameters(like.axes, like.epsilon)(x)
+        require(self.needs.takes(result.node, qrec_of([x], [result])), "the target has no RMS norm")
+        return result
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(2, 3, 8)
+        yield div(x, SqrtParameters()(add(mean(PowParameters()(x, constant(2.0)), [2]), 1e-5)))
+        yield mul(RsqrtParameters()(add(mean(mul(x, x), [1, 2]), 1e-3)), x)
 
 
 class FuseLogSoftmax(Fusion):

@@ -1,7 +1,8 @@
 """Control flow whose course is known becomes the layers that it would run."""
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.matcher import Declined, Examples, Matcher
+from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import Op, Rest
@@ -34,7 +35,9 @@ class UnrollLoop(Matcher):
     group = "lower"
     pattern = Op((LoopParameters, ScanLoopParameters), Rest("operands"), name="node")
 
-    def replace(self, node: ControlFlow, operands: tuple[Value, ...]) -> list[Value]:
+    def replace(self, node: ControlFlow, operands: tuple[Value, ...], graph: NNGraph) -> list[Value]:
+        qrec = graph.qrec(node)
+        require(not (qrec.quantized and self.needs.takes(node, qrec)), "the target runs it as a loop")
         if (results := node.spelled_out(*operands)) is None:
             raise Declined("its number of steps is unknown, or it is too long to unroll")
         return results

@@ -15,7 +15,6 @@ from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Array, TensorType
-from graphrewrite.matchers.analysis.sliding import FIRST_STATE
 from graphrewrite.matchers.analysis.streams import Signal, Streams
 from graphrewrite.ops.axes import inverse, with_length
 from graphrewrite.ops.composite import Subgraph
@@ -63,7 +62,8 @@ def _report(streams: Streams, frames: int) -> None:
         else:
             note(f"{name!r} is that of the latest window")
     for node in filter(streams.carries, streams.streamed):
-        delay = -streams.streamed[node].offset * frames / streams.signals[graph.operands(node)[0]].rate
+        (rate,) = (streams.signals[x].rate for x in graph.operands(node) if x in streams.signals)
+        delay = -streams.streamed[node].offset * frames / rate
         note(f"{node} carries its state on, with a delay of {delay} steps")
     stops = streams.stops
     firsts = [
@@ -112,11 +112,11 @@ class _Builder:
             return
         made = streams.made(node)
         given = [self._columns(x, sliding.read_by(made)) for x in operands]
-        ports = range(FIRST_STATE, FIRST_STATE + len(results) - 1) if streams.carries(node) else ()
+        ports = carried.states if (carried := streams.carries(node)) else ()
         for port in ports:
             given[port] = InputParameters(operands[port].type, name=f"{node.name}_state")()
         new = sliding.apply(given, len(made))
-        for port, write in zip(ports, new[1:], strict=False):
+        for port, write in zip(ports, (y for y in new if carried and y is not new[carried.output]), strict=False):
             self._states.append(State(given[port], write, operands[port].array))
         for old, draft in zip(results, new, strict=True):
             self._keep(old, draft.named(old.label), made)

@@ -28,11 +28,10 @@ from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.indexing import ArgMaxParameters, GatherParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected, matmul
 from graphrewrite.ops.movement import concat, pad, reshape, sliced, split, transpose
-from graphrewrite.ops.normalization import LayerNormParameters
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
 from graphrewrite.ops.reduction import mean
 from graphrewrite.ops.resize import ResizeParameters
-from graphrewrite.ops.softmax import softmax
+from graphrewrite.ops.softmax import LogSoftmaxParameters, softmax
 from graphrewrite.ops.unary import AbsParameters, LogParameters, SqrtParameters
 from graphrewrite.quantization import mixed
 from graphrewrite.quantization import quantize as quantizer
@@ -210,7 +209,7 @@ def test_equalization_keeps_the_function_and_restores_the_accuracy(monkeypatch):
     assert_equivalent(balanced, graph)
     equalizing = unseen_sqnr(graph, quantize(graph, samples_of(graph)).graph)
     monkeypatch.setattr(quantizer, "equalizing_gains", lambda *_: {})
-    assert equalizing > unseen_sqnr(graph, quantize(graph, samples_of(graph)).graph) + 15
+    assert equalizing > unseen_sqnr(graph, quantize(graph, samples_of(graph), min_sqnr=-100).graph) + 15
     assert equalizing > unseen_sqnr(balanced, quantize(balanced, samples_of(graph)).graph) - 3
 
 
@@ -283,11 +282,11 @@ def test_dead_layers_and_constant_channels_stay_integer(scheme, fill):
 
 def test_layers_with_no_integer_form_stay_float_and_are_named():
     build = Builder()
-    x = LayerNormParameters((1,), name="norm")(fully_connected(build.input(4, 16), *parameters(build, 16, 16)))
+    x = LogSoftmaxParameters(1, name="norm")(fully_connected(build.input(4, 16), *parameters(build, 16, 16)))
     graph = build.graph(fully_connected(GeluParameters()(x), *parameters(build, 4, 16)))
     quantized, report = quantize(graph, samples_of(graph))
     assert [name for name, scheme in schemes_of(report).items() if scheme == "float"] == ["norm"]
-    assert report["notes"] == ["'norm' stays float: LayerNorm has no integer form."]
+    assert report["notes"] == ["'norm' stays float: LogSoftmax has no integer form."]
     assert unseen_sqnr(graph, quantized) > 30
     assert_matches_executor(quantized)
 
@@ -299,7 +298,7 @@ def test_the_epsilon_before_a_pole_is_not_rounded_away(function):
     build = Builder()
     graph = build.graph(function(relu(fully_connected(build.input(8, 8), *parameters(build, 8, 8)))))
     quantized, report = quantize(graph, samples_of(graph), io="float")
-    assert "a division, a logarithm" in report["notes"][0]
+    assert "a division, a logarithm" in report["notes"][-1]
     assert unseen_sqnr(graph, quantized) > 15
 
 

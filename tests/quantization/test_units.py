@@ -112,7 +112,7 @@ def test_written_files_and_c_keep_the_parts_apart(kind, tmp_path):
     assert_written_forms_keep_columns(graph, quantized, samples_of(graph, 10), tmp_path)
 
 
-@pytest.mark.parametrize("io", [None, "uint8"])
+@pytest.mark.parametrize("io", ["int8", "uint8"])
 @pytest.mark.parametrize("kind", DETECTORS)
 def test_one_integer_output_for_both_parts_is_refused(kind, io):
     graph = detector(DETECTORS[kind])
@@ -124,12 +124,16 @@ def test_the_ways_out_that_a_refusal_names_work():
     graph = detector(lambda build, x: concat(head(build, x), 1))
     samples = samples_of(graph)
     with pytest.raises(RequestError, match=r"'boxes' spans .* 'scores' only .*.* --outputs boxes,scores"):
-        quantize(graph, samples)
+        quantize(graph, samples, io="int8")
     with pytest.raises(RequestError, match="output 'y0' has no one quantization"):
         with_io(quantize(graph, samples, io="float").graph, "int8")
     narrower = detector(lambda build, x: concat([mul(layer(build, x, 4), 20), sigmoid(layer(build, x, 2))], 1))
-    with pytest.raises(RequestError, match="--scheme int16x8"):
-        quantize(narrower, samples)
+    with pytest.raises(RequestError, match="no --io, which allows 16 bits"):
+        quantize(narrower, samples, io="int8")
+    widened, report = quantize(narrower, samples)
+    assert widened.outputs[0].dtype.bits == 16
+    assert report["sqnr_db"] >= 30
+    assert "output 'y0' can't be one int8 tensor" in report["notes"][0]
     assert quantize(narrower, samples, scheme="int16x8").report["sqnr_db"] > 35
 
 
@@ -172,7 +176,7 @@ def test_a_skip_connection_keeps_its_scale_beside_a_larger_part():
 )
 def test_small_values_in_one_unit_are_not_refused(make):
     graph = detector(make)
-    quantized, report = quantize(graph, samples_of(graph, 2))
+    quantized, report = quantize(graph, samples_of(graph, 2), io="int8")
     assert quantized.outputs[0].dtype is INT8
     assert "float" not in schemes_of(report).values()
 
@@ -305,7 +309,7 @@ def test_features_that_are_amplified_after_a_layer_norm_keep_their_steps():
     graph = build.graph(dense(build, div(LayerNormParameters((1,))(build.input(4, 6)), constant(sizes))))
     samples = [[sizes * np.repeat(x[:, :3], 2, axis=1)] for (x,) in samples_of(graph, 100)]
     with pytest.raises(RequestError, match="input 'x0' can't be one"):
-        quantize(graph, samples)
+        quantize(graph, samples, io="int8")
     assert quantize(graph, samples, io="float").report["sqnr_db"] > 30
 
 
@@ -313,8 +317,9 @@ def test_a_16_bit_input_holds_features_that_8_bit_weights_would_not():
     build, sizes = Builder(), np.geomspace(1, 300, 6, dtype=np.float32)
     graph = build.graph(dense(build, div(build.input(4, 6), constant(sizes))))
     samples = [[sizes * x] for (x,) in samples_of(graph)]
-    with pytest.raises(RequestError, match="--scheme int16x8"):
-        quantize(graph, samples)
+    with pytest.raises(RequestError, match="no --io, which allows 16 bits"):
+        quantize(graph, samples, io="int8")
+    assert quantize(graph, samples).report["sqnr_db"] > 30
     report = quantize(graph, samples, scheme="int16x8").report
     assert set(schemes_of(report).values()) == {"int16x8"}
     assert report["sqnr_db"] > 40
@@ -349,13 +354,13 @@ def test_each_part_is_judged_by_itself():
 
 
 def test_min_sqnr_holds_on_samples_that_calibration_did_not_see(monkeypatch):
-    graph, seen, calibration = detector(two_levels), set(), quantizer.Calibration
+    graph, seen, calibration = detector(two_levels), set(), quantizer.Calibration.on
 
     def spy(graph, samples, apart):
         seen.update(map(id, samples))
         return calibration(graph, samples, apart)
 
-    monkeypatch.setattr(quantizer, "Calibration", spy)
+    monkeypatch.setattr(quantizer.Calibration, "on", spy)
     samples = samples_of(graph, 16)
     quantized, report = quantize(graph, samples, io="float", min_sqnr=42)
     unseen = [sample for sample in samples if id(sample) not in seen]

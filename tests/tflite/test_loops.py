@@ -8,7 +8,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import ModelError
-from graphrewrite.core.types import BOOL, FLOAT16, FLOAT32, INT32, TensorType
+from graphrewrite.core.types import BOOL, FLOAT16, FLOAT32, INT8, INT32, QType, TensorType
 from graphrewrite.generators.tflite.serialize import serialize
 from graphrewrite.generators.tflite.writer import to_bytes
 from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
@@ -125,6 +125,25 @@ def test_a_loop_with_float16_weights_is_one_layer(monkeypatch):
     assert "LSTM" in [node.kind for node in graph.layers()[0].body.layers()]
     assert_executor_matches(graph, data, run_litert)
     assert_executor_matches(graph)
+
+
+@pytest.mark.parametrize(("step", "states"), [(gru, 1), (lstm, 2)])
+def test_a_loop_with_hybrid_weights_is_quantized_as_one_layer(step, states, monkeypatch, tmp_path):
+    floats = Body.weights
+
+    def bytes_(op, *shape):
+        data, qtype = op.random.integers(-127, 128, shape, np.int8), QType.of(INT8, 0.01)
+        return Tensor("w", TensorType.quantized(shape, qtype), data) if len(shape) == 2 else floats(op, *shape)
+
+    monkeypatch.setattr(Body, "weights", bytes_)
+    data = looped(step, states)
+    graphrewrite.save(from_bytes(data), tmp_path / "hybrid.grw")
+    graph = graphrewrite.load(tmp_path / "hybrid.grw")
+    assert_executor_matches(graph, data, run_litert)
+    samples = [random_inputs(graph, seed) for seed in range(8)]
+    quantized = graphrewrite.quantize(graph, samples)
+    assert [node.kind for node in quantized.layers()].count("Scan") == 1
+    assert output_sqnr(graph, quantized, samples) > 30
 
 
 def test_a_loop_compiles():

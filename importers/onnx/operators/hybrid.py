@@ -50,6 +50,7 @@ def dynamic_lstm(
 ) -> Sequence[Value]:
     check(x.rank == 3 and len(grids) == 4 and all(grids), "it needs a sequence, and both weights' quantization")
     require(x.size and not peepholes, "it is empty, or has peepholes")
+    require(not node.flag("input_forget"), "it couples its input and forget gates")
     layer = recurrent_layer(node, LSTMParameters, x, lengths)
     inputs, recurrent = _matrices(node, weights, *grids[:2]), _matrices(node, state_weights, *grids[2:])
     directions, units = len(layer.backwards), state_weights.shape[1]

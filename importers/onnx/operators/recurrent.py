@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
+from graphrewrite.core.terminals import constant
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops import activation, elementary
@@ -49,10 +52,22 @@ def _activations(node: Node, layer: Recurrent) -> tuple[Unary, ...]:
 
 def recurrent_layer(node: Node, kind: type[AnyRecurrent], x: Value, lengths: Value | None) -> AnyRecurrent:
     """The layer with the attributes that RNN, GRU and LSTM share. The first axis of x is time."""
-    require(not node.flag("input_forget"), "it couples its input and forget gates")
     require(not lengths or set(node.listed(lengths)) <= {x.shape[0]}, "its sequences differ in length")
     layer = kind(node.choice("direction", "forward", "reverse", "bidirectional"))
     return layer.but(clip=node.real("clip", math.inf), activations=_activations(node, layer))
+
+
+def _is_odd(gate: Unary) -> bool:
+    """Whether 1 - gate(x) is gate(-x)."""
+    is_ramp = isinstance(gate, activation.HardSigmoidParameters) and gate.beta == 0.5
+    return is_ramp or isinstance(gate, activation.SigmoidParameters)
+
+
+def _coupled(node: Node, rows: Value, count: int) -> Value:
+    """The rows of so many gates, where each forget gate's are the negatives of its input gate's."""
+    check(rows.rank > 1 and rows.shape[1] % count == 0, f"{rows} doesn't hold {count} gates")
+    gates = np.split(node.array(rows), count, 1)
+    return constant(np.concatenate([-gates[g - 2] if g % 4 == 2 else gates[g] for g in range(count)], 1), rows.dtype)
 
 
 @reads(*LAYERS)
@@ -80,6 +95,10 @@ def recurrent(
         value or node.folded(ExpandParameters(shape)(as_value(0, x)))
         for value, shape in zip([bias, *states], shapes, strict=False)
     ]
+    if node.flag("input_forget"):
+        require(_is_odd(layer.activations[0]), "its gates are coupled, and their activation is not symmetric")
+        weights, state_weights = (_coupled(node, matrix, 4) for matrix in (weights, state_weights))
+        given[0], peepholes = _coupled(node, given[0], 8), peepholes and _coupled(node, peepholes, 3)
     outputs, *last = layer.apply(x, weights, state_weights, *given, peepholes)
     if batch_first:
         return node.as_one(transpose(outputs, [2, 0, 1, 3]), *(transpose(state, [1, 0, 2]) for state in last))

@@ -12,11 +12,13 @@ from graphrewrite.core.terminals import ConstantParameters, InputParameters, con
 from graphrewrite.core.types import FLOAT32, Array
 from graphrewrite.importers.tflite.layer import OperatorView, folded
 from graphrewrite.importers.tflite.model import RESOURCE
+from graphrewrite.importers.tflite.operators.weighted import is_hybrid
 from graphrewrite.importers.tflite.table import Results, reads
 from graphrewrite.ops.activation import Squashing
 from graphrewrite.ops.binary import Additive, AddParameters, MulParameters
 from graphrewrite.ops.control import ControlFlow, IfParameters, WhileParameters
-from graphrewrite.ops.conversion import CastParameters
+from graphrewrite.ops.conversion import CastParameters, dequantize
+from graphrewrite.ops.hybrid import DynamicRoundParameters, hybrid_loop
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.ops.movement import Movement, reshape, sliced
@@ -76,11 +78,29 @@ def _counted(layer: OperatorView, operands: Sequence[Value]) -> Results:
     except ModelError as error:
         raise Declined(f"it can't be unrolled: {error}") from error
     loop = layer.as_several(start, steps[-1])
-    if len(steps) > 1 and (cell := _as_recurrent(start, steps)):
+    hybrid = any(isinstance(draft.node, DynamicRoundParameters) for draft in drafts_behind(steps[-1]))
+    first, last = (_unrounded(step) if hybrid else step for step in (steps[len(steps) > 1], steps[-1]))
+    if len(steps) > 1 and (cell := _as_recurrent(start, first, last)):
         rolled = layer.as_several(start, cell)
-        if _agree(start, loop, rolled):
-            return rolled[0].node.apply(*_widened(operands))
+        if _agree(start, layer.as_several(start, last) if hybrid else loop, rolled):
+            return (hybrid_loop("WHILE", start, steps[-1], cell) if hybrid else rolled[0].node).apply(
+                *_widened(operands)
+            )
     return loop[0].node.apply(*operands)
+
+
+def _unrounded(values: Sequence[Value]) -> list[Value]:
+    """Copies of drafts, with float layers in place of the hybrid ones."""
+    copies: dict[Value, Value] = {}
+    for draft in drafts_behind(values):
+        operands = [copies.get(value, value) for value in draft.operands]
+        if isinstance(draft.node, DynamicRoundParameters):
+            copies[draft.results[0]] = operands[0]
+        elif operands:
+            if isinstance(draft.node, FullyConnectedParameters) and is_hybrid(*operands[:2]):
+                operands[1] = folded(dequantize(operands[1]))
+            copies.update(zip(draft.results, draft.node.apply(*operands), strict=True))
+    return [copies.get(value, value) for value in values]
 
 
 def _stand_in(operand: Value) -> Value:
@@ -100,9 +120,9 @@ def _steps(layer: OperatorView, start: Sequence[Value]) -> list[Sequence[Value]]
     raise Declined(f"it is past the limit of {MOST_STEPS} steps")
 
 
-def _as_recurrent(start: Sequence[Value], steps: Sequence[Sequence[Value]]) -> list[Value] | None:
+def _as_recurrent(start: Sequence[Value], first: Sequence[Value], last: Sequence[Value]) -> list[Value] | None:
     """The results if it is Keras' loop over (counters, outputs, states, sequence), which remains to be checked."""
-    body, last = [draft for draft in drafts_behind(steps[1]) if not _widens_constant(draft.results[0])], steps[-1]
+    body = [draft for draft in drafts_behind(first) if not _widens_constant(draft.results[0])]
     reals = [value for value in start if value.data is None]
     products = [draft for draft in body if isinstance(draft.node, FullyConnectedParameters)]
     products.sort(key=lambda draft: draft.operands[0] in reals)

@@ -16,7 +16,7 @@ from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Overlap
 from graphrewrite.ops.hybrid import DynamicRoundParameters
-from graphrewrite.ops.normalization import LayerNormParameters, LRNParameters
+from graphrewrite.ops.normalization import LRNParameters, Norm
 from graphrewrite.ops.scan import CumProdParameters, CumSumParameters, Scan
 from graphrewrite.ops.softmax import DIFFERENCE_BITS, SUM_BITS, AlongAxis, LogSoftmaxParameters, SoftmaxParameters
 from graphrewrite.ops.unit_length import L2NormalizeParameters
@@ -76,8 +76,8 @@ def unit_length(layer: Layer[L2NormalizeParameters]) -> Kernel:
     return by_lines(layer, "unit_length.c.j2", [layer.op.axis], cost=20, qtypes=qtypes)
 
 
-@kernel(LayerNormParameters)
-def layer_norm(layer: Layer[LayerNormParameters]) -> Kernel:
+@kernel(Norm)
+def layer_norm(layer: Layer[Norm]) -> Kernel:
     return by_lines(layer, "layer_norm.c.j2", layer.op.axes, cost=18)
 
 

@@ -30,9 +30,10 @@ class _Product(NamedTuple):
     packed: Matrix | None
 
 
-@kernel(*_CELLS, takes=lambda op, qrec: qrec.output.dtype in (FLOAT32, FLOAT64))
+@kernel(*_CELLS, takes=lambda op, qrec: type(op) in _CELLS and qrec.output.dtype in (FLOAT32, FLOAT64))
 def recurrent(layer: Layer[Recurrent]) -> Kernel:
     op, x, dtype = layer.op, layer.inputs[0], layer.inputs[0].dtype
+    require(type(op) in _CELLS, "it has a projection")
     require(dtype in (FLOAT32, FLOAT64) and all(v.dtype is dtype for v in layer.inputs), f"it can't compute in {dtype}")
     (steps, batch, _), units = x.shape, layer.inputs[2].shape[2]
     rows = op.gates * units
