@@ -33,21 +33,24 @@ def _line(instruction):
 
     A block may end within the reach of an IT, so conditions are left out.
     """
-    mnemonic, dot, suffix = instruction.mnemonic.partition(".")
+    mnemonic, dot, suffix = instruction.mnemonic.removesuffix(".w").partition(".")
     if BRANCH.match(mnemonic):
         return "b 1f"
     return "" if _IF_THEN.match(mnemonic) else f"{_CONDITIONAL.sub('', mnemonic)}{dot}{suffix} {instruction.operands}"
 
 
 def _analyze(blocks, target):
-    regions = ["\n".join(["@ LLVM-MCA-BEGIN", *lines, "@ LLVM-MCA-END", "1:\n"]) for lines in blocks]
-    options = [f"-mtriple={_TRIPLES[target]}", f"-mcpu={target}", f"-iterations={_ITERATIONS}", "-all-views=false"]
-    options += ["-summary-view", "-skip-unsupported-instructions=any"]
-    report = subprocess.run(
-        ["llvm-mca-19", *options], input="".join(regions), capture_output=True, text=True, check=True
+    source = "".join(
+        "\n".join([f"@ LLVM-MCA-BEGIN block{number}", *lines, "@ LLVM-MCA-END", "1:\n"])
+        for number, lines in enumerate(blocks)
     )
-    totals = re.findall(r"Total Cycles: +(\d+)", report.stdout)
-    for lines, total in zip(blocks, totals, strict=True):
+    options = [f"-mtriple={_TRIPLES[target]}", f"-mcpu={target}", f"-iterations={_ITERATIONS}", "-all-views=false"]
+    # It skips what it has no timing for, and a predicated instruction whose VPST is in the block before.
+    options += ["-summary-view", "-skip-unsupported-instructions=any"]
+    report = subprocess.run(["llvm-mca-19", *options], input=source, capture_output=True, text=True, check=True)
+    totals = dict(re.findall(r"block(\d+).*?Total Cycles: +(\d+)", report.stdout, re.DOTALL))
+    for number, lines in enumerate(blocks):
         # It gives a load-multiple one cycle. With one more for each further pair of words, the M7 is close to silicon.
         multiples = [decode(line) for line in lines if MULTIPLE.match(line) and target == "cortex-m7"]
-        yield int(total) / _ITERATIONS + sum((len(each.reads + each.writes) - 1) // 2 for each in multiples)
+        further_pairs = sum((len(each.reads + each.writes) - 1) // 2 for each in multiples)
+        yield int(totals.get(str(number), 0)) / _ITERATIONS + further_pairs
