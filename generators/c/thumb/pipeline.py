@@ -95,7 +95,8 @@ class Pipeline:
 
     @property
     def now(self) -> float:
-        return self.cycle + self.issued / _WIDTH
+        """When a quick instruction could start. The second slot of a cycle is half of one later."""
+        return self.cycle + 1 if self.issued == _WIDTH else max(self.cycle + self.issued / _WIDTH, self.finished - 1)
 
     def copy(self) -> Pipeline:
         return Pipeline(self.cycle, self.issued, self.finished, self.ready.copy())
