@@ -11,6 +11,7 @@ from graphrewrite.generators.c.running.harness import Settings, workshop
 from graphrewrite.generators.tools import run_tool
 from graphrewrite.ops.linear import fully_connected
 from tests.c_kernels.test_filters import extreme_layers, random_graph, residual_blocks
+from tests.quantization.test_rounding import LAYERS, QUICK, samples_for, simulated
 from tests.support.c import STRICT, assert_matches_executor, compile_c, random_samples
 from tests.support.layers import Layers
 
@@ -87,3 +88,10 @@ def test_a_flag_that_turns_assembly_off_is_named(target, number_format, compiler
         for macro in ("GRAPHREWRITE_PORTABLE", "GRAPHREWRITE_ALLOW_PORTABLE"):
             assert "naked" not in run_tool([*command, f"-D{macro}"], shop.folder, "")
         assert "naked" not in run_tool(["cc", *STRICT, "-E", "model.c"], shop.folder, "")
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m7"])
+@pytest.mark.parametrize("scales", ["powers of two", "any"])
+def test_layers_that_round_to_the_nearest(tmp_path, scales, target):
+    _, graph = simulated(tmp_path, scales, LAYERS, zero_point=3)
+    assert_matches_executor(graph, target, samples_for(graph), **QUICK)

@@ -11,6 +11,7 @@ from graphrewrite.ops.binary import MulParameters
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.movement import reshape
 from graphrewrite.ops.pooling import AveragePoolParameters, pool
+from tests.c_kernels.test_filters import random_stage
 from tests.support.c import assert_matches_executor, compile_c, random_samples
 from tests.support.layers import Layers
 
@@ -96,3 +97,20 @@ def test_padded_windows_of_a_short_sequence():
     layers = Layers(0, "int16x8")
     y = layers.conv(layers.input(1, 3, 1, 54), 16, (4, 1), strides=(2, 1))
     assert_matches_executor(layers.build.graph(y), "cortex-m55")
+
+
+def whole_vector_layers(layers):
+    """Windows that a sweep reads in place, near and far apart, and lone pixels with eight channels to a record."""
+    windows = [(16, 9, {}), (32, 70, {}), (16, 200, {}), (16, 11, {"dilations": (1, 2), "strides": (1, 2)})]
+    for channels, columns, window in windows:
+        yield layers.conv(layers.input(1, 4, columns, channels), 7, (3, 3), **window, **random_stage(layers))
+    yield layers.conv(layers.input(1, 3, 9, 32), 8, (2, 2), groups=2, **random_stage(layers))
+    for depth in (5, 64, 70, 333):
+        yield layers.fully_connected(layers.input(1, depth), 24, **random_stage(layers))
+
+
+@pytest.mark.parametrize(("number_format", "compiler"), [("int8", None), ("int16x8", "clang-19"), ("int4", None)])
+def test_windows_of_whole_vectors(number_format, compiler):
+    layers = Layers(4, number_format)
+    graph = layers.build.graph(*whole_vector_layers(layers))
+    assert_matches_executor(graph, "cortex-m55", random_samples(graph, 1), compiler=compiler)
