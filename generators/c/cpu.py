@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.kernel import KernelTable, Tuning
@@ -37,3 +37,6 @@ class Cpu(Tuning):
     """Rewrites the lines of each function in assembly for this processor's pipeline, as it is emitted."""
     tuned_for: Callable[[Flash], "Cpu"] | None = None
     """Makes the same processor with microkernels that suit another flash, if they depend on it."""
+
+    def with_flash(self, flash: Flash) -> "Cpu":
+        return evolve(self.tuned_for(flash) if self.tuned_for else self, name=self.name, flash=flash)

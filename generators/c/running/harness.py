@@ -98,12 +98,15 @@ class Workshop:
         self._render("harness-platform.h", "board.h" if platform.board else "host.h", variables)
         defines = [f"-D{interface.name.upper()}_PROFILE"] * self.settings.per_layer
         defines += [f"-D{interface.name.upper()}_WEIGHTS_ATTRIBUTE={_LOCKABLE_WEIGHTS}"] * strict
+        self._compile_model(defines, strict)
+        port = [f"ports/{'strict' if strict else 'pthreads'}.c", "-pthread"] if interface.on_cluster else []
+        self._link("program", *self._objects, "-O2" if platform.board else "-O1", *defines, "harness-main.c", *port)
+
+    def _compile_model(self, defines: Sequence[str], strict: bool = False) -> None:
         if not strict:
             self._assemble_large_weights()
         sources = [name for name in self.compiled.sources if not (name.endswith("_weights.c") and self._is_built(name))]
         self._tool([*self.model_compiler(), *defines, "-c", *sources])
-        port = [f"ports/{'strict' if strict else 'pthreads'}.c", "-pthread"] if interface.on_cluster else []
-        self._link("program", *self._objects, "-O2" if platform.board else "-O1", *defines, "harness-main.c", *port)
 
     def command(self) -> list[str]:
         """What runs `program`."""
@@ -217,15 +220,21 @@ class Workshop:
             [*driver, *platform.flags, *self._sanitizing, *inputs, *platform.toolchain.link_flags, "-lm", "-o", output]
         )
 
+    def measure_flash(self) -> int:
+        """The bytes of the model's code and constants. On a board, the library functions that they need count too."""
+        self._compile_model([])
+        return self._flash_bytes() if self.compiled.platform.board else self._stored_bytes(*self._objects)
+
     def _flash_bytes(self) -> int:
         name = self.compiled.interface.name
         kept = [f"-Wl,--undefined={name}_{function}" for function in ("init", "input", "output")]
         hooks = [f"-Wl,--defsym={name}_layer_{end}={name}_init" for end in ("begin", "end")] * self.settings.per_layer
         self._link("alone", *self._objects, f"-Wl,--entry={name}_run", *kept, *hooks)
-        text, data = (
-            self._tool([f"{self.compiled.platform.toolchain.binutils}size", "alone"]).splitlines()[1].split()[:2]
-        )
-        return int(text) + int(data)
+        return self._stored_bytes("alone")
+
+    def _stored_bytes(self, *files: str) -> int:
+        rows = self._tool([f"{self.compiled.platform.toolchain.binutils}size", *files]).splitlines()[1:]
+        return sum(int(size) for row in rows for size in row.split()[:2])
 
 
 @contextmanager

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from graphrewrite.core.matcher import Declined
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.nests.dense_banded import in_bands, unpadded
 from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, tensors
 from graphrewrite.generators.c.kernels.nests.dense_schedule import choose_schedule
 from graphrewrite.generators.c.kernels.nests.dense_shared import with_shared_weights
 from graphrewrite.generators.c.kernels.nests.folding import bounds_of, filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
+from graphrewrite.generators.c.kernels.nests.weights_in_ram import may_copy_weights
 from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import first_or_none
@@ -36,12 +38,14 @@ _PARTIAL_STEP = 4
 
 
 @kernel(ConvParameters, fused=True)
+@may_copy_weights
 def convolution(layer: Layer[ConvParameters]) -> Kernel:
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
     return dense(layer, geometry, filters_of(layer), layer.op.groups)
 
 
 @kernel(FullyConnectedParameters, fused=True)
+@may_copy_weights
 def fully_connected(layer: Layer[FullyConnectedParameters]) -> Kernel:
     *batch, depth = layer.inputs[0].shape
     rows = math.prod(batch)
@@ -50,6 +54,7 @@ def fully_connected(layer: Layer[FullyConnectedParameters]) -> Kernel:
 
 
 @kernel(ResidualParameters)
+@may_copy_weights
 def residual(layer: Layer[ResidualParameters]) -> Kernel:
     geometry, filters, join = residual_parts(layer)
     return dense(layer, geometry, filters, join=join)
@@ -79,7 +84,15 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
     inner = evolve(geometry, tiled=True) if shared else geometry
     schedule = choose_schedule(layer.cpu.microkernels, inner, filters, groups, join_cost, layer.striped)
     nest = dense_nest(layer, schedule, join)
-    return with_shared_weights(layer, nest, schedule.micro, join) if shared else nest
+    if shared:
+        return with_shared_weights(layer, nest, schedule.micro, join)
+    if not (geometry.padded and schedule.micro.sweeps_alone) or layer.striped:
+        return nest
+    if layer.spare_ram:
+        swept = choose_schedule(layer.cpu.microkernels, unpadded(geometry), filters, groups, join_cost, striped=False)
+        if (banded := in_bands(layer, geometry, swept, join)) and (banded.cost or 0) < (nest.cost or 0):
+            return banded
+    return evolve(nest, can_spend=True)
 
 
 def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None) -> Kernel:

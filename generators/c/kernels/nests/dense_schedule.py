@@ -37,6 +37,7 @@ _LONGEST_SHIFTED = 32
 """The most elements that are shifted, since the buffer on the stack holds three times as many."""
 _POINTER_SHARE = 300
 """Where a block takes more cycles than this for each pointer, the time to set pointers is negligible."""
+_TEST_COST, _COPY_COST = 10, 30
 _TOLERATED_WASTE = 0.05
 """The share of a call that may go on repeated pixels."""
 
@@ -76,9 +77,18 @@ class DenseSchedule:
         return bool(self.tails) or self.walk == "only_sweeps"
 
     @property
+    def _pointer_cost(self) -> float:
+        """For one pixel. A window that crosses an edge has each of its runs tested, and perhaps copied."""
+        if self.walk == "only_sweeps":
+            return 0
+        geometry, runs = self.geometry, self.filters.runs
+        crossing = 1 - geometry.rows.share_inside * geometry.columns.share_inside
+        return 12 + 3 * runs + crossing * runs * (_COPY_COST if self.copies else _TEST_COST)
+
+    @property
     def block_cost(self) -> float:
         micro = self.micro
-        pointing = micro.call_cost + micro.pixels * (8 + 2 * self.filters.runs)
+        pointing = micro.call_cost + micro.pixels * self._pointer_cost
         joining = micro.pixels * self.filters.channels * self.join_cost
         return len(micro.records) * micro.cost + self.groups * pointing + joining
 

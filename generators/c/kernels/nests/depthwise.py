@@ -17,6 +17,7 @@ from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
+from graphrewrite.generators.c.kernels.nests.weights_in_ram import may_copy_weights
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span
 from graphrewrite.generators.c.source import Definition, c_type
@@ -40,6 +41,7 @@ class _Stretch(NamedTuple):
 
 
 @kernel(ConvParameters, fused=True, priority=1)
+@may_copy_weights
 def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     require(layer.op.is_depthwise(layer.inputs[1].shape), "it is not depthwise")
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])

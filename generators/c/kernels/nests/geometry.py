@@ -39,6 +39,12 @@ class Slide:
         return self.padding > 0 or (self.outputs - 1) * self.stride + self.extent > self.inputs
 
     @property
+    def share_inside(self) -> float:
+        """The share of the windows that have no padding."""
+        first, last = -(-self.padding // self.stride), (self.inputs + self.padding - self.extent) // self.stride
+        return max(min(last + 1, self.outputs) - first, 0) / self.outputs
+
+    @property
     def reach(self) -> Reach:
         return Reach(self.extent, self.stride, self.padding)
 

@@ -4,14 +4,20 @@ from functools import partial
 
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.flash import STM32L4, Flash
+from graphrewrite.generators.c.kernel import KernelTable
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
 from graphrewrite.generators.c.targets.cortex_m4.add import linear_add
 from graphrewrite.generators.c.targets.cortex_m4.dense import dual_mac_dense, float_dense
 from graphrewrite.generators.c.targets.cortex_m4.depthwise import column_depthwise, sliding_depthwise
+from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise_rows
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
+from graphrewrite.ops.convolution import ConvParameters
+
+_KERNELS = KernelTable()
+_KERNELS.add(ConvParameters, fused=True)(depthwise_rows)
 
 
 def microkernels(flash: Flash) -> Microkernels:
@@ -29,6 +35,7 @@ def tuned_for(flash: Flash) -> Cpu:
         "cortex-m4",
         "Cortex-M4, with the DSP extension",
         microkernels=microkernels(flash),
+        kernels=_KERNELS,
         flash=flash,
         platform=Platform(ARM_GCC, ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"), MPS2_AN386, CYCLES),
         tuned_for=tuned_for,

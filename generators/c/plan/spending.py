@@ -1,0 +1,90 @@
+"""Spends the RAM and the flash that a plan leaves spare on faster kernels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphrewrite.generators.c.plan.memory import live_bytes
+from graphrewrite.generators.c.plan.program import Call
+from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_in_budget
+from graphrewrite.generators.c.plan.tasks import Task
+from graphrewrite.generators.c.source import arrays_in
+
+_CODE_BYTES = 256
+"""What a faster kernel adds to the code, roughly."""
+_LEAST_GAIN = 0.01
+"""The share of a layer's time that is worth another kernel."""
+
+
+class Offer(NamedTuple):
+    """A faster way to do the task at `time`."""
+
+    time: int
+    task: Task
+    gain: float
+    """In cycles."""
+
+
+def offers(schedule: Schedule, ram: int, with_flash: bool) -> list[Offer]:
+    """Each fits an arena of `ram` bytes, whichever others are taken. Layers in stripes stay as they are."""
+    needs = live_bytes(schedule.moments)[1:]
+    found: list[Offer] = []
+    for spare_flash in (False, True) if with_flash else (False,):
+        batch = list(_faster(schedule, [ram - schedule.reserved - need for need in needs], spare_flash))
+        trial = _with_offers(schedule, batch)
+        # Room for reading ahead would count against every layer.
+        if batch and trial.reserved + max(needs) <= ram:
+            then = live_bytes(trial.moments)[1:]
+            found += [offer for offer in batch if trial.reserved + then[offer.time] <= ram]
+    return found
+
+
+def _faster(schedule: Schedule, spares: Sequence[int], spare_flash: bool) -> Iterator[Offer]:
+    for time, (task, spare) in enumerate(zip(schedule.tasks, spares, strict=False)):
+        call = task.calls[0]
+        if task.stripes or not (call.macs if spare_flash else call.kernel.can_spend):
+            continue
+        flags = {"spare_flash": True, "shared": False} if spare_flash else {}
+        variant = call.variant(spare_ram=spare + call.kernel.scratch, **flags)
+        if variant and (gain := call.cost - variant.cost) > _LEAST_GAIN * call.cost:
+            yield Offer(time, schedule.memory.whole(variant), gain)
+
+
+def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cost: float) -> Plan:
+    """The plan with the offers that gain most for their bytes, until it has grown by `flash` bytes."""
+    if not offered:
+        return plan
+    tasks = plan.schedule.tasks
+    stored = Counter(array for call in plan.schedule.calls for array in _constants(call))
+
+    def change(old: Task, new: Task) -> tuple[Counter[bytes], int]:
+        """Equal arrays are stored once."""
+        counts = Counter(_constants(new.calls[0]))
+        counts.subtract(_constants(old.calls[0]))
+        grown = sum(len(array) * ((stored[array] + more > 0) - (stored[array] > 0)) for array, more in counts.items())
+        return counts, grown + _CODE_BYTES
+
+    taken: dict[int, Offer] = {}
+    for offer in sorted(offered, key=lambda each: max(change(tasks[each.time], each.task)[1], 1) / each.gain):
+        rival = taken.get(offer.time, Offer(offer.time, tasks[offer.time], 0))
+        counts, grown = change(rival.task, offer.task)
+        if offer.gain > rival.gain and grown <= flash:
+            taken[offer.time], flash = offer, flash - grown
+            stored.update(counts)
+    if not taken:
+        return plan
+    faster = place_in_budget(_with_offers(plan.schedule, list(taken.values())), ram)
+    sliding = (faster.placement.moved_bytes - plan.placement.moved_bytes) * copy_cost
+    return faster if sliding < sum(offer.gain for offer in taken.values()) else plan
+
+
+def _with_offers(schedule: Schedule, taken: Sequence[Offer]) -> Schedule:
+    tasks = {offer.time: offer.task for offer in taken}
+    changed = schedule.with_tasks([tasks.get(time, task) for time, task in enumerate(schedule.tasks)])
+    return changed.with_room_for(task.calls[0] for task in tasks.values())
+
+
+def _constants(call: Call) -> list[bytes]:
+    return [array.tobytes() for array in (call.packed_weights(), *arrays_in(list(call.arguments)))]
