@@ -5,6 +5,7 @@ from functools import partial
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.flash import STM32L4, Flash
 from graphrewrite.generators.c.kernel import KernelTable
+from graphrewrite.generators.c.kernels.nests.winograd import add_winograd
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
 from graphrewrite.generators.c.targets.cortex_m4.add import linear_add
@@ -14,10 +15,12 @@ from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
+from graphrewrite.generators.c.targets.cortex_m4.winograd import winograd_convolution
 from graphrewrite.ops.convolution import ConvParameters
 
 _KERNELS = KernelTable()
 _KERNELS.add(ConvParameters, fused=True)(depthwise_rows)
+add_winograd(_KERNELS, winograd_convolution, spends_flash=True)
 
 
 def microkernels(flash: Flash) -> Microkernels:

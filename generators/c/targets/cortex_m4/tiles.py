@@ -85,9 +85,14 @@ class Tile:
         return REGISTERS[2 : -self.pixels * self.channels]
 
     @property
+    def sum_registers(self) -> tuple[str, ...]:
+        """Pixel by pixel."""
+        return REGISTERS[-self.pixels * self.channels :]
+
+    @property
     def sums(self) -> list[list[str]]:
-        registers = REGISTERS[-self.pixels * self.channels :]
-        return [list(registers[channel :: self.channels]) for channel in range(self.channels)]
+        """Channel by channel."""
+        return [list(self.sum_registers[channel :: self.channels]) for channel in range(self.channels)]
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from graphrewrite.generators.c.cpu import Cpu, Extension
 from graphrewrite.generators.c.kernel import KernelTable
+from graphrewrite.generators.c.kernels.nests.winograd import add_winograd
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.running.platforms import HOST_CC, Platform
 from graphrewrite.generators.c.targets.x86_avx2 import conversions, softmax, winograd
@@ -10,13 +11,10 @@ from graphrewrite.generators.c.targets.x86_avx2.dense import vector_dense
 from graphrewrite.generators.c.targets.x86_avx2.depthwise import vector_depthwise
 from graphrewrite.generators.c.targets.x86_avx2.pool import vector_pool
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
-from graphrewrite.ops.convolution import ConvParameters
-from graphrewrite.ops.residual import ResidualParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
 
 _KERNELS = KernelTable()
-_KERNELS.add(ConvParameters, fused=True)(winograd.convolution)
-_KERNELS.add(ResidualParameters)(winograd.residual)
+add_winograd(_KERNELS, winograd.convolution, spends_flash=False)
 _KERNELS.add(QuantizeParameters)(conversions.quantize)
 _KERNELS.add(DequantizeParameters)(conversions.dequantize)
 _KERNELS.add(SoftmaxParameters)(softmax.softmax)

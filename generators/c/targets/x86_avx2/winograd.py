@@ -1,8 +1,4 @@
-"""3x3 convolutions by Winograd's F(4x4, 3x3), which takes 36 products for a patch of 16 outputs rather than 144.
-
-Inputs and weights are polynomials, evaluated at 0, a, -a, b, -b and infinity. For int8 the points are whole numbers and
-every step is exact: the values fit 16 bits, and the sums come out 576 times too large, modulo 2 ** 32.
-"""
+"""3x3 convolutions by Winograd's F(4x4, 3x3), with the channels of a patch side by side in vectors."""
 
 from typing import Any
 
@@ -12,10 +8,10 @@ from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import require
 from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Kernel, Layer
-from graphrewrite.generators.c.kernels.nests.dense import residual_parts
+from graphrewrite.generators.c.kernels.nests import winograd
 from graphrewrite.generators.c.kernels.nests.dense_nest import Join
-from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry
+from graphrewrite.generators.c.kernels.nests.winograd import PATCH, WINDOW
 from graphrewrite.generators.c.microkernels.epilogue import Epilogue
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import Sweep, balanced
@@ -23,15 +19,7 @@ from graphrewrite.generators.c.plan.memory import round_up
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.targets.x86_avx2 import dense, vectors
 from graphrewrite.generators.c.targets.x86_avx2.vectors import LANES, RECORD_CHANNELS
-from graphrewrite.ops.convolution import ConvParameters
-from graphrewrite.ops.residual import ResidualParameters
 
-_PATCH, _WINDOW = 4, 6
-_WHOLE_POINTS = 1, 2
-_FLOAT_POINTS = 0.625, 1.5
-"""Floats hold them and their powers exactly, and they magnify rounding errors less than whole ones."""
-_WHOLE_SCALES = np.array([24, 24, 24, 24, 24, 6])
-"""They make the weights whole. The last would overflow at 24, so the template multiplies its sums by 4."""
 _MOST_PATCHES = 8
 """The most patches that go through the products together."""
 _LEAST_PATCHES = 4
@@ -42,26 +30,11 @@ _TRANSFORM_COST = 300 / LANES
 _WORTHWHILE = 0.75
 
 
-def convolution(layer: Layer[ConvParameters]) -> Kernel:
-    require(layer.op.groups == 1, "it has groups")
-    return _winograd(layer, Geometry.of_window(layer, layer.inputs[1].shape[1:-1]), filters_of(layer))
-
-
-def residual(layer: Layer[ResidualParameters]) -> Kernel:
-    return _winograd(layer, *residual_parts(layer))
-
-
-def _winograd(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None = None) -> Kernel:
-    require(not (layer.striped or layer.tiled or layer.partial), "it runs only on whole tensors")
-    slides = geometry.rows, geometry.columns
-    require(
-        all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in slides),
-        "it is not 3x3 with a stride of 1",
-    )
-    down, across = (-(-slide.outputs // _PATCH) for slide in slides)
+def convolution(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None) -> Kernel:
+    down, across = winograd.patches_of(geometry)
     depth, channels = (round_up(count, RECORD_CHANNELS) for count in (filters.length, filters.channels))
     per_filter = dense.COST_PER_MAC * filters.length * channels
-    cost = down * across * (_WINDOW**2 * per_filter + _TRANSFORM_COST * (depth + channels))
+    cost = down * across * (WINDOW**2 * per_filter + _TRANSFORM_COST * (depth + channels))
     require(cost < _WORTHWHILE * geometry.pixels * filters.runs * per_filter, "it would save too little")
     require(
         down * across >= _LEAST_PATCHES and depth * channels <= _MOST_FILTERS and _is_exact(filters),
@@ -69,25 +42,27 @@ def _winograd(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
     )
 
     patches, epilogue = balanced(down * across, _MOST_PATCHES), vectors.vector_epilogue(filters)
-    points = _WHOLE_POINTS if filters.rescale else _FLOAT_POINTS
-    product, products = dense.product(_evaluated(filters, points), patches, Sweep((0,), depth, channels, channels))
+    product, products = dense.product(_evaluated(filters), patches, Sweep((0,), depth, channels, channels))
     ends = _output_stage(filters, epilogue)
     store = vectors.store(filters.result, filters.low, filters.high)
     integer_needs = [vectors.WIDEN_TO_HALVES, epilogue.function] if filters.rescale else []
-    values_bytes = _WINDOW**2 * patches * depth * (2 if filters.rescale else 4)
+    steps = winograd.transforms(
+        filters, *(("halves", "naturals") if filters.rescale else ("floats", "floats")), [store]
+    )
+    values_bytes = WINDOW**2 * patches * depth * (2 if filters.rescale else 4)
     function = vectors.SOURCES.define(
         "winograd.c.j2",
         "winograd",
-        [product, store, *integer_needs, *([join.micro.function] if join else [])],
+        [product, store, *steps.values(), *integer_needs, *([join.micro.function] if join else [])],
         geometry=geometry,
         filters=filters,
-        points=points,
+        **steps,
         across=across,
         patches=patches,
         depth=depth,
         channels=channels,
         product=product,
-        product_size=products.size // _WINDOW**2,
+        product_size=products.size // WINDOW**2,
         values_bytes=values_bytes,
         epilogue=epilogue.function,
         end_size=ends.shape[1],
@@ -104,7 +79,7 @@ def _winograd(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
     return Kernel(
         function,
         [TILE, *(layer.inputs[index] for index in (0, *beside)), layer.outputs[0], WEIGHTS, SCRATCH],
-        scratch=dense.CACHE_LINE + values_bytes + (_WINDOW**2 * patches + _PATCH**2) * channels * 4,
+        scratch=dense.CACHE_LINE + values_bytes + (WINDOW**2 * patches + PATCH**2) * channels * 4,
         weights=lambda _: weights,
         tiling=geometry.tiling(channel_granule=filters.channels, beside=beside),
         overread=(depth - filters.length) * filters.element.itemsize,
@@ -113,11 +88,12 @@ def _winograd(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
 
 
 def _is_exact(filters: Filters) -> bool:
-    """Whether it gives the same integers. Of the 32 bits of a sum, the factor of 576 takes six."""
+    """Whether it gives the same integers."""
     if filters.rescale is None:
         return bool(np.isfinite(filters.weights).all()) and not _on_binary_steps(filters.weights)
-    narrow = filters.element == np.int8 and filters.usual and filters.weight_bits <= 8
-    return narrow and evolve(filters, bias=np.zeros_like(filters.bias)).sums_fit(26)
+    return winograd.is_narrow(filters) and evolve(filters, bias=np.zeros_like(filters.bias)).sums_fit(
+        winograd.EXACT_BITS
+    )
 
 
 def _on_binary_steps(weights: NDArray[Any]) -> bool:
@@ -130,16 +106,10 @@ def _on_binary_steps(weights: NDArray[Any]) -> bool:
     return np.array_equal(steps, np.rint(steps))
 
 
-def _evaluated(filters: Filters, points: tuple[float, float]) -> Filters:
+def _evaluated(filters: Filters) -> Filters:
     """A filter for each of the 36 places and each channel, whose count is filled up to whole records."""
-    finite = np.array([0, *(sign * point for point in points for sign in (1, -1))])
-    divisors = np.prod(finite[:, None] - finite + np.eye(len(finite)), axis=1)
-    matrix = np.vstack([np.vander(finite, 3, increasing=True) / divisors[:, None], [0, 0, 1]])
-    if filters.rescale:
-        matrix = np.rint(matrix * _WHOLE_SCALES[:, None]).astype(np.int32)
-    taps = filters.weights.reshape(filters.channels, 3, 3, -1)
-    taps = np.pad(taps, [(0, -filters.channels % RECORD_CHANNELS), (0, 0), (0, 0), (0, 0)])
-    weights = np.einsum("ir,jt,crtk->ijck", matrix, matrix, taps, optimize=True).reshape(-1, 1, filters.length)
+    weights = np.pad(winograd.evaluated_weights(filters), [(0, -filters.channels % RECORD_CHANNELS), (0, 0), (0, 0)])
+    weights = weights.swapaxes(0, 1).reshape(-1, 1, filters.length)
     element, result = map(np.dtype, ("int16", "int32") if filters.rescale else ("float32", "float32"))
     bias = np.zeros(len(weights), filters.bias.dtype)
     return Filters(weights.astype(result), bias, element, result, -np.inf, np.inf, rescale=filters.rescale)
