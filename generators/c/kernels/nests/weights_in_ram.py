@@ -1,5 +1,6 @@
 """Copies a layer's weights to spare RAM, where it would wait for the flash each time that it reads them."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.definitions import Sources, stem_of
@@ -29,17 +31,25 @@ def may_copy_weights(build: _Build) -> _Build:
         whole = not (layer.striped or layer.partial or layer.shared)
         if not (cpu.flash.wait_states and reread and whole and isinstance(cpu, Cpu)):
             return build(layer)
-        least = weights.type.nbytes // 2
-        if layer.spare_ram > least:
-            # RAM is as good as a cache that holds everything.
-            unhindered = evolve(layer, cpu=cpu.with_flash(evolve(cpu.flash, data_cache=1 << 31)))
-            nest = build(evolve(unhindered, spare_ram=0))
-            size = _packed(layer, nest).nbytes
-            if cpu.flash.rereading(size) and (left := layer.spare_ram - size - cpu.alignment) >= nest.scratch:
-                return _after_copy(layer, build(evolve(unhindered, spare_ram=left)) if nest.can_spend else nest)
+        if layer.spare_ram > weights.type.nbytes // 2:
+            with contextlib.suppress(Declined):
+                return _from_ram(build, layer, cpu)
         return evolve(build(layer), can_spend=True)
 
     return kernel
+
+
+def _from_ram(build: _Build, layer: Layer[Any], cpu: Cpu) -> Kernel:
+    # RAM is as good as a cache that holds everything.
+    unhindered = evolve(layer, cpu=cpu.with_flash(evolve(cpu.flash, data_cache=1 << 31)))
+    nest = build(unhindered)
+    size = _packed(layer, nest).nbytes
+    left = layer.spare_ram - size - cpu.alignment
+    require(cpu.flash.rereading(size) and left >= 0, "the weights stay in the cache, or don't fit")
+    if nest.scratch > left:
+        nest = build(evolve(unhindered, spare_ram=left))
+    require(nest.scratch <= left, "the weights don't fit")
+    return _after_copy(layer, nest)
 
 
 def _packed(layer: Layer[Any], nest: Kernel) -> np.ndarray:

@@ -43,6 +43,7 @@ class _Plan:
     filters: Filters
     epilogue: StagedEpilogue
     groups: int
+    pixels: int
     flash: Flash
     tile: Tile
 
@@ -54,6 +55,10 @@ class _Plan:
     def records(self) -> int:
         """For each group."""
         return -(-self.filters.channels // self.groups // self.tile.channels)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.pixels // self.tile.pixels)
 
     @property
     def finishing(self) -> float:
@@ -72,9 +77,10 @@ class _Plan:
         """
         room = longest_loop(self.flash) - int(4 * self.finishing)
         around = nest_bytes + 80 + (60 * self.tile.pixels if self.tile.widens else 0)
+        again = (1 - 1 / self.blocks) * refetching(self.flash, longest_loop(self.flash) + around)
         options = [
             (self.tile.unrolling(self.pairs, room - around), 0.0),
-            (self.tile.unrolling(self.pairs, room), refetching(self.flash, longest_loop(self.flash) + around)),
+            (self.tile.unrolling(self.pairs, room), again),
         ]
         costs = [
             (each, self.records * (self.tile.cycles(each) + self.finishing) + self.widening + waits)
@@ -82,10 +88,10 @@ class _Plan:
         ]
         return min(costs, key=lambda option: option[1])
 
-    def layer_cost(self, pixels: int) -> float:
+    def layer_cost(self) -> float:
         record = self.tile.channels * (self.pairs * self.tile.stored.encoding.bits // 4 + 12)
         waits = self.flash.rereading(self.records * record)
-        return -(-pixels // self.tile.pixels) * (self.unrolling(_NEST_BYTES // 2)[1] + waits + 30)
+        return self.blocks * (self.unrolling(_NEST_BYTES // 2)[1] + waits + 30)
 
 
 def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
@@ -95,8 +101,8 @@ def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> 
     tiles = [
         Tile(*shape, stored, widens, filters.element == np.int8) for shape in shapes for stored in formats(filters)
     ]
-    plans = [_Plan(filters, epilogue, groups, flash, tile) for tile in tiles]
-    plan = min(plans, key=lambda plan: plan.layer_cost(pixels))
+    plans = [_Plan(filters, epilogue, groups, pixels, flash, tile) for tile in tiles]
+    plan = min(plans, key=lambda plan: plan.layer_cost())
     tile = plan.tile
     records = Records(filters, epilogue, tile.channels, STEP, tile.stored.encoding, tile.order)
 

@@ -1,9 +1,10 @@
-"""3x3 depthwise convolutions, a whole row of one channel at a time.
+"""3x3 depthwise convolutions, one channel at a time along whole rows.
 
 All nine weights stay in registers. Each column of three inputs is loaded once, and goes into the sums of the two or
 three windows that hold it. The upper two inputs are packed for SMLAD where that serves more than one window.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from graphrewrite.core.matcher import require
 from graphrewrite.generators.c.kernel import TILE, WEIGHTS, Kernel, Layer
 from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
-from graphrewrite.generators.c.kernels.nests.weights_in_ram import may_copy_weights
 from graphrewrite.generators.c.microkernels.records import BYTES, Cell, Records
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.targets.cortex_m4.common import LARGEST_OFFSET, SOURCES, assemble, quickest_epilogue
@@ -25,7 +25,7 @@ _TAPS = 3
 _SUMS = ("r10", "r11", "r12")
 _CELLS = (0, 1, 3, 4, 2, 6, 5, 7, 8, None, None, None)
 """The taps of a record. SXTB16 takes its words apart into the upper two taps of each column, and the lowest row's."""
-_PARAMETERS = ("const int8_t *in", "int8_t *out", "const int32_t *record")
+_PARAMETERS = ("const int8_t *in", "int8_t *out", "const int32_t *record", "int32_t rows")
 _SHORT_TURN, _LONG_TURN = 3, 6
 """The outputs in a turn of the loop, after which the sums are back in the same registers."""
 
@@ -86,14 +86,13 @@ class _Row:
             )
 
 
-@may_copy_weights
 def depthwise_rows(layer: Layer[ConvParameters]) -> Kernel:
     require(layer.op.is_depthwise(layer.inputs[1].shape) and not layer.tiled, "it is not depthwise, or it is tiled")
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
     rows, columns, channels = geometry.rows, geometry.columns, geometry.channels
     require(all((each.taps, each.dilation) == (_TAPS, 1) for each in (rows, columns)), "it is not 3x3")
     require(columns.stride <= 2 and channels == geometry.in_channels, "it has a long stride or a multiplier")
-    require(max(rows.padding, columns.padding) <= 1, "it has much padding")
+    require(np.max(layer.op.pads) <= 1, "it has much padding")
     filters = filters_of(layer)
     require(filters.element == filters.result == np.int8 and filters.weight_bits <= 8, "it is not int8")
     filters, epilogue = quickest_epilogue(evolve(filters, weights=filters.weights.reshape(channels, 1, -1)))
@@ -104,29 +103,35 @@ def depthwise_rows(layer: Layer[ConvParameters]) -> Kernel:
     )
 
     tops = range(-rows.padding, rows.outputs * rows.stride - rows.padding, rows.stride)
-    kinds = list(dict.fromkeys(range(max(-top, 0), min(rows.inputs - top, _TAPS)) for top in tops))
+    kinds = Counter(range(max(-top, 0), min(rows.inputs - top, _TAPS)) for top in tops)
     require(all(len(kind) > 1 for kind in kinds), "a window has one row of input at most")
 
     def function(existing: range) -> Definition:
         long = layer.spare_flash or (len(existing) == _TAPS and columns.stride == 1)
         parts = (row := _Row(columns, channels, _LONG_TURN if long else _SHORT_TURN)).parts()
         reach = max(column.offset or 0 for part in parts for column in part)
-        reach = max(reach, columns.outputs * channels - columns.inputs * channels)
         require(reach + (len(existing) - 1) * columns.inputs * channels <= LARGEST_OFFSET, "its rows are too long")
-        values = {"records": records, "geometry": geometry, "existing": existing}
+        values = {"records": records, "geometry": geometry, "existing": existing, "several": kinds[existing] > 1}
         twin = SOURCES.define("depthwise_row.c.j2", "depthwise_row", records.needs, parameters=_PARAMETERS, **values)
         return assemble("depthwise_row.S.j2", twin, _PARAMETERS, row=row, parts=parts, **values)
 
     functions = {kind: function(kind) for kind in kinds}
     packed = records.pack()
-    per_row = 24 + columns.outputs * ((13 if columns.stride == 1 else 18) + epilogue.cost)
+    per_call = 40 + 24 * channels + layer.cpu.flash.rereading(packed.nbytes)
+    per_row = 8 + columns.outputs * ((13 if columns.stride == 1 else 18) + epilogue.cost)
     return Kernel(
         SOURCES.define(
-            "depthwise_rows.c.j2", "depthwise", [*functions.values()], geometry=geometry, functions=functions
+            "depthwise_rows.c.j2",
+            "depthwise",
+            [*functions.values()],
+            geometry=geometry,
+            functions=functions,
+            kinds=kinds,
         ),
         [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS],
         weights=lambda _: packed,
         tiling=geometry.tiling(channelwise=True),
         overlap=Overlap(1, per_channel=True),
-        cost=rows.outputs * (channels * per_row + 40 + layer.cpu.flash.rereading(packed.nbytes)),
+        cost=rows.outputs * channels * per_row + len(kinds) * per_call,
+        call_cost=per_call,
     )

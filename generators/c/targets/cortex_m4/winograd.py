@@ -66,7 +66,7 @@ def winograd_convolution(layer: Layer[Any], geometry: Geometry, filters: Filters
     function = SOURCES.define(
         "winograd.c.j2",
         "winograd",
-        [products, *steps.values(), *([join.micro.function] if join else [])],
+        [products, records.epilogue.function, *steps.values(), *([join.micro.function] if join else [])],
         geometry=geometry,
         products=products,
         across=across,
