@@ -1,0 +1,120 @@
+"""The Cortex-M4's own kernels, and those that spend spare RAM and flash."""
+
+import math
+
+import numpy as np
+import pytest
+
+from graphrewrite.core.fixedpoint import Rounding
+from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
+from graphrewrite.generators.c.targets.cortex_m4.fitting import fit
+from graphrewrite.ops.binary import AddParameters
+from tests.c_kernels.test_filters import random_graph, random_stage
+from tests.support.c import assert_matches_executor, compile_c
+from tests.support.layers import Layers
+
+ROOMY = {"ram": 1 << 20, "max_flash": 1 << 21}
+PORTABLE = {"flags": ("-O1", "-DGRAPHREWRITE_PORTABLE")}
+
+
+def kernels_of(graph, **options):
+    return compile_c(graph, "cortex-m4", **options).files["model_kernels.h"]
+
+
+@pytest.mark.parametrize("rounding", [Rounding.TWICE, Rounding.ONCE])
+def test_a_fitted_line_gives_the_result_of_every_sum(rounding):
+    random, int8, fitted = np.random.default_rng(0), np.dtype(np.int8), 0
+    for _ in range(20):
+        weights = random.integers(-127, 128, (3, 1, 4)).astype(np.int32)
+        zero_point = int(random.choice([-128, -128, 5]))
+        scaling = Scaling(random.integers(2**30, 2**31, 3), random.integers(-9, -2, 3), rounding, zero_point)
+        filters = Filters(weights, random.integers(-9000, 9000, 3), int8, int8, -128, 127, 0, scaling)
+        if line := fit(filters, scaling):
+            least, greatest = filters.sum_range
+            sums = np.minimum(least + np.arange((greatest - least).max() + 1)[:, None], greatest)
+            results = (((sums + line.nudge) * line.multiplier >> 32) + line.offset) >> line.shift
+            np.testing.assert_array_equal(results.clip(-128, 127), scaling(sums).clip(-128, 127))
+            fitted += 1
+    assert fitted >= 10
+
+
+def three_by_three(layers, rows, columns, channels):
+    pads = layers.pick("same", "same", 0, ((1, 0), (0, 1)))
+    x = layers.input(1, layers.between(3, rows), layers.between(3, columns), layers.pick(*channels))
+    return x, {"kernel": (3, 3), "pads": pads, **random_stage(layers), "gain": layers.pick(1, 1, 3)}
+
+
+def depthwise_layers(seed, count):
+    layers = Layers(seed)
+    windows = [three_by_three(layers, 7, 30, (2, 5, 16)) for _ in range(count)]
+    strides = [layers.pick((1, 1), (2, 2), (1, 2), (3, 1)) for _ in windows]
+    outputs = [
+        layers.conv(x, x.shape[-1], groups=x.shape[-1], strides=stride, **window)
+        for (x, window), stride in zip(windows, strides, strict=True)
+    ]
+    return layers.build.graph(*outputs)
+
+
+@pytest.mark.parametrize(("seed", "count", "build"), [(0, 16, {}), (1, 4, PORTABLE)])
+def test_depthwise_layers_by_rows(seed, count, build):
+    graph = depthwise_layers(seed, count)
+    assert "depthwise_row_" in kernels_of(graph)
+    assert_matches_executor(graph, "cortex-m4", **build)
+
+
+def test_depthwise_layers_by_rows_in_stripes():
+    layers = Layers(2)
+    x = layers.input(1, 21, 9, 2)
+    for strides in [(1, 1), (2, 2)]:
+        x = layers.conv(layers.conv(x, 24), 24, (3, 3), groups=24, strides=strides, bounds=(0, math.inf))
+        x = layers.conv(x, 3)
+    graph = layers.build.graph(x)
+    assert any("stripe_rows" in layer for layer in compile_c(graph, "cortex-m4", least_ram=True).report["layers"])
+    assert_matches_executor(graph, "cortex-m4", least_ram=True)
+
+
+def winograd_layers(seed, count):
+    layers = Layers(seed)
+    outputs = []
+    for number in range(count):
+        x, window = three_by_three(layers, 4, 4, (16, 23, 70))
+        x = layers.input(1, x.shape[1] + 5, layers.between(8, 14), x.shape[-1])
+        y = layers.conv(x, layers.between(15, 22), **window)
+        outputs.append(y if number % 2 else AddParameters(qtype=layers.qtype())(y, layers.input(*y.shape)))
+    return layers.build.graph(*outputs)
+
+
+@pytest.mark.parametrize(("seed", "count", "build"), [(0, 5, {}), (1, 2, PORTABLE)])
+def test_winograd_is_exact(seed, count, build):
+    graph = winograd_layers(seed, count)
+    assert "winograd" not in kernels_of(graph, ram=1 << 20)
+    assert "winograd" in kernels_of(graph, **ROOMY)
+    assert_matches_executor(graph, "cortex-m4", **ROOMY, **build)
+
+
+def test_winograd_is_exact_at_the_extremes():
+    """Inputs at the ends of their range, in the signs of a row of the transform, give its largest values."""
+    layers = Layers(3)
+    graph = layers.build.graph(layers.conv(layers.input(1, 14, 14, 16), 16, (3, 3), pads=0))
+    signs = np.array([[1, 1, -1, 1, 1, 1], [1, -1, -1, 1, 1, 1], [1, 1, -1, -1, 1, 1]])
+    planes = [sign * np.outer(np.resize(row, 14), np.resize(row, 14)) for row in signs for sign in (1, -1)]
+    samples = [
+        [np.broadcast_to(np.where(p > 0, 127, -128)[..., None], (1, 14, 14, 16)).astype(np.int8)] for p in planes
+    ]
+    assert_matches_executor(graph, "cortex-m4", samples, **ROOMY)
+
+
+@pytest.mark.parametrize("number_format", ["int8", "int16x8"])
+def test_random_layers_with_ram_to_spare(number_format):
+    assert_matches_executor(random_graph(50, number_format, 3), "cortex-m4", ram=1 << 20)
+
+
+def test_first_layers_in_padded_bands():
+    layers = Layers(4)
+    outputs = [
+        layers.conv(layers.input(1, 37, 30, channels), 9, kernel, strides=strides, **random_stage(layers))
+        for channels, kernel, strides in [(3, (3, 3), (2, 2)), (1, (10, 8), (2, 2)), (3, (3, 3), (1, 1))]
+    ]
+    graph = layers.build.graph(*outputs)
+    assert "padded_convolution" in kernels_of(graph, ram=1 << 20)
+    assert_matches_executor(graph, "cortex-m4", ram=1 << 20)
