@@ -46,14 +46,13 @@ def convolution(layer: Layer[Any], geometry: Geometry, filters: Filters, join: J
     ends = _output_stage(filters, epilogue)
     store = vectors.store(filters.result, filters.low, filters.high)
     integer_needs = [vectors.WIDEN_TO_HALVES, epilogue.function] if filters.rescale else []
-    steps = winograd.transforms(
-        filters, *(("halves", "naturals") if filters.rescale else ("floats", "floats")), [store]
-    )
+    types = ("halves", "naturals") if filters.rescale else ("floats", "floats")
+    steps = winograd.transforms(filters, *types, needs=[vectors.VECTORS, *integer_needs[:1]])
     values_bytes = WINDOW**2 * patches * depth * (2 if filters.rescale else 4)
     function = vectors.SOURCES.define(
         "winograd.c.j2",
         "winograd",
-        [product, store, *steps.values(), *integer_needs, *([join.micro.function] if join else [])],
+        [product, store, *integer_needs, *steps.values(), *([join.micro.function] if join else [])],
         geometry=geometry,
         filters=filters,
         **steps,
@@ -91,9 +90,8 @@ def _is_exact(filters: Filters) -> bool:
     """Whether it gives the same integers."""
     if filters.rescale is None:
         return bool(np.isfinite(filters.weights).all()) and not _on_binary_steps(filters.weights)
-    return winograd.is_narrow(filters) and evolve(filters, bias=np.zeros_like(filters.bias)).sums_fit(
-        winograd.EXACT_BITS
-    )
+    unbiased = evolve(filters, bias=np.zeros_like(filters.bias))
+    return winograd.is_narrow(filters) and unbiased.sums_fit(winograd.EXACT_BITS)
 
 
 def _on_binary_steps(weights: NDArray[Any]) -> bool:
