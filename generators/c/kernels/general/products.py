@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import qrec_of
-from graphrewrite.core.types import FLOAT32, INT32, TensorType
+from graphrewrite.core.types import FLOAT32, INT16, INT32, TensorType
+from graphrewrite.generators.c.fixedpoint import requantizer
 from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.loops import Loop, Nest, over, visiting
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
@@ -27,6 +29,7 @@ _LEAST_PACKED_ROWS = 4
 """With fewer rows, packing costs more than the microkernel saves."""
 _WIDEST_CENTRED = 255
 _PANEL_BYTES = 4096
+_WIDE_COLUMNS = 4
 
 
 class _Sizes:
@@ -53,6 +56,28 @@ def plain_product(layer: Product) -> Kernel:
     )
     body = SOURCES.render("product.c.j2", outer=outer, depth=depth, **fold._asdict())
     return routine(layer, body, fold.offered, cost=outer.size * (10 + 4 * depth.size))
+
+
+@kernel(MatMulParameters, priority=-1)
+def wide_product(layer: Product) -> Kernel:
+    """16-bit factors, whose sums need 64 bits. A few columns share each load from the row."""
+    (x, w), (y,), sizes, qrec = layer.inputs, layer.outputs, _Sizes(layer), qrec_of(layer.inputs, layer.outputs)
+    plain = all(t.dtype is INT16 and t.qtype and t.qtype.zero_points == (0,) for t in (x, w, y))
+    require(plain and sizes.depth, "it is not int16 throughout")
+    multipliers, shifts, rounding = layer.op.rescale(qrec)
+    multiplier, shift = int(multipliers[0]), int(shifts[0])
+    # A shifted sum that fits 32 bits needs no product, and no saturation in 64.
+    shifted = rounding is Rounding.WIDE and multiplier == 2**30 and sizes.depth < 2 ** (1 - shift)
+    body = SOURCES.render(
+        "wide_product.c.j2",
+        **vars(sizes),
+        block=_WIDE_COLUMNS,
+        bits=1 - shift if shifted else None,
+        requantize=requantizer(rounding, 64).name,
+        multiplier=multiplier,
+        shift=shift,
+    )
+    return routine(layer, body, {"x": x, "w": w, "y": y}, cost=y.size * (12 + 2.5 * sizes.depth))
 
 
 @kernel(MatMulParameters, FullyConnectedParameters, priority=-1)

@@ -10,7 +10,14 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.fixedpoint import CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE, requantizer
+from graphrewrite.generators.c.fixedpoint import (
+    CLAMP,
+    INTERPOLATE,
+    LEADING_ZEROS,
+    REQUANTIZE,
+    REQUANTIZE_SMALL,
+    requantizer,
+)
 from graphrewrite.generators.c.kernel import COUNT, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.routine import helper_named
 from graphrewrite.generators.c.kernels.long_sums import LONG_SUM, Total
@@ -49,7 +56,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
             tables = [op.exponentials(qrec).astype(np.int32)]
         else:
             conversion = None if qrec.out_q() == PROBABILITY_16 else Rescale.between(PROBABILITY_16, qrec.out_q())
-            needs = [CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE]
+            needs = [CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE_SMALL]
             needs += [requantizer(conversion.rounding)] if conversion else []
             function = define("softmax_16.c.j2", needs, rescale=op.difference_rescale(qrec), conversion=conversion)
             tables = list(softmax_tables_16())
