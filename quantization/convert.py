@@ -19,13 +19,15 @@ from graphrewrite.ops.conversion import DequantizeParameters, cast
 from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.ops.resize import ResizeParameters
+from graphrewrite.ops.spectrogram import SpectrogramParameters
 from graphrewrite.ops.unrolling import stack
+from graphrewrite.quantization.audio import integer_spectrogram
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.cells import looped
 from graphrewrite.quantization.norms import integer_norm
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.ranges import activation_type, spanning
-from graphrewrite.quantization.schemes import FLOAT, INNER, Scheme
+from graphrewrite.quantization.schemes import FLOAT, INNER, SCHEMES, Scheme
 
 Plan: TypeAlias = Mapping[Parameters, Scheme]
 """A scheme for each layer. Of those left out, one that selects elements follows its operands, and others stay float.
@@ -143,6 +145,8 @@ class _Converter:
         if isinstance(node, Norm) and node in self._calibration.lengths:
             y = integer_norm(node, self._calibration.lengths[node], self._drafts[operands[0]], operands[1:], qtype)
             return [standing_for(node, y)]
+        if isinstance(node, SpectrogramParameters):
+            return [integer_spectrogram(node, self._integers(operands[0], SCHEMES["int16x8"]), qtype)]
         if isinstance(node, Weighted):
             require(has_weights(self._source, node), "its weights are not constant")
             x = self._integers(operands[0], scheme)

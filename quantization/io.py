@@ -12,7 +12,7 @@ from graphrewrite.core.types import INT8, DType, QType
 from graphrewrite.matchers.analysis.integer_forms import covering, fixed_output, real_bounds, requantized, signed
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters, dequantize, quantize
 
-IO_TYPES = ("int8", "uint8", "float")
+IO_TYPES = ("int8", "uint8", "int16", "float")
 
 
 def io_type(name: str) -> DType | None:
@@ -23,7 +23,7 @@ def io_type(name: str) -> DType | None:
 
 
 def with_io(graph: NNGraph, io: str) -> NNGraph:
-    """The graph with its real-valued inputs and outputs as "int8", "uint8" or "float". Indices stay as they are."""
+    """The graph with its real-valued inputs and outputs as one of the IO_TYPES. Indices stay as they are."""
     dtype = io_type(io)
     if dtype:
         graph = graph.copy()
@@ -78,10 +78,12 @@ def _converted(x: Value, qtype: QType) -> Value:
 
 
 def _in_type(qtype: QType | None, dtype: DType, what: str) -> QType:
-    """The same range in an 8-bit type."""
+    """The same range in another type."""
     if qtype is None or qtype.axis is not None:
         raise RequestError(f"{what} has no one quantization to make it {dtype} with: give --calibration")
-    if qtype.dtype.bits == 8:
+    if qtype.dtype is dtype:
+        return qtype
+    if qtype.dtype.bits == dtype.bits:
         return QType.of(dtype, qtype.scale, qtype.zero_point + dtype.min - qtype.dtype.min)
     low, high = real_bounds(qtype).tolist()
     return covering(low, high, dtype)

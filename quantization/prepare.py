@@ -32,6 +32,7 @@ from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.pooling import AveragePoolParameters
 from graphrewrite.ops.reduction import ReduceMeanParameters
 from graphrewrite.ops.unary import SqrtParameters
+from graphrewrite.quantization.audio import SPECTRAL_RULES
 
 SCALED = "scaled_outputs"
 """A prepared graph's metadata has this key if its last layers' results were multiplied, which folding hides."""
@@ -43,7 +44,7 @@ def prepared(graph: NNGraph) -> NNGraph:
     graph = graph.rebuilt(graph.redraft(_unrounded_layers)) if hybrid else graph.copy()
     if _ends_in_factors(graph):
         graph.metadata |= {SCALED: True}
-    engine.optimize(graph, select([*DEFAULT_GROUPS, "integer", "spell-out"]), Needs(takes=_is_plain))
+    engine.optimize(graph, select([*DEFAULT_GROUPS, "integer", "spell-out", *SPECTRAL_RULES]), Needs(takes=_is_plain))
     graph = substituted(graph)
     # Without `fuse`, which would join again what was just taken apart.
     engine.optimize(graph, select(["cleanup", "fold", "fold-remaining-constants"]))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters
-from graphrewrite.core.types import UINT8
+from graphrewrite.core.types import INT16, UINT8
+from graphrewrite.quantization.audio import pcm_notes, pcm_types, signal_path
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.convert import Converted, Plan, convert
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
@@ -47,7 +48,7 @@ def quantize(
 ) -> Quantized:
     """Quantizes an optimized copy of the graph. A graph with state takes the samples as one stream.
 
-    `io` is "int8", "uint8" or "float", or None for the scheme's activations. `overrides` gives layers, by name, a
+    `io` is one of io.IO_TYPES, or None for the scheme's activations. `overrides` gives layers, by name, a
     scheme of their own or "float". Other layers get fewer bits until the constants fit in `max_flash` bytes, or more
     until each part of each output has `min_sqnr` dB, also on a quarter of the samples that calibration doesn't see.
     With no `min_sqnr`, int8 gives 16 bits to the layers that 8 would ruin, and with no `io` to inputs and outputs too.
@@ -88,8 +89,12 @@ def quantize(
     calibration = Calibration.on(equalized(balanced, gains), used if calibrating else (), apart)
 
     reasons = dict.fromkeys(apart.floats, _MIXED) | dict.fromkeys((node.name for node in delicate), _NEAR_A_POLE)
-    pinned = dict.fromkeys(reasons, FLOAT) | asked
-    layers = [n for n in calibration.graph.layers() if n.name in pinned or computes_reals(calibration.graph, n)]
+    audio = signal_path(calibration.graph, default, io)
+    pcm = pcm_types(calibration.graph, audio, io, used)
+    calibration.ranges.fix(pcm)
+    pinned = {node.name: wide for node in audio} | dict.fromkeys(reasons, FLOAT) | asked
+    nodes = dict.fromkeys([*audio, *calibration.graph.layers()])
+    layers = [n for n in nodes if n.name in pinned or computes_reals(calibration.graph, n)]
     plan: Plan = {node: pinned.get(node.name, default) for node in layers}
     free = [node for node in plan if node.name not in pinned]
     judge = Judge(reference)
@@ -102,7 +107,7 @@ def quantize(
 
     converted, summary = carry_out(plan)
     if may_widen and (cause or summary.get("sqnr_db", math.inf) < RUINED_DB):
-        ends = [] if io else _real_ends(calibration.graph)
+        ends = [] if io else [node for node in _real_ends(calibration.graph) if node not in plan]
         rescue = Search(calibration, judge, [some_of(reference, used)], interface)
         rescued = rescue.rescued({**plan, **dict.fromkeys(ends, interface)}, [*free, *ends])
         if widened := [node for node in (*ends, *free) if rescued[node] is wide]:
@@ -112,6 +117,7 @@ def quantize(
 
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
     result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
+    summary["notes"] += pcm_notes(result, pcm)
     if unused := ", ".join(map(repr, sorted(apart.unused))):
         summary["notes"].append(
             f"These channels hardly leave zero, so they count as unused and may round to it: {unused}."
@@ -136,6 +142,8 @@ def _interface(scheme: Scheme, io: str | None) -> Scheme:
         return scheme if scheme.activation_bits else FLOAT
     if io_type(io) is None:
         return FLOAT
+    if io_type(io) is INT16:
+        return SCHEMES["int16x8"]
     return scheme if scheme.activation_bits == 8 else SCHEMES["int8"]
 
 

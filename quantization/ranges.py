@@ -1,7 +1,7 @@
 """Chooses each activation's quantization, for the least error in what its readers make of it."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 from attrs import Factory, define
@@ -91,6 +91,11 @@ class Ranges:
                     group.values.append(value)
                     group.given += _given(graph, value)
                     self.observers += [(value, observer) for observer in _watch(graph, value, group, untied)]
+
+    def fix(self, qtypes: Mapping[Value, QType]) -> None:
+        """Sets the quantizations that these values have wherever they get that element type."""
+        for value, qtype in qtypes.items():
+            self._groups[value].chosen[qtype.dtype, False] = qtype
 
     def qtype(self, value: Value, scheme: Scheme) -> QType:
         """Raises Declined if no quantization can hold the value."""

@@ -21,6 +21,7 @@ from graphrewrite.matchers.analysis.integer_forms import fixed_output
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import Additive
+from graphrewrite.ops.fourier import Framed
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import ConcatParameters, SliceParameters, SplitParameters
 from graphrewrite.ops.normalization import Norm
@@ -206,7 +207,7 @@ class _Finder:
         """Whether it may amplify some features by more than its constants show, as a norm or an LSTM does."""
         results = _variables(self._graph.results(node))
         traced = has_weights(self._graph, node) or (results and self._carriers(results[0]))
-        return isinstance(node, Reduction) or not traced
+        return isinstance(node, Reduction) or not (traced or isinstance(node, Framed))
 
     def _shares_operand(self, node: Parameters) -> bool:
         operands = _variables(self._graph.operands(node)) if isinstance(node, ConcatParameters) else []

@@ -27,7 +27,7 @@ QUANTIZING = (
     Argument(
         "--io",
         type=str.lower,
-        choices=["int8", "uint8", "float"],
+        choices=["int8", "uint8", "int16", "float"],
         help="the type of a quantized model's inputs and outputs",
     ),
     Argument("--min-sqnr", metavar="DB", type=float, help="give more bits to the layers that need them to reach this"),

@@ -5,6 +5,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args, get_origin
 
+from graphrewrite.api import load
 from graphrewrite.commands.command import UsageError
 from graphrewrite.core.errors import unknown
 from graphrewrite.core.graph import NNGraph
@@ -31,6 +32,8 @@ def _converter(annotation: Any) -> Callable[[str], Any]:
         return _converter(inner[0])
     if origin in (Sequence, list, tuple):
         return lambda text: [_converter(inner[0])(part.strip()) for part in text.split(",") if part.strip()]
+    if annotation is NNGraph:
+        return load
     if annotation is bool:
         return lambda text: _TRUTHS[text.lower()]
     return annotation if annotation in (int, float) else str

@@ -46,8 +46,8 @@ class FixedPoint(NamedTuple):
 
     window: Array
     """A sample times this, over 2 ** 16, enters the transform."""
-    level_shift: int
-    """How far a power is shifted right, so that no band's sum overflows."""
+    shift: int
+    """How far a band's sum is shifted right, to fit in 62 bits. The levels' two words are summed apart."""
     filters: Array | None
     offset: int
     floor: int
@@ -180,13 +180,16 @@ class SpectrogramParameters(Framed):
         fixed = self.fixed_point(qrec)
         frames = self.frames(x).reshape(-1, self.window.size).astype(np.int64) * fixed.window >> 16
         bins = real_fft(Words(), np.pad(frames, [(0, 0), (0, self.length - self.window.size)]))
-        levels = np.square(bins).sum(-1) >> fixed.level_shift
+        levels = np.square(bins).sum(-1)
         if self.magnitudes:
             top = highest_bit(levels | 1)
             levels = _interpolated(root_table(), levels, top, 65 * (top & 1)) << (top >> 1) >> 20
             levels[~bins.any(-1)] = 0
-        sums = levels if fixed.filters is None else levels @ fixed.filters.T.astype(np.int64)
-        sums = np.maximum(sums + fixed.offset, fixed.floor)
+        high, low = (
+            word if fixed.filters is None else word @ fixed.filters.T.astype(np.int64)
+            for word in np.divmod(levels, 2**32)
+        )
+        sums = np.maximum((high << 32 - fixed.shift) + (low >> fixed.shift) + fixed.offset, fixed.floor)
         top = highest_bit(sums | 1)
         steps = ((top << 16) + _interpolated(log_table(), sums, top)) * fixed.multiplier + fixed.addend >> 32
         return stored(np.where(sums, steps, fixed.silence), qrec.out_q()).reshape(qrec.output.shape)

@@ -10,6 +10,7 @@ from graphrewrite.matchers.building import raised
 from graphrewrite.ops.axes import reshaped_axis, with_length
 from graphrewrite.ops.control import ScanLoopParameters
 from graphrewrite.ops.convolution import ConvParameters
+from graphrewrite.ops.fourier import Framed
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 from graphrewrite.ops.movement import (
@@ -118,6 +119,13 @@ def _window(node: ConvParameters | Pool, site: Site) -> Sliding:
     if isinstance(unpadded, AveragePoolParameters) and (counted := unpadded.counted_pads):
         unpadded = unpadded.but(counted_pads=(*counted[:at], (0, 0), *counted[at + 1 :]))
     return _unchanged(unpadded, axis, span=node.spans(kernel)[at], stride=node.strides[at], offset=-node.pads[at][0])
+
+
+@sliding.register(Framed)
+def _framed(node: Framed, site: Site) -> Sliding:
+    if site.only_first() == 0:
+        return _unchanged(node, 0)
+    return _unchanged(node, 1, span=node.window.size, stride=node.hop)
 
 
 @sliding.register(PadParameters)

@@ -47,11 +47,12 @@ def spectrogram(layer: Layer[SpectrogramParameters]) -> Kernel:
     body = SOURCES.render("level.c.j2", roots=root_table(), **values)
     parameters = [f"{numbers.element} re", f"{numbers.element} im"]
     level_of = function("level", parameters, body, returns=f"{'' if op.magnitudes else 'ALWAYS_INLINE '}{level}")
-    result = {"level": level_of.name, "target": level, "needs": [level_of]}
-    levels = f"({level} *)(void *)spare"
-    transform = forward(numbers, workspace, op.length, (fixed or op).window, sample.numpy, levels, **result)
+    result = {"level": level_of.name, "needs": [level_of]}
+    transform = forward(numbers, workspace, op.length, (fixed or op).window, sample.numpy, "spare", **result)
     filters = fixed.filters if fixed else None if op.filters is None else op.filters.astype(np.float32)
-    rest = SOURCES.render("spectrogram.c.j2", y=y, result=c_type(y.dtype.numpy), **values)
+    rest = SOURCES.render(
+        "spectrogram.c.j2", y=y, result=c_type(y.dtype.numpy), weight_type="uint16_t" if fixed else "float", **values
+    )
     tables = _band_tables(filters) | {"logarithms": log_table()}
     return over_frames(layer, workspace, transform, y.shape[1], op.hop, rest, **tables)
 
@@ -59,7 +60,8 @@ def spectrogram(layer: Layer[SpectrogramParameters]) -> Kernel:
 def _banded(layer: Layer[Any], matrix: Array, total: str, **offered: Any) -> Kernel:
     x, (y,), tables = layer.inputs[0], layer.outputs, _band_tables(matrix)
     rows = y.size // len(matrix)
-    body = SOURCES.render("banded.c.j2", rows=rows, shape=matrix.shape, total=total, biased="bias" in offered)
+    types = {"element": c_type(x.dtype.numpy), "weight_type": c_type(matrix.dtype)}
+    body = SOURCES.render("banded.c.j2", rows=rows, shape=matrix.shape, total=total, biased="bias" in offered, **types)
     cost = rows * tables["weights"].size * _COST_OF_A_WEIGHT
     return routine(layer, body, {"x": x, "y": y, **tables, **offered}, cost=cost)
 

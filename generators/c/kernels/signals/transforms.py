@@ -53,13 +53,12 @@ class _Steps:
         window: Array | None = None,
         *,
         source: str = "",
-        target: str = "",
         needs: Sequence[Definition] = (),
         **values: Any,
     ) -> None:
-        """`source` and `target` are the element types, where they are not those of the numbers."""
+        """`source` is the type of what it reads, where that is not the numbers' own."""
         element = self.numbers.element
-        parameters, tables = [f"const {source or element} *restrict x", f"{target or element} *restrict y"], []
+        parameters, tables = [f"const {source or element} *restrict x", f"{element} *restrict y"], []
         if twiddles is not None and twiddles.size:
             parameters.append(f"const {element} *restrict w")
             tables.append(f"twiddles + {sum(table.size for table in self._twiddles)}")
