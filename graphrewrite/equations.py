@@ -10,9 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphrewrite import ops
-from graphrewrite.core.errors import MatcherError, ModelError, unknown
+from graphrewrite.core.errors import MatcherError, unknown
 from graphrewrite.core.infix import as_operand
-from graphrewrite.core.matcher import Declined
 from graphrewrite.core.node import Value
 from graphrewrite.core.notation import dotted, parse, syntax_of
 from graphrewrite.core.patterns import Named, Pattern
@@ -46,12 +45,8 @@ def read_equation(text: str) -> tuple[tuple[Pattern, ...], Callable[..., Any], l
         patterns, used = (Named(patterns[0], _MATCHED), *patterns[1:]), [_MATCHED]
 
     def replace(**captures: Any) -> Any:
-        try:
-            new = formula(captures)
-            matched = captures.get(_MATCHED)
-            return as_operand(np.full(matched.shape, new), matched) if matched and not isinstance(new, Value) else new
-        except (ModelError, ArithmeticError) as error:  # An equation has no other way to guard itself.
-            raise Declined(str(error)) from error
+        new, matched = formula(captures), captures.get(_MATCHED)
+        return as_operand(np.full(matched.shape, new), matched) if matched and not isinstance(new, Value) else new
 
     return patterns, replace, used
 

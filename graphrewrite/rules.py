@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from graphrewrite.core.errors import MatcherError, located
-from graphrewrite.core.matcher import Faithfulness, Match, Matcher, Replacements, require
+from graphrewrite.core.errors import MatcherError, ModelError, located
+from graphrewrite.core.matcher import Declined, Faithfulness, Match, Matcher, Replacements, require
 from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.patterns import Pattern
 from graphrewrite.core.terminals import OpaqueParameters
@@ -16,7 +16,7 @@ Replace = Callable[..., Value | Sequence[Value]]
 
 
 class ShortRule(Matcher):
-    """It declines where its replacement has another type.
+    """It declines where its replacement has another type, or can't be built on these operands.
 
     It counts as exact where it only moves elements, or defines unknown operators, whose rounding nothing specifies.
     """
@@ -52,7 +52,10 @@ def rule(first: Any, equation: str = "", /, *, group: str = "cleanup", exact: bo
 
     def define(name: str, pattern: Any, replace: Replace, arguments: Sequence[str], doc: str) -> type[Matcher]:
         def method(self: Matcher, **captures: Any) -> Any:
-            return replace(**captures)
+            try:
+                return replace(**captures)
+            except (ModelError, ArithmeticError) as error:
+                raise Declined(f"its replacement can't be built: {error}") from error
 
         named = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in ("_self", *arguments)]
         vars(method)["__signature__"] = inspect.Signature(named)

@@ -38,7 +38,8 @@ def check_matcher(rule: type[Rule]) -> int:
         fitting = (graph for graph in invented(rule) if _check(rule, graph, _described(graph), verify=False).steps)
         examples = list(islice(fitting, MOST_INVENTED))
     if not examples:
-        raise AssertionError(f"{rule.name} has no examples, and it rewrites no random graph in its pattern's shape")
+        tried = [_why_not(rule, graph) for graph in islice(invented(rule), 1)] if issubclass(rule, Matcher) else []
+        raise AssertionError(": ".join([f"{rule.name} has no examples, and rewrites no random graph", *tried]))
     outcomes = []
     for number, example in enumerate(examples, 1):
         case = f"example {number}" if written else f"on {_described(example)}"

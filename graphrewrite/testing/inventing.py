@@ -2,14 +2,15 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
 from graphrewrite import ops
-from graphrewrite.core.builder import Builder
+from graphrewrite.core.builder import Builder, random_inputs
 from graphrewrite.core.chains import Chain, Varying
 from graphrewrite.core.errors import ModelError, check
+from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Matcher
 from graphrewrite.core.nesting import Nested
@@ -18,7 +19,7 @@ from graphrewrite.core.patterns import AnyOf, Capture, Const, Maybe, Number, Op,
 from graphrewrite.core.surroundings import Siblings
 from graphrewrite.core.terminals import OpaqueParameters, constant
 from graphrewrite.core.terms import Terms
-from graphrewrite.core.types import Shape
+from graphrewrite.core.types import BOOL, Shape
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.builders import builder
 from graphrewrite.ops.normalization import BatchNormParameters
@@ -26,6 +27,7 @@ from graphrewrite.ops.window import Window
 from graphrewrite.testing.settings import attribute_fields, settings_for
 
 SHAPES = ((2, 4, 6, 6), (1, 4, 5, 7), (4, 4, 4, 4), (2, 4, 3), (4, 4, 4), (3, 4), (4, 4))
+TAKES_BOOLEANS = {"Not": (0,), "Where": (0,), "And": (0, 1), "Or": (0, 1), "Xor": (0, 1)}
 MOST_GRAPHS = 400
 TRIES_PER_NODE = 8
 NODES_PER_GRAPH = 120
@@ -37,9 +39,12 @@ def invented(rule: type[Matcher]) -> Iterator[NNGraph]:
     for seed in range(MOST_GRAPHS):
         inventor = _Inventor(seed)
         try:
-            yield inventor.build.graph(*(y for pattern in rule.patterns for y in inventor.outputs(pattern)))
-        except ModelError:
+            graph = inventor.build.graph(*(y for pattern in rule.patterns for y in inventor.outputs(pattern)))
+            if all(node.evaluable for node in graph.layers()):
+                run(graph, random_inputs(graph))
+        except (ModelError, TypeError):  # Only evaluating tells that a shift has no floats, or an affine two factors.
             continue
+        yield graph
 
 
 class _Inventor:
@@ -125,12 +130,23 @@ class _Inventor:
                 patterns += [tail.each] * more
         operands: list[Value] = []
         for port, pattern in enumerate(patterns):
-            if port in cls.index_ports and isinstance(pattern, Capture) and not isinstance(pattern, Number):
-                indices = constant(self.build.random.integers(0, 2, self.random.choice([(), (1,), (3,)])))
-                operands.append(indices if pattern.name == "_" else self.named.setdefault(pattern.name, indices))
+            wanted = self._shape_beside(cls, operands) if operands else shape
+            is_condition = port in TAKES_BOOLEANS.get(cls.__name__.removesuffix("Parameters"), ())
+            if (is_condition or port in cls.index_ports) and type(pattern) in (Capture, Const):
+                operands.append(self._whole_numbers(cast(Capture, pattern), wanted if is_condition else None))
             else:
-                operands.append(self.value(pattern, self._shape_beside(cls, operands) if operands else shape))
+                operands.append(self.value(pattern, wanted))
+            check(not is_condition or operands[-1].dtype is BOOL, "a condition is no boolean")
         return operands
+
+    def _whole_numbers(self, leaf: Capture, shape: Shape | None) -> Value:
+        """Booleans of this shape, or else a few indices."""
+        if shape is None:
+            new = constant(self.build.random.integers(0, 2, self.random.choice([(), (1,), (3,)])))
+        else:
+            new = (self.build.weights if isinstance(leaf, Const) else self.build.input)(*shape, dtype=BOOL)
+        value: Value = new if leaf.name == "_" else self.named.setdefault(leaf.name, new)
+        return value
 
     def _shape_beside(self, cls: type[Parameters], earlier: Sequence[Value]) -> Shape:
         first = earlier[0].shape

@@ -10,7 +10,7 @@ from graphrewrite.core.chains import Chain, Link, replayed
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, Examples, Match, Matcher, Replacements, require
 from graphrewrite.core.node import Parameters, Value, drafts_behind
-from graphrewrite.core.patterns import Const, Maybe, Op, Rest, Through
+from graphrewrite.core.patterns import Const, Maybe, Op, Rest
 from graphrewrite.core.types import INT8, INT32, Array, Layout
 from graphrewrite.matchers.analysis.affine import (
     AFFINE_KINDS,
@@ -102,7 +102,7 @@ class MatmulToFullyConnected(Matcher):
     """A product with a constant matrix is a fully connected layer, which can take a bias."""
 
     group = "fold"
-    pattern = Op(MatMulParameters, "x", Const("matrix"), name="product")
+    pattern = "MatMul(x, const(matrix), node=product)"
 
     def replace(self, x: Value, matrix: Value, product: MatMulParameters) -> Value:
         require(matrix.rank == 2, "the constant is a stack of matrices")
@@ -163,13 +163,7 @@ class AffineIntoProducer(WeightFolding):
 class AffineIntoConsumer(WeightFolding):
     """layer(x * a + c, w, b) = layer(x, w * a, b + w . c). Where padding stands in for x, c / a stays outside."""
 
-    pattern = Op(
-        Weighted,
-        Through(Op(TransposeParameters, AffineOf("x", "f"), name="turn")),
-        Const("weights"),
-        Maybe(Const("bias")),
-        name="layer",
-    )
+    pattern = "Weighted(through(Transpose(f := affine(x), node=turn)), const(weights), maybe(const(bias)), node=layer)"
 
     def replace(
         self,

@@ -152,7 +152,7 @@ class FuseRmsNorm(Fusion):
 class FuseLogSoftmax(Fusion):
     """log(softmax(x))."""
 
-    pattern = Op(LogParameters, Op(SoftmaxParameters, "x", name="shares"), result="y")
+    pattern = "y := Log(Softmax(x, node=shares))"
 
     def replace(self, x: Value, shares: SoftmaxParameters, y: Value) -> Value:
         require_plain(x, y)

@@ -5,7 +5,6 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Op, Rest
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import BOOL, INT64, TensorType
 from graphrewrite.ops.activation import relu
@@ -17,7 +16,7 @@ class InlineBranch(Matcher):
     """An If on a constant is the branch that it takes."""
 
     group = "cleanup"
-    pattern = Op(IfParameters, Rest("operands"), name="node")
+    pattern = "If(*operands, node=node)"
 
     def replace(self, node: IfParameters, operands: tuple[Value, ...]) -> list[Value]:
         if (results := node.spelled_out(*operands)) is None:
@@ -33,7 +32,7 @@ class UnrollLoop(Matcher):
     """A loop with a known number of steps is a copy of its body for each."""
 
     group = "lower"
-    pattern = Op((LoopParameters, ScanLoopParameters), Rest("operands"), name="node")
+    pattern = "(Loop | ScanLoop)(*operands, node=node)"
 
     def replace(self, node: ControlFlow, operands: tuple[Value, ...], graph: NNGraph) -> list[Value]:
         qrec = graph.qrec(node)

@@ -164,6 +164,9 @@ def test_two_transposes_into_one_in_three_lines():
     [
         "Pow(x, 2.0) => x * x",
         "--x => x",
+        "Where(Not(c), a, b) => Where(c, b, a)",
+        "Binary(f := varying(Identity(x))) => f(x)",
+        "Identity(f := affine(x)) * 0 => x * 0",
         "Where(x > 0, x, 0) => Relu(x)",
         "Relu(x) => Max(x, 0)",
         "Gather(-x, i, axis=a) => -Gather(x, i, axis=a)",
@@ -244,6 +247,17 @@ def test_a_rule_that_computes_keeps_off_integers_unless_it_is_exact():
 def test_a_mistake_is_named_when_the_rule_is_defined(equation, cause):
     with pytest.raises(GraphRewriteError, match=cause):
         rule("bad", equation)
+
+
+def test_a_replacement_that_does_not_fit_its_operands_declines_and_says_why():
+    @rule("Relu(x)")
+    def halves(x):
+        return (x + ops.abs(x)) / 2
+
+    graph = build.graph(ops.relu(build.input(4, qtype=QType.of(DType.of("int8"), 0.5))))
+    assert kinds(graphrewrite.optimize(graph, [halves])) == ["Relu"]
+    with pytest.raises(AssertionError, match="rewrites no random graph: the pattern fits, but its replacement is"):
+        check_matcher(rule("flat", "Relu(x) => Reshape(x, [-1])"))
 
 
 def test_each_operator_has_a_builder_and_a_class():
