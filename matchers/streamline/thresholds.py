@@ -10,6 +10,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.notation import analysis
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT4, Array, DType, QRec, Shape
 from graphrewrite.matchers.analysis.ranges import Range, may_wrap
@@ -92,15 +93,19 @@ class AbsorbIntoThresholds(Matcher):
         yield _example(build, _example(build, build.input(2, 3)))
 
 
+@analysis
+def integer_domain(graph: NNGraph, x: Value) -> Domain:
+    require(x.dtype.is_integer, "x is no integer")
+    return Domain.of(graph, x)
+
+
 class RoundAndClipThresholds(Matcher):
     """Thresholds on integers are integers, from the least that x can be to one past the greatest."""
 
     group = "streamline"
-    pattern = "Threshold(x, const(table), node=node)"
+    pattern = "Threshold(domain := integer_domain(x), const(table), node=node)"
 
-    def replace(self, graph: NNGraph, node: ThresholdParameters, x: Value, table: Value) -> Value:
-        require(x.dtype.is_integer, "x is no integer")
-        domain = Domain.of(graph, x)
+    def replace(self, node: ThresholdParameters, x: Value, domain: Domain, table: Value) -> Value:
         fits = table.dtype.is_integer and Range.of(table.array).within(domain.keys.including(domain.keys.high + 1))
         require(not fits, "they are in range already")
         return node(x, domain.least_reaching(lambda probes: probes, table.array))
