@@ -18,9 +18,13 @@ from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
 from graphrewrite.generators.c.targets.cortex_m4.winograd import winograd_convolution
 from graphrewrite.ops.convolution import ConvParameters
 
-_KERNELS = KernelTable()
-_KERNELS.add(ConvParameters, fused=True)(depthwise_rows)
-add_winograd(_KERNELS, winograd_convolution, spends_flash=True)
+
+def kernels(least_row_stride: int = 1) -> KernelTable:
+    """Depthwise layers go a row at a time only if their stride is at least `least_row_stride`."""
+    table = KernelTable()
+    table.add(ConvParameters, fused=True)(partial(depthwise_rows, least_stride=least_row_stride))
+    add_winograd(table, winograd_convolution, spends_flash=True)
+    return table
 
 
 def microkernels(flash: Flash) -> Microkernels:
@@ -38,7 +42,7 @@ def tuned_for(flash: Flash) -> Cpu:
         "cortex-m4",
         "Cortex-M4, with the DSP extension",
         microkernels=microkernels(flash),
-        kernels=_KERNELS,
+        kernels=kernels(),
         flash=flash,
         platform=Platform(ARM_GCC, ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"), MPS2_AN386, CYCLES),
         tuned_for=tuned_for,

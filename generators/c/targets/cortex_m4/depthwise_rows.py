@@ -86,12 +86,13 @@ class _Row:
             )
 
 
-def depthwise_rows(layer: Layer[ConvParameters]) -> Kernel:
+def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
     require(layer.op.is_depthwise(layer.inputs[1].shape) and not layer.tiled, "it is not depthwise, or it is tiled")
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
     rows, columns, channels = geometry.rows, geometry.columns, geometry.channels
     require(all((each.taps, each.dilation) == (_TAPS, 1) for each in (rows, columns)), "it is not 3x3")
     require(columns.stride <= 2 and channels == geometry.in_channels, "it has a long stride or a multiplier")
+    require(columns.stride >= least_stride, "spans are quicker at its stride")
     require(np.max(layer.op.pads) <= 1, "it has much padding")
     filters = filters_of(layer)
     require(filters.element == filters.result == np.int8 and filters.weight_bits <= 8, "it is not int8")

@@ -17,6 +17,8 @@ def _tuned_for(flash: Flash) -> Cpu:
         cortex_m4.tuned_for(flash),
         name="cortex-m7",
         description="Cortex-M7, scheduled for dual issue",
+        # A row at a time leaves no register to load ahead into, which only a stride of 2 makes up for.
+        kernels=cortex_m4.kernels(least_row_stride=2),
         scheduler=dual_issue,
         platform=Platform(ARM_GCC, ("-mcpu=cortex-m7", "-mthumb", "-mfloat-abi=hard"), _BOARD, CORE.cycle_model),
         tuned_for=_tuned_for,
