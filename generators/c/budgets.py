@@ -1,17 +1,16 @@
 """Holds a plan to its budgets of RAM and flash, and makes it as fast as they allow."""
 
-import math
 from collections.abc import Callable
 
 from attrs import evolve
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.generators.c.plan.schedule import Plan
-from graphrewrite.generators.c.plan.spending import offers, spent
+from graphrewrite.generators.c.plan.spending import estimated_flash, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
 
-_FREE_GROWTH = 1.04
-"""Without a budget, the arena may grow this much for the sake of speed."""
+_FREE_RAM, _FREE_FLASH = 0.04, 0.03
+"""Without a budget, the shares by which the arena and the flash may grow for the sake of speed."""
 _MOST_LINKS = 3
 
 
@@ -26,16 +25,18 @@ class FlashError(RequestError):
 
 
 def within_budgets(
-    plan: Plan, write: Callable[[Plan], Compiled], ram: int | str | None, flash: int | None, copy_cost: float
+    plan: Plan, write: Callable[[Plan], Compiled], ram: object, flash: int | None, copy_cost: float
 ) -> Compiled:
     """`plan` is within `ram`, and spends nothing on speed. Only a linker can tell whether it is within `flash`."""
-    limit = ram if isinstance(ram, int) else int(plan.arena_bytes * (1 if ram else _FREE_GROWTH))
-    offered = offers(plan.schedule, limit, with_flash=flash is not None)
+    limit = ram if isinstance(ram, int) else int(plan.arena_bytes * (1 if ram else 1 + _FREE_RAM))
+    # Several memories and fetched weights have placements of their own.
+    simple = not (isinstance(ram, tuple) or plan.schedule.program.external_weights)
+    offered = offers(plan.schedule, limit, with_flash=flash is not None) if simple else []
     if flash is None:
-        return write(spent(plan, offered, limit, math.inf, copy_cost))
+        return write(spent(plan, offered, limit, _FREE_FLASH * estimated_flash(plan), copy_cost) if offered else plan)
     lean = measured(write(plan), flash)
     spare = flash - lean.report["flash_bytes"]
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MOST_LINKS if offered else 0):
         if (faster := spent(plan, offered, limit, spare, copy_cost)) is plan:
             break
         try:

@@ -78,6 +78,8 @@ class Filters:
     padding: int = 0
     rescale: Scaling | None = None
     """None for floats."""
+    stands_in: bool = False
+    """Whether the weights and the bias only bound others, which are packed at run time."""
 
     @property
     def channels(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,10 +11,10 @@ from graphrewrite.generators.c.plan.memory import live_bytes
 from graphrewrite.generators.c.plan.program import Call
 from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_in_budget
 from graphrewrite.generators.c.plan.tasks import Task
-from graphrewrite.generators.c.source import arrays_in
+from graphrewrite.generators.c.source import Definition, arrays_in
 
-_CODE_BYTES = 256
-"""What a faster kernel adds to the code, roughly."""
+_BYTES_PER_INSTRUCTION = 3.6
+_BYTES_PER_STATEMENT = 10
 _LEAST_GAIN = 0.01
 """The share of a layer's time that is worth another kernel."""
 
@@ -25,6 +26,13 @@ class Offer(NamedTuple):
     task: Task
     gain: float
     """In cycles."""
+
+
+class _Piece(NamedTuple):
+    """An array or a function. Equal ones are stored once."""
+
+    identity: int | str
+    size: float
 
 
 def offers(schedule: Schedule, ram: int, with_flash: bool) -> list[Offer]:
@@ -54,17 +62,15 @@ def _faster(schedule: Schedule, spares: Sequence[int], spare_flash: bool) -> Ite
 
 def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cost: float) -> Plan:
     """The plan with the offers that gain most for their bytes, until it has grown by `flash` bytes."""
-    if not offered:
-        return plan
-    tasks = plan.schedule.tasks
-    stored = Counter(array for call in plan.schedule.calls for array in _constants(call))
+    tasks, pieces = plan.schedule.tasks, functools.cache(_pieces)
+    stored = Counter(piece for call in plan.schedule.calls for piece in pieces(call))
 
-    def change(old: Task, new: Task) -> tuple[Counter[bytes], int]:
-        """Equal arrays are stored once."""
-        counts = Counter(_constants(new.calls[0]))
-        counts.subtract(_constants(old.calls[0]))
-        grown = sum(len(array) * ((stored[array] + more > 0) - (stored[array] > 0)) for array, more in counts.items())
-        return counts, grown + _CODE_BYTES
+    def change(old: Task, new: Task) -> tuple[Counter[_Piece], float]:
+        counts = Counter(pieces(new.calls[0]))
+        counts.subtract(pieces(old.calls[0]))
+        return counts, sum(
+            each.size * ((stored[each] + more > 0) - (stored[each] > 0)) for each, more in counts.items()
+        )
 
     taken: dict[int, Offer] = {}
     for offer in sorted(offered, key=lambda each: max(change(tasks[each.time], each.task)[1], 1) / each.gain):
@@ -86,5 +92,17 @@ def _with_offers(schedule: Schedule, taken: Sequence[Offer]) -> Schedule:
     return changed.with_room_for(task.calls[0] for task in tasks.values())
 
 
-def _constants(call: Call) -> list[bytes]:
-    return [array.tobytes() for array in (call.packed_weights(), *arrays_in(list(call.arguments)))]
+def estimated_flash(plan: Plan) -> float:
+    return sum(piece.size for piece in {piece for call in plan.schedule.calls for piece in _pieces(call)})
+
+
+def _pieces(call: Call) -> set[_Piece]:
+    arrays = call.packed_weights(), *arrays_in(list(call.arguments))
+    return {*(_Piece(hash(array.tobytes()), array.nbytes) for array in arrays), *_code(call.kernel.function)}
+
+
+def _code(function: Definition) -> Iterator[_Piece]:
+    size = _BYTES_PER_INSTRUCTION * len(function.listing) or _BYTES_PER_STATEMENT * function.text.count(";")
+    yield _Piece(function.name, size)
+    for need in function.needs:
+        yield from _code(need)

@@ -136,7 +136,7 @@ def _extreme_filters(layer: Product, sizes: _Sizes) -> Filters:
     )
     scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point)
     folded = np.full(sizes.width, _WIDEST_CENTRED * sizes.depth * (abs(qrec.in_q().zero_point) + 1))
-    return Filters(np.full(shape, _WIDEST_CENTRED, np.int32), folded, *types, 0, scaling)
+    return Filters(np.full(shape, _WIDEST_CENTRED, np.int32), folded, *types, 0, scaling, stands_in=True)
 
 
 def _packable(make: Callable[..., DenseMicrokernel], filters: Filters, rows: int) -> tuple[DenseMicrokernel, Records]:

@@ -91,7 +91,9 @@ class _Plan:
     def layer_cost(self) -> float:
         record = self.tile.channels * (self.pairs * self.tile.stored.encoding.bits // 4 + 12)
         waits = self.flash.rereading(self.records * record)
-        return self.blocks * (self.unrolling(_NEST_BYTES // 2)[1] + waits + 30)
+        whole, left = divmod(self.pixels, self.tile.pixels)
+        shares = whole + (left and (left + 0.5) / self.tile.pixels)
+        return shares * (self.unrolling(_NEST_BYTES // 2)[1] + 30) + self.blocks * waits
 
 
 def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:

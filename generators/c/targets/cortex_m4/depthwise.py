@@ -103,9 +103,10 @@ class _Plan:
         return max(2, *(len(segment.operands) for segment in self.segments))
 
     def row_cost(self, pixels: int) -> int:
+        """In cycles. None of them takes more than four bytes of code."""
         fetches = [fetch for segment in self.segments for fetch in segment.fetches(self.line, pixels)]
-        unpacking = sum(1 + len(segment.operands) for segment in self.segments)
-        return 2 + unpacking + sum(2 * len(fetch.columns) - 1 + len(fetch.products) for fetch in fetches)
+        unpacking = sum(2 + len(segment.operands) for segment in self.segments)
+        return 1 + unpacking + sum(2 * len(fetch.columns) + len(fetch.products) for fetch in fetches)
 
     def cells(self, in_bytes: bool, channels: int, taps: int) -> list[Cell | None]:
         """A stored word is one operand of halfwords, or two of bytes that SXTB16 takes apart."""
@@ -121,7 +122,7 @@ class _Plan:
 
 @functools.cache
 def _best_plan(line: Line, rows: int, taps: int, element_bytes: int) -> tuple[float, int, _Plan] | None:
-    """The instructions per output, before the epilogue, with the pixels and the plan that give them."""
+    """The cycles per output, before the epilogue, with the pixels and the plan that give them."""
     choices = []
     for length, both_phases in itertools.product(
         sorted({taps, min(taps, 3), min(taps, 4), min(taps, 6)}), (False, True)
@@ -131,7 +132,7 @@ def _best_plan(line: Line, rows: int, taps: int, element_bytes: int) -> tuple[fl
             pixels = balanced(line.columns, most)
             reach = max(line.column(pixels - 1, taps - 1), (pixels - 1) * line.multiplier) * line.pitch
             if reach * element_bytes <= LARGEST_OFFSET:
-                choices.append(((rows * plan.row_cost(pixels) + 8) / pixels, pixels, plan))
+                choices.append(((rows * plan.row_cost(pixels) + 16) / pixels, pixels, plan))
     return min(choices, key=lambda choice: choice[0], default=None)
 
 
@@ -155,7 +156,7 @@ def sliding_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMi
             segments=[(len(part.operands), list(part.fetches(line, span.pixels))) for part in plan.segments],
             operands=_FREE[: plan.operands],
             sums=list(_FREE[-span.pixels :]),
-            looped=filters.runs * plan.row_cost(span.pixels) > longest_loop(flash) // 4,
+            looped=filters.runs * plan.row_cost(span.pixels) + span.pixels * epilogue.cost > longest_loop(flash) // 4,
         )
 
     return DepthwiseMicrokernel(function, pixels, 1, records.pack(), cost + epilogue.cost)
@@ -187,6 +188,6 @@ def column_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMic
         1,
         4,
         records.pack(),
-        2.25 * filters.runs + epilogue.cost + 2,
+        3.25 * filters.runs + epilogue.cost + 5,
         overread=-last_channels % 4 * filters.element.itemsize,
     )

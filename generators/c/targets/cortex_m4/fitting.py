@@ -28,7 +28,7 @@ class Fit(NamedTuple):
 
 
 def fit(filters: Filters, scaling: Scaling) -> Fit | None:
-    if filters.result != np.int8 or filters.low == filters.high or not filters.sums_fit(30):
+    if filters.stands_in or filters.result != np.int8 or filters.low == filters.high or not filters.sums_fit(30):
         return None
     least, greatest = filters.sum_range
     ends = np.clip([scaling(least), scaling(greatest)], filters.low, filters.high)
