@@ -7,13 +7,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphrewrite.core import progress
-from graphrewrite.core.dimensions import Dim, Undecided, is_symbolic, symbols_in
-from graphrewrite.core.errors import RequestError, unknown
+from graphrewrite.core.dimensions import Binding, Dim, Undecided, is_symbolic, symbols_in
+from graphrewrite.core.errors import ModelError, RequestError, unknown
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.nesting import nodes_within
 from graphrewrite.core.node import Parameters, Value, drafts_behind
-from graphrewrite.core.specializing import binding_for, bound, holds_symbols, lengths_in, specialized, symbols_of
+from graphrewrite.core.specializing import (
+    batches_of,
+    binding_for,
+    bound,
+    holds_symbols,
+    lengths_in,
+    specialized,
+    symbols_of,
+)
 from graphrewrite.core.terminals import OpaqueParameters, constant, placeholder
 from graphrewrite.core.types import Array, DType, Shape
 from graphrewrite.core.unsupported import refuse_opaque
@@ -36,15 +44,29 @@ def with_fixed_shapes(graph: NNGraph, only: Iterable[str] | None = None) -> NNGr
     inputs = _inputs_named(graph, graph.input_names if only is None else only)
     if not (symbols := symbols_of(inputs.values())):
         return graph
-    binding = {name: factor.usual for name, factor in symbols.items() if factor.usual is not None}
-    if len(binding) < len(symbols):
-        shapes = {name: bound(value.shape, binding) for name, value in inputs.items()}
-        flags = [f"--input-shape {name}={_shape_text(shape)}" for name, shape in shapes.items() if is_symbolic(shape)]
-        raise RequestError(f"the model has symbolic dimensions; put in their lengths and pass {' '.join(flags)}")
-    if set(binding.values()) == {1}:
+    usual = {name: factor.usual for name, factor in symbols.items() if factor.usual is not None}
+    batches = {name: usual[name] for name in batches_of(inputs.values()) if name in usual}
+    if len(usual) < len(symbols):
+        raise _lengths_wanted(inputs, usual)
+    try:
+        fixed = specialized(graph, usual)
+    except ModelError as error:
+        if usual == batches:
+            raise
+        raise _lengths_wanted(inputs, batches) from error
+    if batches == usual and "onnx" in graph.metadata:  # A TFLite file states its batch size beside the symbol.
         batched = ", ".join(repr(name) for name, value in inputs.items() if value.type.symbolic)
         progress.note(f"the batch size of {batched} is taken as 1; --input-shape sets another")
-    return specialized(graph, binding)
+    elif batches != usual:
+        shapes = ", ".join(f"{name!r} as {_shape_text(bound(x.shape, usual))}" for name, x in inputs.items())
+        progress.note(f"symbolic dimensions get the lengths in the file: {shapes}; --input-shape sets others")
+    return fixed
+
+
+def _lengths_wanted(inputs: Mapping[str, Value], known: Binding) -> RequestError:
+    shapes = {name: bound(value.shape, known) for name, value in inputs.items()}
+    flags = [f"--input-shape {name}={_shape_text(shape)}" for name, shape in shapes.items() if is_symbolic(shape)]
+    return RequestError(f"the model has symbolic dimensions; put in their lengths and pass {' '.join(flags)}")
 
 
 def for_generators(graph: NNGraph) -> NNGraph:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from attrs import define
 
+from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.errors import GraphRewriteError, ModelError
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.graph import NNGraph, is_layer
@@ -16,7 +17,7 @@ from graphrewrite.core.specializing import holds_symbols
 from graphrewrite.core.terminals import DefaultInputParameters, constant_like
 from graphrewrite.core.types import INT64, Array, DType, Shape, TensorType
 from graphrewrite.core.walk import post_order
-from graphrewrite.generators.onnx.lengths import Lengths
+from graphrewrite.generators.lengths import Lengths
 from graphrewrite.generators.onnx.table import Call, Context, Dialect, GraphAttribute, Input, Verbatim, call
 from graphrewrite.generators.onnx.translation import translate
 from graphrewrite.ops.axes import permute
@@ -24,6 +25,7 @@ from graphrewrite.ops.conversion import DequantizeParameters, ReinterpretParamet
 from graphrewrite.ops.lengths import AfterParameters, FromLengths, LengthsParameters
 from graphrewrite.ops.movement import Movement, TransposeParameters, transpose
 
+_SHAPE_HAS_BOUNDS_SINCE = 15
 SMALL = 256
 """The most elements of a constant that is compared with the others as soon as it is made."""
 
@@ -54,12 +56,41 @@ class EmittedGraph(NamedTuple):
     outputs: list[Tensor]
 
 
-class Emitter:
-    def __init__(self, graph: NNGraph, dialect: Dialect, around: "Emitter | None" = None) -> None:
-        self._graph, self._dialect, self._around = graph, dialect, around
-        self._lengths = Lengths(dialect.opset, self._length_node, self._array, self._borrowed if around else None)
-        self._outer: dict[Tensor, Tensor] = {}
+class _Lengths(Lengths[Tensor]):
+    def __init__(self, emitter: "Emitter", around: "_Lengths | None") -> None:
+        super().__init__()
+        self._emitter, self._around = emitter, around
+        self.outer: dict[Tensor, Tensor] = {}
         """The lengths that a subgraph reads from the graph around it."""
+
+    def constant(self, array: Array) -> Tensor:
+        return self._emitter._array(array)
+
+    def operator(self, kind: str, inputs: Sequence[Tensor], shape: Shape, **attributes: int) -> Tensor:
+        name = f"{self._emitter._layer}_{kind.lower()}"
+        result, node = (
+            Tensor(TensorType(shape, INT64), name),
+            call(kind, axis=0 if kind == "Concat" else None, **attributes),
+        )
+        self._emitter._nodes.append(Emitted(name, node, [*inputs], [result]))
+        return result
+
+    def part_of_shape(self, tensor: Tensor, shape: Shape, start: int, count: int) -> Tensor:
+        if self._emitter._dialect.opset >= _SHAPE_HAS_BOUNDS_SINCE:
+            return self.operator("Shape", [tensor], (count,), start=start, end=start + count)
+        return self.operator("Gather", [self.vector(shape), self.vector(tuple(range(start, start + count)))], (count,))
+
+    def from_outside(self, length: int) -> Tensor:
+        if self._around is None:
+            raise Undecided(f"no tensor before it has the length {length}")
+        outer = self._around.vector((length,))
+        self.outer[inner := Tensor(outer.type, outer.stem)] = outer
+        return inner
+
+
+class Emitter:
+    def __init__(self, graph: NNGraph, dialect: Dialect, around: "_Lengths | None" = None) -> None:
+        self._graph, self._dialect, self._lengths = graph, dialect, _Lengths(self, around)
         self._nodes: list[Emitted] = []
         self._tensors: dict[Value, Tensor] = {}
         self._stand_ins: dict[Value, Value] = {}
@@ -127,20 +158,9 @@ class Emitter:
         for tensor in outputs:
             self._lengths.offer(tensor, tensor.type.shape)
 
-    def _length_node(self, node: Call, inputs: list[Tensor], shape: Shape) -> Tensor:
-        name = f"{self._layer}_{node.op_type.lower()}"
-        self._nodes.append(Emitted(name, node, [*inputs], [result := Tensor(TensorType(shape, INT64), name)]))
-        return result
-
-    def _borrowed(self, length: int) -> Tensor:
-        assert self._around
-        outer = self._around._lengths.tensor(np.array([length]))
-        self._outer[inner := Tensor(outer.type, outer.stem)] = outer
-        return inner
-
     def _subgraph(self, attribute: GraphAttribute, read: list[Tensor | None]) -> EmittedGraph:
         """Adds what it needs from outside to `read`. That includes its constants, which others may then share."""
-        body, inner = attribute.body, Emitter(attribute.body, self._dialect, self)
+        body, inner = attribute.body, Emitter(attribute.body, self._dialect, self._lengths)
         inputs, own = list(map(inner.tensor, body.inputs)), len(body.inputs) - len(attribute.outer)
         outputs = list(map(inner.tensor, body.outputs))
         nodes = inner.nodes_for(outputs)
@@ -152,7 +172,7 @@ class Emitter:
                 nodes.append(Emitted(outputs[port].stem, call("Identity"), [tensor], [outputs[port]]))
             unclaimed.discard(tensor)
         self._emit_drafts(attribute.outer)
-        free = dict(zip(inputs[own:], map(self.tensor, attribute.outer), strict=True)) | inner._outer
+        free = dict(zip(inputs[own:], map(self.tensor, attribute.outer), strict=True)) | inner._lengths.outer
         used = dict.fromkeys(tensor for node in nodes for tensor in node.inputs if tensor)
         free = {tensor: outer for tensor, outer in free.items() if tensor in used}
         free |= {each: self._constant(each.data, each.type, each.stem) for each in used if each.data is not None}

@@ -4,6 +4,7 @@ from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from attrs import evolve
 
 from graphrewrite.core.graph import NNGraph, State, distinct
@@ -11,12 +12,15 @@ from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import INT32, TensorType
+from graphrewrite.generators.tflite.lengths import TFLiteLengths
 from graphrewrite.generators.tflite.versions import version
 from graphrewrite.importers.tflite import opaque
 from graphrewrite.importers.tflite.model import RESOURCE, Model, Operator, Signature, Subgraph, Tensor
 from graphrewrite.importers.tflite.parse import parse
 from graphrewrite.importers.tflite.spelling import indices
+from graphrewrite.importers.tflite.table import default_options, options_table_of
 from graphrewrite.ops.control import IfParameters, WhileParameters
+from graphrewrite.ops.lengths import LengthsParameters
 
 
 def assemble(graph: NNGraph, legalize: Callable[[Body], NNGraph]) -> Model:
@@ -55,10 +59,15 @@ def _subgraph(graph: NNGraph, number: Callable[[Body], int], initializer: int | 
         operators = [Operator("CALL_ONCE", [], [], "CallOnceOptions", {"init_subgraph_index": initializer}), *handles]
     accesses = list(zip(graph.states, handles, strict=True))
     operators += [Operator("READ_VARIABLE", [*handle.outputs], [tensors[state.read]]) for state, handle in accesses]
+    lengths = TFLiteLengths(operators)
+    for tensor in inputs:
+        lengths.offer(tensor, tensor.type.shape)
     for node in graph.order():
         operands, results = ([tensors[v] for v in side] for side in (graph.operands(node), graph.results(node)))
         if isinstance(node, OpaqueParameters):
             operators.append(opaque.to_operator(node, operands, results))
+        elif isinstance(node, LengthsParameters):
+            tensors[graph.results(node)[0]] = lengths.tensor(np.array(node.lengths, object).reshape(node.shape))
         elif isinstance(node, IfParameters):
             options = {"then_subgraph_index": number(node.then_body), "else_subgraph_index": number(node.else_body)}
             operators.append(Operator("IF", [*operands], results, "IfOptions", options))
@@ -97,6 +106,9 @@ def _tensors(graph: NNGraph) -> dict[Value, Tensor]:
 
 
 def _copy(tensor: Tensor) -> Operator:
+    if tensor.type.symbolic:
+        table = options_table_of("CONCATENATION")
+        return Operator("CONCATENATION", [tensor], [Tensor("", tensor.type)], table, default_options(table))
     shape = Tensor(f"{tensor.name}_shape", TensorType((tensor.type.rank,), INT32), indices(tensor.type.shape).array)
     return Operator("RESHAPE", [tensor, shape], [Tensor("", tensor.type)])
 

@@ -11,7 +11,7 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.terminals import OpaqueParameters
-from graphrewrite.core.types import FLOAT32
+from graphrewrite.core.types import FLOAT32, INT32
 from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.tflite.fallbacks import by_table_or_floats, through_floats
 from graphrewrite.generators.tflite.fusion import with_activations_fused
@@ -24,6 +24,7 @@ from graphrewrite.importers.tflite.variables import reset_contents
 from graphrewrite.ops.arithmetic import Arithmetic, Unary
 from graphrewrite.ops.control import IfParameters, WhileParameters
 from graphrewrite.ops.conversion import ReinterpretParameters
+from graphrewrite.ops.lengths import LengthsParameters
 from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters
 from graphrewrite.ops.spelling import spell_out
 
@@ -54,7 +55,9 @@ def _in_rounds(graph: NNGraph, patient: bool) -> NNGraph:
 
 
 def _is_illegal(node: Parameters, patient: bool) -> bool:
-    if isinstance(node, IfParameters | WhileParameters):
+    if isinstance(node, IfParameters | WhileParameters) or (
+        isinstance(node, LengthsParameters) and node.dtype is INT32
+    ):
         return False
     if not is_layer(node) or (isinstance(node, OpaqueParameters) and node.format == FORMAT):
         return False
@@ -83,6 +86,7 @@ def _written(node: Parameters, y: Value, operands: Sequence[Value]) -> Results:
     if (
         isinstance(node, ReshapeParameters | TransposeParameters | ReinterpretParameters)
         and operands[0].data is not None
+        and not y.type.symbolic
     ):
         return folded(node(*operands))
     require(not y.dtype.is_float or y.dtype is FLOAT32, f"TFLite computes in float32, not in {y.dtype}")

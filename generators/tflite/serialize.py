@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import flatbuffers
 import numpy as np
 
+from graphrewrite.core.dimensions import Dim, substituted, symbols_in
 from graphrewrite.core.errors import RequestError, located
-from graphrewrite.core.types import INT4, Array, DType, QType
+from graphrewrite.core.types import INT4, Array, DType, QType, Shape
 from graphrewrite.importers.tflite import schema
 from graphrewrite.importers.tflite.model import (
     ELEMENT_TYPES,
@@ -161,8 +162,8 @@ class _Serializer:
                 "Tensor",
                 name=tensor.name,
                 type=_type_number(tensor.type.dtype),
-                shape=tensor.type.shape,
-                shape_signature=[-1] * tensor.type.rank if tensor.dynamic else None,
+                shape=_stored_shape(tensor.type.shape),
+                shape_signature=_shape_signature(tensor),
                 has_rank=True,
                 buffer=_numbered(self._buffers, _packed(tensor)),
                 is_variable=tensor.variable,
@@ -202,3 +203,16 @@ class _Serializer:
 
 def _indices(tensors: Iterable[Tensor | None], numbers: dict[Tensor, int]) -> list[int]:
     return [-1 if tensor is None else _numbered(numbers, tensor) for tensor in tensors]
+
+
+def _stored_shape(shape: Shape) -> Shape:
+    """What a runtime takes until its inputs are resized, and TensorFlow Lite Micro always."""
+    usual = {factor.name: factor.usual or 1 for factor in symbols_in(shape)}
+    return tuple(max(substituted(length, usual), 1) if type(length) is Dim else length for length in shape)
+
+
+def _shape_signature(tensor: Tensor) -> list[int] | None:
+    if tensor.type.symbolic:
+        return [-1 if type(length) is Dim else length for length in tensor.type.shape]
+    free = tensor.free_axes or range(tensor.type.rank)
+    return [-1 if axis in free else n for axis, n in enumerate(tensor.type.shape)] if tensor.dynamic else None

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphrewrite.core import engine
+from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import DEFAULT_GROUPS, select
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.specializing import batches_of, symbols_of
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import Layout, QRec
 from graphrewrite.generators.rounding import note_rounding, rounding_as_tflite
@@ -27,6 +29,7 @@ from graphrewrite.ops.composite import CompositeParameters
 from graphrewrite.ops.control import ControlFlow
 from graphrewrite.ops.conversion import QuantizeParameters
 from graphrewrite.ops.indexing import TopKParameters
+from graphrewrite.ops.lengths import LengthsParameters
 from graphrewrite.ops.scan import Scan
 from graphrewrite.ops.softmax import AlongAxis
 from graphrewrite.ops.window import Window
@@ -54,6 +57,10 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 def to_bytes(graph: NNGraph) -> bytes:
     lowered = _lowered(graph, keep_interface=FORMAT in graph.metadata)
+    if batches_of(graph.inputs) == symbols_of(graph.inputs).keys() and any(
+        isinstance(n, LengthsParameters) for n in lowered
+    ):
+        raise Undecided("shapes would have to be computed from the batch size, which TensorFlow Lite Micro can't do")
     data = serialize(assemble(lowered, _lowered_body))
     note_narrowing(graph, lowered)
     return data
@@ -110,4 +117,4 @@ def _is_foreign_window(node: Parameters) -> bool:
     return isinstance(node, Window) and not is_planar(node)
 
 
-WRITERS.add(".tflite", Writer(write, lambda graph, options: NEEDS))
+WRITERS.add(".tflite", Writer(write, lambda graph, options: NEEDS, keeps_symbols=True))

@@ -39,13 +39,18 @@ def binding_for(inputs: Iterable[Value], shapes: Iterable[Shape]) -> dict[str, i
     return binding
 
 
-def trial_bindings(values: Iterable[Value]) -> list[dict[str, int]]:
+def batches_of(values: Iterable[Value]) -> set[str]:
+    """The symbols on first axes."""
+    return {factor.name for value in values for factor in symbols_in(value.shape[:1])}
+
+
+def trial_bindings(values: Sequence[Value]) -> list[dict[str, int]]:
     """Lengths to try a graph at: small ones that all differ, all at 1, and an image's or a sequence's."""
-    symbols = symbols_of(values)
+    symbols, batches = symbols_of(values), batches_of(values)
     return [
         {name: 2 + place % 6 for place, name in enumerate(symbols)},
         dict.fromkeys(symbols, 1),
-        {name: 3 if factor.usual == 1 else factor.usual or 32 for name, factor in symbols.items()},
+        {name: 3 if name in batches else max(factor.usual or 1, 32) for name, factor in symbols.items()},
     ]
 
 

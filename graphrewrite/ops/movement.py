@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from graphrewrite.core import limits
 from graphrewrite.core.dimensions import (
     Dim,
+    Undecided,
     as_length,
     at_least,
     below,
@@ -19,6 +22,8 @@ from graphrewrite.core.dimensions import (
     lesser,
     never_below,
     shapes_differ,
+    substituted,
+    symbols_in,
     unless_empty,
 )
 from graphrewrite.core.errors import ModelError, check
@@ -30,6 +35,10 @@ from graphrewrite.ops.axes import check_axes, normalized, permute, reshaped_axis
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 """Before and after, for each axis."""
 PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
+
+PAST_THE_END = 2**63 - 1
+_LONG = 2**24
+"""A length at which no bound of a slice is clamped."""
 
 
 @operator
@@ -132,6 +141,28 @@ class Span(NamedTuple):
         start, stop = place(part.start, first if step > 0 else last), place(part.stop, last if step > 0 else first)
         distance = greater(stop - start if step > 0 else start - stop, 0)
         return Span(start, (distance + abs(step) - 1) // abs(step), step)
+
+    def bounds(self, length: int) -> tuple[int, int]:
+        """The start and stop of a slice that takes it. On a symbolic axis they are constants where those will do."""
+        start, stop = self.start, self.start + self.size * self.step
+        if not is_symbolic([*self, length]):
+            return start, -PAST_THE_END if stop < 0 else stop
+        long = {factor.name: _LONG for factor in symbols_in([*self, length])}
+
+        def guesses(index: int) -> list[int]:
+            at, whole = substituted(index, long), substituted(length, long)
+            # A stop may lie anywhere within a step of the last index.
+            near = [at - slack * (1 if self.step > 0 else -1) for slack in range(min(abs(self.step), 64))]
+            counted = [each if each < _LONG // 64 else each - whole for each in near]
+            return [*(each for each in counted if abs(each) < _LONG // 64), PAST_THE_END, -PAST_THE_END, index]
+
+        for first, last in product(guesses(start), guesses(stop)):
+            with suppress(Undecided):
+                if Span.of(slice(first, last, self.step), length) == self:
+                    return first, last
+        if self.step < 0 and not never_below(stop, 0):
+            raise Undecided(f"a backward slice to {stop} has no form that holds for each length")
+        return start, stop
 
     @property
     def last(self) -> int:

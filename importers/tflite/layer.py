@@ -6,11 +6,13 @@ from typing import Any
 
 from attrs import frozen
 
+from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.errors import check
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.matcher import require
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
+from graphrewrite.core.specializing import holds_symbols
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array, QType, Shape, TensorType
 from graphrewrite.importers.tflite import opaque, schema
@@ -20,6 +22,7 @@ from graphrewrite.ops.activation import clip
 from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.composite import composite
 from graphrewrite.ops.conversion import reinterpret
+from graphrewrite.ops.lengths import symbolic_array
 
 CLIPS = {"RELU": (0.0, math.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
 """The bounds of each activation that can be fused, which is an operator of the same name too."""
@@ -88,6 +91,8 @@ class OperatorView:
 
 def known(value: Value, role: str) -> Array:
     """The contents of an operand that decides a shape. The operator stays opaque if they are computed."""
+    if symbolic_array(value) is not None:
+        raise Undecided(f"a symbolic length is in its {role}")
     require(value.data is not None, f"its {role} must be constant")
     return value.array
 
@@ -95,7 +100,8 @@ def known(value: Value, role: str) -> Array:
 def integers(value: Value, role: str, count: int | None = None) -> list[int]:
     check(value.dtype.is_integer, f"its {role} can't be {value.dtype}")
     check(count in (None, value.size), f"its {role} must be {count} numbers, not {value.size}")
-    return list(known(value, role).ravel().tolist())
+    lengths = symbolic_array(value)
+    return list((known(value, role) if lengths is None else lengths).ravel().tolist())
 
 
 def axis_of(value: Value, rank: int) -> int:
@@ -117,7 +123,9 @@ def check_alike(*values: Value | TensorType) -> None:
 def folded(value: Value) -> Value:
     """A fresh draft as a constant, if its operands are constants."""
     draft = value.draft
-    if not (draft and draft.operands and all(operand.data is not None for operand in draft.operands)):
+    if not (draft and draft.operands and all(operand.data is not None for operand in draft.operands)) or holds_symbols(
+        draft.node
+    ):
         return value
     array = evaluate_on_constants(draft.node, draft.operands, draft.results)[value.port]
     return constant(array, value.dtype, value.qtype, draft.operands[0].node.name)

@@ -30,6 +30,8 @@ class Tensor:
     dynamic: bool = False
     """Whether its shape is only a stand-in for one that follows from the inputs'."""
     blocks: "Blocks | None" = None
+    free_axes: tuple[int, ...] = ()
+    """Those that its `shape_signature` leaves open."""
 
 
 @define(eq=False)

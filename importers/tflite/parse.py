@@ -108,7 +108,8 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
         data = _array(raw, tensor) if raw.size and not table["is_variable"] else None
         positive = tensor.qtype is None or min(tensor.qtype.scales) > 0
         check(positive or data is not None, "only a constant's scale may be negative")
-    return Tensor(name, tensor, data, bool(table["is_variable"]), -1 in table.vector("shape_signature"))
+    free = tuple(axis for axis, length in enumerate(table.vector("shape_signature")) if length == -1)
+    return Tensor(name, tensor, data, bool(table["is_variable"]), bool(free), free_axes=free)
 
 
 def _quantization(table: Table | None, dtype: DType, shape: Shape) -> QType | None:

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from graphrewrite.core.node import Value
-from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, TensorType
 from graphrewrite.importers.tflite import opaque, schema
 from graphrewrite.importers.tflite.model import Operator, Tensor
 from graphrewrite.importers.tflite.table import default_options, options_table_of
+from graphrewrite.ops.lengths import lengths_value
 
 
 def emit(code: str, result: TensorType, *operands: Value | None, **options: Any) -> Value:
@@ -40,5 +39,5 @@ def emit_several(
 
 
 def indices(numbers: ArrayLike) -> Value:
-    """A constant operand that holds a shape, axes or the like."""
-    return constant(np.asarray(numbers), INT32)
+    """An operand that holds a shape, axes or the like. It is a constant unless one of them is symbolic."""
+    return lengths_value(numbers, INT32)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import shapes_differ
 from graphrewrite.core.errors import check, located
 from graphrewrite.core.executor import evaluate, run
 from graphrewrite.core.graph import NNGraph
@@ -22,10 +23,9 @@ from graphrewrite.importers.tflite.signs import with_positive_scales
 from graphrewrite.importers.tflite.table import CODES, Entry, default_options
 from graphrewrite.importers.tflite.variables import Variables
 from graphrewrite.ops.conversion import reinterpret
+from graphrewrite.ops.lengths import MOST_LENGTHS, folded_lengths, symbolic_array
 from graphrewrite.ops.movement import reshape
 
-_SHAPE_ELEMENTS = 64
-"""Integer tensors up to this size are computed while reading, since they may be another operator's shape."""
 _COMPILED = "{0} has compiled the layers into code for {1} accelerator: use the .tflite file that {0} was given"
 
 
@@ -81,7 +81,7 @@ class Translation:
         has_effects = not operator.outputs or any(tensor.type.dtype is RESOURCE for tensor in tensors)
         check(not has_effects, f"it is not supported, and works by side effects{f' ({reason})' if reason else ''}")
         operands = [self.value(tensor) for tensor in tensors]
-        static = not self._resized and all(operand.type.static for operand in operands)
+        static = not self._resized and all(x.type.static and not x.type.symbolic for x in operands)
         static = static and not any(tensor.dynamic for tensor in operator.outputs)
         return opaque.to_node(operator, reason, static).apply(*operands)
 
@@ -112,7 +112,7 @@ class Translation:
         if declared.dtype is RESOURCE:
             return value
         require(value.dtype is declared.dtype, f"it would give {value.dtype}, not {declared.dtype}")
-        if value.shape != declared.shape and declared.shape and not (tensor.dynamic or self._resized):
+        if shapes_differ(value.shape, declared.shape) and declared.shape and not (tensor.dynamic or self._resized):
             check(value.size == declared.size, f"it gives {value.type}, but the file says {declared}")
             value = reshape(value, declared.shape)
         return reinterpret(value, declared.qtype)
@@ -198,8 +198,11 @@ def _arguments(entry: Entry, operands: Sequence[Value | None]) -> list[Value | N
 def _as_constants(results: Sequence[Value], operands: Sequence[Value | None]) -> Sequence[Value]:
     """A layer's results, computed now if they and its constant operands are all small plain integers or booleans."""
     given = [operand for operand in operands if operand]
-    small = all(v.dtype.numpy.kind in "biu" and not v.qtype and v.size <= _SHAPE_ELEMENTS for v in (*given, *results))
-    if not (small and given and all(operand.data is not None for operand in given)):
+    if any(symbolic_array(operand) is not None for operand in given):
+        return [folded_lengths(result, lambda value: value.data) or result for result in results]
+    if not given or any(operand.data is None for operand in given):
+        return results
+    if not all(v.dtype.numpy.kind in "biu" and not v.qtype and v.size <= MOST_LENGTHS for v in (*given, *results)):
         return results
     arrays: dict[Value, Array] = {}
     for draft in drafts_behind(results):

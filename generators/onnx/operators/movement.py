@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import product
 
 import numpy as np
 
-from graphrewrite.core.dimensions import Dim, Undecided, below, is_symbolic, never_below, substituted, symbols_in
-from graphrewrite.core.errors import RequestError
+from graphrewrite.core.dimensions import Dim, below, is_symbolic
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, INT64, Layout, Shape
@@ -17,13 +14,8 @@ from graphrewrite.ops import indexing, movement
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.lengths import LengthsParameters, RangeParameters, lengths_value
-from graphrewrite.ops.movement import Span
 
-_BEFORE_THE_START = -(2**63) + 1
-_PAST_THE_END = 2**63 - 1
 _ALLOWS_ZERO_SINCE = 14
-_LONG = 2**24
-"""A length at which no bound of a slice is clamped."""
 _MOST_LISTED = 1024
 """The most indices of a Gather that stands for a slice."""
 
@@ -79,30 +71,8 @@ def slice_of(context: Context, node: movement.SliceParameters, x: Value) -> Writ
         return _reshape(context, x, shape)
     if shape != node.sizes:
         return _gathered(node, x, axes, shape) or movement.reshape(node.but(shape=None)(x), shape)
-    starts, ends = zip(*(_bounds(node.spans[axis], x.shape[axis]) for axis in axes), strict=True)
+    starts, ends = zip(*(node.spans[axis].bounds(x.shape[axis]) for axis in axes), strict=True)
     return call("Slice", x, *map(integers, (starts, ends, axes, [node.steps[axis] for axis in axes])))
-
-
-def _bounds(span: Span, length: int) -> tuple[int, int]:
-    """A Slice's start and end. Constants that count from either end of a symbolic axis often take the same span."""
-    start, end = span.start, span.start + span.size * span.step
-    if not is_symbolic([*span, length]):
-        return start, _BEFORE_THE_START if end < 0 else end
-    long = {factor.name: _LONG for factor in symbols_in([*span, length])}
-
-    def guesses(index: int) -> list[int]:
-        at, whole = substituted(index, long), substituted(length, long)
-        plain = [at] if 0 <= at < _LONG // 64 else []
-        behind = [at - whole + slack for slack in range(0, -span.step, -1 if span.step > 0 else 1)]
-        return [*plain, *(each if each < 0 else _PAST_THE_END for each in behind[:64]), _BEFORE_THE_START]
-
-    for first, last in product([*guesses(start), start], [*guesses(end), end]):
-        with suppress(Undecided):
-            if Span.of(slice(first, last, span.step), length) == span:
-                return first, last
-    if span.step < 0 and not never_below(end, 0):
-        raise RequestError(f"a backward slice to {end} has no form that holds for each length")
-    return start, end
 
 
 def _gathered(node: movement.SliceParameters, x: Value, axes: Sequence[int], shape: Sequence[int]) -> Written:

@@ -4,14 +4,17 @@ import math
 
 import numpy as np
 
+from graphrewrite.core.dimensions import Dim, below
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant_like
-from graphrewrite.core.types import INT8, TensorType
+from graphrewrite.core.types import INT8, INT32, TensorType
 from graphrewrite.generators.tflite.fallbacks import is_wide, picked_in_floats
 from graphrewrite.generators.tflite.ranks import MOST_AXES, axis_by_axis
 from graphrewrite.importers.tflite.spelling import emit, emit_several, indices
 from graphrewrite.importers.tflite.table import Results, writes
+from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.indexing import GatherParameters
+from graphrewrite.ops.lengths import LengthsParameters, RangeParameters
 from graphrewrite.ops.movement import (
     ConcatParameters,
     ExpandParameters,
@@ -37,7 +40,20 @@ def _has_too_many_axes(x: Value) -> bool:
 
 @writes(ReshapeParameters, IdentityParameters)
 def write_reshape(node: ReshapeParameters | IdentityParameters, y: TensorType, x: Value) -> Value:
-    return emit("RESHAPE", y, x, indices(y.shape), new_shape=list(y.shape))
+    stated = [-1 if type(length) is Dim else length for length in y.shape]
+    return emit("RESHAPE", y, x, indices(stated if stated.count(-1) <= 1 else y.shape), new_shape=stated)
+
+
+@writes(LengthsParameters)
+def write_wide_lengths(node: LengthsParameters, y: TensorType) -> Value:
+    return cast(node.but(dtype=INT32)(), y.dtype)
+
+
+@writes(RangeParameters)
+def write_range(node: RangeParameters, y: TensorType) -> Value:
+    if y.dtype is not INT32:
+        return cast(node.but(dtype=INT32)(), y.dtype)
+    return emit("RANGE", y, *map(indices, (node.start, node.start + node.count * node.step, node.step)))
 
 
 @writes(TransposeParameters)
@@ -103,7 +119,9 @@ def write_pad(node: PadParameters, y: TensorType, x: Value) -> Value:
         return emit("PADV2", y, x, indices(node.pads), value)
     if is_wide(x):
         return picked_in_floats(node, y, x)
-    if node.mode in _MIRRORS and all(max(pads) < max(n, 1) for pads, n in zip(node.pads, x.shape, strict=True)):
+    if node.mode in _MIRRORS and not any(
+        below(n - 1, max(pads)) for pads, n in zip(node.pads, x.shape, strict=True) if n
+    ):
         return emit("MIRROR_PAD", y, x, indices(node.pads), mode=_MIRRORS.index(node.mode))
     for axis, pads in enumerate(node.pads):
         if any(pads):

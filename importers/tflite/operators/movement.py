@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphrewrite.core.dimensions import differ
 from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
@@ -10,6 +11,7 @@ from graphrewrite.importers.tflite.layer import OperatorView, axis_of, integers,
 from graphrewrite.importers.tflite.table import Results, reads
 from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.conversion import dequantize, quantize, reinterpret
+from graphrewrite.ops.lengths import symbolic_array
 from graphrewrite.ops.movement import (
     ExpandParameters,
     TileParameters,
@@ -23,7 +25,7 @@ from graphrewrite.ops.movement import (
 
 @reads("RESHAPE")
 def read_reshape(layer: OperatorView, x: Value, shape: Value | None = None) -> Value:
-    if shape and shape.rank == 1 and shape.data is not None:
+    if shape and shape.rank == 1 and (shape.data is not None or symbolic_array(shape) is not None):
         return reshape(x, integers(shape, "shape"))
     require(shape is None or not layer.operator.outputs[0].dynamic, "its shape must be constant")
     return reshape(x, layer["new_shape"] if -1 in (layer["new_shape"] or ()) else layer.result.shape)
@@ -31,8 +33,14 @@ def read_reshape(layer: OperatorView, x: Value, shape: Value | None = None) -> V
 
 @reads("SQUEEZE")
 def read_squeeze(layer: OperatorView, x: Value) -> Value:
-    axes = [normalized(axis, x.rank) for axis in layer["squeeze_dims"] or ()] or range(x.rank)
-    return reshape(x, [length for axis, length in enumerate(x.shape) if length != 1 or axis not in axes])
+    axes = [normalized(axis, x.rank) for axis in layer["squeeze_dims"] or ()]
+    # A symbolic axis that is named must be 1. Of any other it is undecided.
+    units = (
+        [axis for axis in axes if not differ(x.shape[axis], 1)]
+        if axes
+        else [a for a, n in enumerate(x.shape) if 0 < n < 2]
+    )
+    return reshape(x, [length for axis, length in enumerate(x.shape) if axis not in units])
 
 
 def _with_unit_axis(x: Value, axis: int) -> Value:

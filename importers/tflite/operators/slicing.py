@@ -1,11 +1,12 @@
 """Slices."""
 
+from graphrewrite.core.dimensions import is_symbolic
 from graphrewrite.core.errors import check
 from graphrewrite.core.node import Value
 from graphrewrite.importers.tflite.layer import OperatorView, integers
 from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.axes import normalized
-from graphrewrite.ops.movement import SliceParameters, sliced
+from graphrewrite.ops.movement import SliceParameters, Span, sliced
 
 
 @reads("SLICE")
@@ -35,14 +36,14 @@ def read_strided_slice(layer: OperatorView, x: Value, begin: Value, end: Value, 
             check(len(ranges) < x.rank and step, f"the slice doesn't fit {x.type}")
             length = x.shape[len(ranges)]
             ranges.append(_range(flags, start, start + stop if layer["offset"] else stop, step, length))
-            shape += [] if "shrink_axis_mask" in flags else [len(range(length)[ranges[-1]])]
+            shape += [] if "shrink_axis_mask" in flags else [Span.of(ranges[-1], length).size]
     return sliced(x, *ranges).node.but(shape=(*shape, *x.shape[len(ranges) :]))(x)
 
 
 def _range(flags: set[str], start: int, stop: int, step: int, length: int) -> slice:
     if "shrink_axis_mask" in flags:
-        index = 0 if "begin_mask" in flags else normalized(start, length)
-        return slice(index, index + 1)
+        index = 0 if "begin_mask" in flags else start if is_symbolic([start, length]) else normalized(start, length)
+        return slice(index, index + 1 or None)
     return slice(None if "begin_mask" in flags else start, None if "end_mask" in flags else stop, step)
 
 

@@ -1,35 +1,41 @@
 """Writes the few nodes that compute symbolic lengths, each of them once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from graphrewrite.core.dimensions import Dim, Factor, as_length, is_symbolic, polynomial
-from graphrewrite.core.errors import RequestError
 from graphrewrite.core.types import Array, Shape
-from graphrewrite.generators.onnx.table import Call, call
 
 Tensor = TypeVar("Tensor")
-_SHAPE_HAS_BOUNDS_SINCE = 15
 
 
 class Lengths(Generic[Tensor]):
-    """Reads a length from the first tensor that has it, and computes the others from those."""
+    """Reads a length from the first tensor that has it, and computes the others from those.
 
-    def __init__(
-        self,
-        opset: int,
-        emit: Callable[[Call, list[Tensor], Shape], Tensor],
-        constant: Callable[[Array], Tensor],
-        borrow: Callable[[int], Tensor] | None,
-    ) -> None:
-        """`emit` writes a node with one int64 result. In a subgraph, `borrow` gets a length from the graph around."""
-        self._opset, self._emit, self._constant, self._borrow = opset, emit, constant, borrow
+    A model format's writer fills in how operators and constants are written.
+    """
+
+    def __init__(self) -> None:
         self._places: dict[Shape, tuple[Tensor, Shape, int]] = {}
         """For each run of axes, a tensor that has it, with its shape and where the run starts."""
         self._made: dict[tuple[Shape, Shape], Tensor] = {}
+
+    def constant(self, array: Array) -> Tensor:
+        raise NotImplementedError
+
+    def operator(self, kind: str, inputs: Sequence[Tensor], shape: Shape) -> Tensor:
+        """Writes one operator on integers, which ONNX has under this name."""
+        raise NotImplementedError
+
+    def part_of_shape(self, tensor: Tensor, shape: Shape, start: int, count: int) -> Tensor:
+        raise NotImplementedError
+
+    def from_outside(self, length: int) -> Tensor:
+        """A symbol that no tensor of this graph has told."""
+        raise NotImplementedError
 
     def offer(self, tensor: Tensor, shape: Shape) -> None:
         """Tells it of a tensor that has been written."""
@@ -42,38 +48,32 @@ class Lengths(Generic[Tensor]):
     def tensor(self, array: Array) -> Tensor:
         lengths = tuple(map(as_length, array.flat))
         if array.ndim == 1:
-            return self._vector(lengths)
+            return self.vector(lengths)
         if (key := (lengths, array.shape)) not in self._made:
-            inputs = [self._vector(lengths), self._constant(np.array(array.shape, np.int64))]
-            node = call("Reshape") if array.ndim else call("Squeeze")
-            self._made[key] = self._emit(node, inputs[: 1 + bool(array.ndim)], array.shape)
+            inputs = [self.vector(lengths), self.constant(np.array(array.shape, np.int64))]
+            self._made[key] = self.operator("Reshape", inputs, array.shape)
         return self._made[key]
 
-    def _vector(self, lengths: Shape) -> Tensor:
+    def vector(self, lengths: Shape) -> Tensor:
         if not is_symbolic(lengths):
-            return self._constant(np.array(lengths, np.int64))
+            return self.constant(np.array(lengths, np.int64))
         if (key := (lengths, (len(lengths),))) not in self._made:
             self._made[key] = self._new_vector(lengths)
         return self._made[key]
 
     def _new_vector(self, lengths: Shape) -> Tensor:
         if lengths in self._places:
-            return self._read(lengths, *self._places[lengths])
+            tensor, shape, start = self._places[lengths]
+            if lengths == shape:
+                return self.operator("Shape", [tensor], (len(shape),))
+            return self.part_of_shape(tensor, shape, start, len(lengths))
         if len(lengths) == 1:
             return self._computed(lengths[0])
         runs: list[Shape] = []
         for symbolic, group in groupby(lengths, lambda length: type(length) is Dim):
             run = tuple(group)
             runs += [(length,) for length in run] if symbolic and run not in self._places else [run]
-        return self._node("Concat", list(map(self._vector, runs)), len(lengths), axis=0)
-
-    def _read(self, lengths: Shape, tensor: Tensor, shape: Shape, start: int) -> Tensor:
-        count = len(lengths)
-        if lengths == shape:
-            return self._node("Shape", [tensor], count)
-        if self._opset >= _SHAPE_HAS_BOUNDS_SINCE:
-            return self._node("Shape", [tensor], count, start=start, end=start + count)
-        return self._node("Gather", [self._vector(shape), self._vector(tuple(range(start, start + count)))], count)
+        return self.operator("Concat", list(map(self.vector, runs)), (len(lengths),))
 
     def _computed(self, length: int) -> Tensor:
         assert isinstance(length, Dim)
@@ -91,12 +91,7 @@ class Lengths(Generic[Tensor]):
             return self._binary("Div", *factor.operands)  # Neither is negative, so truncation is the floor.
         if factor.kind == "positive":
             return self._binary("Max", factor.operands[0], 0)
-        if self._borrow is None:
-            raise RequestError(f"no tensor before it has the length {factor.name}")
-        return self._borrow(polynomial({(factor,): 1}))
+        return self.from_outside(polynomial({(factor,): 1}))
 
     def _binary(self, op_type: str, *operands: int) -> Tensor:
-        return self._node(op_type, [self._vector((operand,)) for operand in operands], 1)
-
-    def _node(self, op_type: str, inputs: Sequence[Tensor], count: int, **attributes: Any) -> Tensor:
-        return self._emit(call(op_type, **attributes), list(inputs), (count,))
+        return self.operator(op_type, [self.vector((operand,)) for operand in operands], (1,))
