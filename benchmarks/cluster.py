@@ -14,6 +14,7 @@ from rich.table import Table
 
 import graphrewrite
 from benchmarks.microcontrollers import BENCHMARK_MODELS, CONSOLE, PEER
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.generators.c.running.harness import workshop
 from tests.support.c import assert_outputs_match, compile_c, random_samples, run_compiled
@@ -41,7 +42,7 @@ def compare_traffic(models, check):
     table = Table("model", *headings, title="Bytes moved over the least, by L1 and cores", box=box.MARKDOWN)
     counted = []
     for model in models:
-        graph = graphrewrite.load(MODELS / "tflite" / f"{model}.tflite")
+        graph = with_fixed_shapes(graphrewrite.load(MODELS / "tflite" / f"{model}.tflite"))
         ratios = [traffic(graph, l1, cores, check) for l1, cores in settings]
         table.add_row(model, *(f"{ratio:.2f}" for ratio in ratios))
         counted += [ratios] * (model in BENCHMARK_MODELS)

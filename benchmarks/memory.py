@@ -14,6 +14,7 @@ from rich.table import Table
 
 import graphrewrite
 from benchmarks.microcontrollers import BENCHMARK_MODELS, CONSOLE, PEER
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.plan import plan_cluster
@@ -36,7 +37,7 @@ def compare_ram(models):
     table = Table("model", *headings, title="Arena plus stack, in bytes", box=box.MARKDOWN)
     ratios = []
     for model in models:
-        graph = graphrewrite.load(MODELS / "tflite" / f"{model}.tflite")
+        graph = with_fixed_shapes(graphrewrite.load(MODELS / "tflite" / f"{model}.tflite"))
         peer = int(PEER[model]["arena_bytes"]) + int(PEER[model]["stack_bytes"] or 0)
         report, default, instructions = measure(graph)
         least_report, least, least_instructions = measure(graph, least_ram=True)

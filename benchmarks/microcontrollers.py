@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import graphrewrite
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.target import TARGETS
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from tests.support.c import assert_outputs_match, compile_c, random_samples, run_compiled
@@ -35,7 +36,7 @@ def resolve(name):
 
 
 def load(model):
-    return graphrewrite.load(MODELS / "tflite" / f"{model}.tflite")
+    return with_fixed_shapes(graphrewrite.load(MODELS / "tflite" / f"{model}.tflite"))
 
 
 def measure(model, target, layers, **options):

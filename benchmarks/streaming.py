@@ -4,6 +4,7 @@ python -m benchmarks.streaming
 """
 
 import graphrewrite
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.matchers.transforms.streaming import make_streaming
 from graphrewrite.reports.terminal import Terminal
 from tests.support.models import MODELS
@@ -16,7 +17,7 @@ FIGURES = ("macs", "instructions", "modelled_cycles", "arena_bytes")
 def main():
     rows = []
     for name, axis in STREAMED.items():
-        graph = graphrewrite.load(MODELS / name)
+        graph = with_fixed_shapes(graphrewrite.load(MODELS / name))
         for form, model in {"window": graph, "streamed": make_streaming(graph, axis)}.items():
             report = graphrewrite.profile(model, "cortex-m4")
             rows.append({"model": name, "form": form} | {figure: report[figure] for figure in FIGURES})

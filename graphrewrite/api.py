@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from graphrewrite import files, interface, manifest
-from graphrewrite.core import engine, executor, limits
+from graphrewrite.core import engine, executor, fixing, limits
 from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.errors import GraphRewriteError, ModelError, RequestError, in_file
 from graphrewrite.core.formats import READERS, WRITERS, ReadOptions, WriteOptions
@@ -45,7 +45,7 @@ def load(
             raise ModelError(f"the file is past the limit of {limits.MAX_FILE_BYTES} bytes")
         suffix = ".nnir" if (path / "graph.nnir").is_file() else format_of(path)
         graph = READERS.find(suffix)(path, ReadOptions(input_shapes=shapes, bind=bind or {}))
-        graph = interface.with_input_shapes(graph, shapes)
+        graph = fixing.with_input_shapes(graph, shapes)
         graph = interface.bind(graph, bind or {})
         graph = interface.narrow_inputs(graph, input_types or {})
         graph = interface.pair_states(graph, states or {})
@@ -57,8 +57,8 @@ def save(graph: NNGraph, path: AnyPath, *, opset: int | None = None) -> None:
     load_installed_plugins()
     writer = WRITERS.find(format_of(Path(path)))
     with files.staged(Path(path)) as staged, collector_paused():
-        graph = graph if writer.keeps_symbols else interface.for_generators(graph)
-        interface.keeping_symbols(lambda each: writer.write(each, staged, WriteOptions(opset=opset)), graph)
+        graph = graph if writer.keeps_symbols else fixing.for_generators(graph)
+        fixing.keeping_symbols(lambda each: writer.write(each, staged, WriteOptions(opset=opset)), graph)
 
 
 def optimize(
@@ -96,7 +96,7 @@ def run_samples(
     """The outputs for each sample. State is reset between them, unless they are a `stream`."""
     if target is None:
         return list(executor.run_each(graph, samples, stream))
-    graph = interface.for_generators(interface.fitted_to(graph, samples))
+    graph = fixing.for_generators(fixing.fitted_to(graph, samples))
     conformed = [executor.conform(graph.inputs, sample) for sample in samples]
     return find_target(target).run(graph, CompileOptions(**options), conformed, stream)
 
@@ -104,7 +104,7 @@ def run_samples(
 def compile(graph: NNGraph, target: AnyPath, folder: AnyPath, **options: Any) -> Mapping[str, Any]:
     """Generates code into a folder, and returns its report. The options are CompileOptions' fields."""
     settings = CompileOptions(**options)
-    build = find_target(target).compile(interface.for_generators(graph), settings)
+    build = find_target(target).compile(fixing.for_generators(graph), settings)
     contents = {**build.files, manifest.REPORT: json.dumps(build.report, indent=2) + "\n"}
     files.write_folder(Path(folder), contents, settings.name)
     return build.report
@@ -115,7 +115,7 @@ def profile(graph: NNGraph, target: AnyPath, **options: Any) -> Mapping[str, Any
 
     With `clock_mhz`, modelled cycles are given as milliseconds too.
     """
-    report = find_target(target).profile(interface.for_generators(graph), CompileOptions(**options))
+    report = find_target(target).profile(fixing.for_generators(graph), CompileOptions(**options))
     if "clock_mhz" not in options or "modelled_cycles" not in report:
         return report
     if not (clock := options["clock_mhz"]) > 0:
@@ -133,7 +133,7 @@ def quantize(graph: NNGraph, samples: Sequence[Sequence[Array]], scheme: str = "
 
     load_installed_plugins()
     quantized = partial(quantize_with_report, samples=samples, scheme=scheme, **options)
-    return interface.keeping_symbols(quantized, graph, samples).graph
+    return fixing.keeping_symbols(quantized, graph, samples).graph
 
 
 def find_target(name: AnyPath) -> Target:

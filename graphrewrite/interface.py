@@ -1,110 +1,28 @@
 """Changes to what a graph takes and gives. Each returns a new graph, or the same one if nothing is asked."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphrewrite.core import progress
-from graphrewrite.core.dimensions import Binding, Dim, Undecided, is_symbolic, symbols_in
-from graphrewrite.core.errors import ModelError, RequestError, unknown
+from graphrewrite.core.dimensions import Dim, symbols_in
+from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.executor import conform
+from graphrewrite.core.fixing import inputs_named, with_fixed_shapes
 from graphrewrite.core.graph import NNGraph, State
-from graphrewrite.core.nesting import nodes_within
 from graphrewrite.core.node import Parameters, Value, drafts_behind
 from graphrewrite.core.specializing import (
-    batches_of,
-    binding_for,
-    bound,
-    holds_symbols,
     lengths_in,
-    specialized,
     symbols_of,
 )
-from graphrewrite.core.terminals import OpaqueParameters, constant, placeholder
-from graphrewrite.core.types import Array, DType, Shape
-from graphrewrite.core.unsupported import refuse_opaque
-
-Result = TypeVar("Result")
-
-
-def with_input_shapes(graph: NNGraph, shapes: Mapping[str, Shape]) -> NNGraph:
-    """Fixes the symbols that these inputs have."""
-    inputs = _inputs_named(graph, shapes)
-    for name, value in inputs.items():
-        if value.shape != shapes[name] and not value.type.symbolic:
-            raise RequestError(f"input {name!r} has the fixed shape {list(value.shape)}, not {list(shapes[name])}")
-    binding = binding_for(inputs.values(), shapes.values())
-    return specialized(graph, binding) if binding else graph
-
-
-def with_fixed_shapes(graph: NNGraph, only: Iterable[str] | None = None) -> NNGraph:
-    """Gives the symbols of all inputs, or of these, their usual lengths: a batch is 1. Any other symbol is an error."""
-    inputs = _inputs_named(graph, graph.input_names if only is None else only)
-    if not (symbols := symbols_of(inputs.values())):
-        return graph
-    usual = {name: factor.usual for name, factor in symbols.items() if factor.usual is not None}
-    batches = {name: usual[name] for name in batches_of(inputs.values()) if name in usual}
-    if len(usual) < len(symbols):
-        raise _lengths_wanted(inputs, usual)
-    try:
-        fixed = specialized(graph, usual)
-    except ModelError as error:
-        if usual == batches:
-            raise
-        raise _lengths_wanted(inputs, batches) from error
-    if batches == usual and "onnx" in graph.metadata:  # A TFLite file states its batch size beside the symbol.
-        batched = ", ".join(repr(name) for name, value in inputs.items() if value.type.symbolic)
-        progress.note(f"the batch size of {batched} is taken as 1; --input-shape sets another")
-    elif batches != usual:
-        shapes = ", ".join(f"{name!r} as {_shape_text(bound(x.shape, usual))}" for name, x in inputs.items())
-        progress.note(f"symbolic dimensions get the lengths in the file: {shapes}; --input-shape sets others")
-    return fixed
-
-
-def _lengths_wanted(inputs: Mapping[str, Value], known: Binding) -> RequestError:
-    shapes = {name: bound(value.shape, known) for name, value in inputs.items()}
-    flags = [f"--input-shape {name}={_shape_text(shape)}" for name, shape in shapes.items() if is_symbolic(shape)]
-    return RequestError(f"the model has symbolic dimensions; put in their lengths and pass {' '.join(flags)}")
-
-
-def for_generators(graph: NNGraph) -> NNGraph:
-    """The graph with no symbol in it. One that an unknown operator's result has can't be fixed."""
-    graph = with_fixed_shapes(graph)
-    if any(isinstance(node, OpaqueParameters) and holds_symbols(node) for node in nodes_within(graph)):
-        refuse_opaque(graph)
-    return graph
-
-
-def fitted_to(graph: NNGraph, samples: Sequence[Sequence[Array]]) -> NNGraph:
-    """The graph at the lengths of the first sample."""
-    if not (len(samples) and symbols_of(graph.inputs)):
-        return graph
-    return specialized(graph, binding_for(graph.inputs, map(np.shape, conform(graph.inputs, samples[0]))))
-
-
-def keeping_symbols(
-    work: Callable[[NNGraph], Result], graph: NNGraph, samples: Sequence[Sequence[Array]] = ()
-) -> Result:
-    """Does some work on the graph. If that turns out to need lengths, they are the samples', or the usual ones."""
-    try:
-        return work(graph)
-    except Undecided as reason:
-        if not symbols_of(graph.inputs):
-            raise
-        progress.note(f"the symbolic dimensions can't be kept: {reason}")
-    return work(with_fixed_shapes(fitted_to(graph, samples)))
-
-
-def _shape_text(shape: Shape) -> str:
-    return ",".join(str(length).replace(" ", "") for length in shape)
+from graphrewrite.core.terminals import constant, placeholder
+from graphrewrite.core.types import DType
 
 
 def bind(graph: NNGraph, arrays: Mapping[str, ArrayLike]) -> NNGraph:
     """Makes inputs constants. One number fills the whole input."""
     graph, constants = with_fixed_shapes(graph, arrays), {}
-    for name, value in _inputs_named(graph, arrays).items():
+    for name, value in inputs_named(graph, arrays).items():
         given = np.asarray(arrays[name])
         if given.size not in (1, value.size):
             raise RequestError(f"input {name!r} needs one number or {value.size}, but got {given.size}")
@@ -123,7 +41,7 @@ def narrow_inputs(graph: NNGraph, dtypes: Mapping[str, str | DType]) -> NNGraph:
     from graphrewrite.ops.conversion import ReinterpretParameters, cast
 
     inputs, widened = {}, {}
-    for name, value in _inputs_named(graph, dtypes).items():
+    for name, value in inputs_named(graph, dtypes).items():
         dtype = DType.of(dtypes[name])
         if not (value.dtype.min <= dtype.min and dtype.max <= value.dtype.max):
             raise RequestError(f"input {name!r} is {value.dtype}, which doesn't hold all of {dtype}")
@@ -139,7 +57,7 @@ def pair_states(graph: NNGraph, input_of_output: Mapping[str, str]) -> NNGraph:
     if not input_of_output:
         return graph
     graph = with_fixed_shapes(graph, input_of_output.values())
-    reads = _inputs_named(graph, input_of_output.values())
+    reads = inputs_named(graph, input_of_output.values())
     if len(reads) < len(input_of_output):
         raise RequestError("two outputs can't both be the state of one input")
     drafts = graph.redraft()
@@ -201,11 +119,3 @@ def _as_type_of(read: Value, write: Value, name: str) -> Value:
     if read.qtype and read.qtype != write.qtype:
         write = quantize(write, read.qtype)
     return write if write.shape == read.shape else reshape(write, read.shape)
-
-
-def _inputs_named(graph: NNGraph, names: Iterable[str]) -> dict[str, Value]:
-    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
-    for name in (listed := list(names)):
-        if name not in inputs:
-            raise unknown("input", name, inputs)
-    return {name: inputs[name] for name in listed}

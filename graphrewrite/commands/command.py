@@ -9,8 +9,8 @@ from typing import Any, NoReturn, TypeAlias
 
 from attrs import field, frozen
 
-from graphrewrite import interface
 from graphrewrite.commands.session import Session
+from graphrewrite.core import fixing
 from graphrewrite.core.errors import GraphRewriteError, RequestError, in_file
 from graphrewrite.core.formats import MODEL_SUFFIXES
 from graphrewrite.core.graph import NNGraph
@@ -129,9 +129,9 @@ class Command:
         if not self.takes_model or not session.past:
             self.action(session, args)
         elif self.scope is Scope.GRAPH and any(vars(args).get(name) for name in ("target", "input", "calibration")):
-            on(interface.with_fixed_shapes(session.graph))
+            on(fixing.with_fixed_shapes(session.graph))
         else:
-            interface.keeping_symbols(on, session.graph)
+            fixing.keeping_symbols(on, session.graph)
 
 
 def _protect_inputs(session: Session, args: argparse.Namespace) -> None:

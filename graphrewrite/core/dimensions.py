@@ -39,7 +39,7 @@ class Factor:
             return self.name if self.name.isidentifier() else f"[{self.name}]"
         if self.kind == "positive":
             return f"max({self.operands[0]},0)"
-        return f"({'//'.join(text if text.isalnum() else f'({text})' for text in map(str, self.operands))})"
+        return f"({'//'.join(text if text.isidentifier() or text.isdecimal() else f'({text})' for text in map(str, self.operands))})"
 
 
 Product: TypeAlias = tuple[Factor, ...]
@@ -137,6 +137,9 @@ class Dim(_Length):
         raise Undecided(f"the length {self} is symbolic")
 
     __int__ = __float__ = __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __abs__ = bit_length = __index__
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
 
     def __repr__(self) -> str:
         def text(product: Product, count: int) -> str:
@@ -342,3 +345,8 @@ def unless_empty(length: int) -> int:
         return length
     shifted = substituted(length, {factor.name: symbol(factor.name) + 1 for factor in symbols_in([length])})
     return at_least(length, 0) if shifted >= 0 else length
+
+
+def as_usual(length: int) -> int:
+    """With the symbols that have a usual length at that."""
+    return substituted(length, {f.name: f.usual for f in symbols_in([length]) if f.usual is not None})

@@ -222,7 +222,7 @@ class TensorType:
         return array if self.qtype is None else self.qtype.dequantize(array)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{'x'.join(map(str, self.shape)) if self.static else '?'}]"
+        return f"{self.dtype}[{(', ' if self.symbolic else 'x').join(map(str, self.shape)) if self.static else '?'}]"
 
 
 @frozen

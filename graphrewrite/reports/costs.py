@@ -1,10 +1,11 @@
-"""What a graph costs before any target is chosen."""
+"""What a graph costs before any target is chosen. A symbolic batch counts as 1."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from graphrewrite.core.dimensions import as_usual
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters, Value
@@ -50,7 +51,7 @@ def _nonzeros(graph: NNGraph, value: Value) -> int:
     operands = graph.operands(value.node)
     if isinstance(value.node, Quantizer) and operands[0].data is not None:
         return int(np.count_nonzero(evaluate_on_constants(value.node, operands, [value])[0]))
-    return value.size if value.data is None else int(np.count_nonzero(value.type.real(value.data)))
+    return as_usual(value.size) if value.data is None else int(np.count_nonzero(value.type.real(value.data)))
 
 
 def _weight_bytes(graph: NNGraph, constant: Value, sparse: bool) -> int:
@@ -61,14 +62,14 @@ def _weight_bytes(graph: NNGraph, constant: Value, sparse: bool) -> int:
 def _activation_bytes(graph: NNGraph, node: Parameters) -> int:
     if all(_stored(graph, value).data is not None for value in graph.operands(node)):
         return 0
-    return sum(_packed(value.size, value.dtype) for value in graph.results(node) if value.type.static)
+    return sum(_packed(as_usual(value.size), value.dtype) for value in graph.results(node) if value.type.static)
 
 
 def _macs(graph: NNGraph, node: Parameters, sparse: bool) -> int:
-    macs = node.macs(graph.qrec(node))
+    macs = as_usual(node.macs(graph.qrec(node)))
     if macs and sparse:
         for factor in graph.operands(node)[:2]:
-            macs = macs * _nonzeros(graph, _stored(graph, factor)) // max(factor.size, 1)
+            macs = macs * _nonzeros(graph, _stored(graph, factor)) // (as_usual(factor.size) or 1)
     return macs
 
 
@@ -99,6 +100,6 @@ def totals(graph: NNGraph, sparse: bool = False) -> dict[str, int]:
 def rows_by_kind(graph: NNGraph) -> list[dict[str, Any]]:
     sums: dict[str, Counter[str]] = {}
     for node in graph.layers():
-        numbers = {key: entry for key, entry in layer_cost(graph, node).items() if isinstance(entry, int)}
+        numbers = {key: entry for key, entry in layer_cost(graph, node).items() if not isinstance(entry, str)}
         sums.setdefault(node.kind, Counter()).update({"layers": 1} | numbers)
     return [{"kind": kind, **counts} for kind, counts in sorted(sums.items(), key=lambda item: -item[1]["layers"])]

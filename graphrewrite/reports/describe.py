@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrewrite.core.dimensions import as_usual
 from graphrewrite.core.engine import Rewrite
 from graphrewrite.core.foreign import attributes_of
 from graphrewrite.core.graph import NNGraph
@@ -47,7 +48,7 @@ def layer_rows(graph: NNGraph, nodes: Iterable[Parameters]) -> list[dict[str, An
             "kind": node.kind,
             "from": ", ".join(value.node.name for value in graph.operands(node) if value.data is None),
             "output": ", ".join(str(value.type) for value in graph.results(node)),
-            "macs": node.macs(graph.qrec(node)) or None,
+            "macs": as_usual(node.macs(graph.qrec(node))) or None,
         }
         for node in nodes
     ]
@@ -99,9 +100,11 @@ def node_lines(graph: NNGraph, node: Parameters) -> dict[str, object]:
 def tensor_details(name: str, value: Value) -> dict[str, Any]:
     details: dict[str, Any] = {
         "name": name,
-        "shape": value.shape if value.type.static else None,
+        "shape": tuple(map(as_usual, value.shape)) if value.type.static else None,
         "dtype": value.dtype.name,
     }
+    if value.type.symbolic:
+        details["symbolic_shape"] = value.shape
     if (qtype := value.qtype) and qtype.axis is None:
         details |= {"scale": qtype.scale, "zero_point": qtype.zero_point}
     elif qtype:
@@ -118,7 +121,7 @@ def node_details(graph: NNGraph, node: Parameters) -> dict[str, Any]:
             tensor_details(value.name, value) | {"constant": value.data is not None} for value in graph.operands(node)
         ],
         "outputs": [tensor_details(value.name, value) for value in graph.results(node)],
-        "macs": node.macs(graph.qrec(node)),
+        "macs": as_usual(node.macs(graph.qrec(node))),
     }
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from attrs import evolve, frozen
 
 from graphrewrite.core.errors import RequestError, check, in_file, located
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.progress import note
 from graphrewrite.core.types import Array, Layout
-from graphrewrite.interface import with_fixed_shapes
 from graphrewrite.samples import folders, sources, tables
 from graphrewrite.samples.fitting import Fitter, input_layout
 from graphrewrite.samples.labels import Labels

@@ -66,11 +66,14 @@ def _inputs(tensors: Sequence[Tensor], options: ReadOptions, symbolic: bool) -> 
     for name in options.input_shapes:
         if name not in names:
             raise unknown("input", name, names)
-    inputs = {}
+    inputs: dict[Tensor, Value] = {}
     stems = distinct(re.sub(r"\W", "_", name.removeprefix("serving_default_").removesuffix(":0")) for name in names)
     for name, stem, tensor in zip(names, stems, tensors, strict=True):
         free = tensor.free_axes if symbolic and name not in options.bind else ()
-        stated = [symbol(f"{stem}_{axis}", n) if axis in free else n for axis, n in enumerate(tensor.type.shape)]
+        stated = [
+            symbol(f"{stem}_{axis}" if axis or inputs else "batch", n) if axis in free else n
+            for axis, n in enumerate(tensor.type.shape)
+        ]
         shape = tuple(options.input_shapes.get(name, stated))
         if len(shape) != tensor.type.rank:
             raise RequestError(f"input {name!r} has rank {tensor.type.rank}, so its shape can't be {list(shape)}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphrewrite.core.engine import optimize
 from graphrewrite.core.errors import RequestError, located
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import select
 from graphrewrite.core.node import Parameters, Value
@@ -31,6 +32,7 @@ def make_streaming(graph: NNGraph, axis: int, frames: int = 1, carry: bool = Fal
 
     With `carry`, recurrent layers keep their state from run to run, and no longer start anew with each window.
     """
+    graph = with_fixed_shapes(graph)
     first = graph.inputs[0] if graph.inputs else None
     if first is None or not -first.rank <= axis < first.rank:
         raise RequestError(f"the model's first input, {first}, has no axis {axis}")

@@ -10,9 +10,9 @@ from onnx import helper
 import graphrewrite
 from graphrewrite import ModelError, RequestError
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.formats import ReadOptions
 from graphrewrite.importers.onnx.reader import from_model
-from graphrewrite.interface import with_fixed_shapes
 from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
 
 UNARY = "(float[2, 3] x) => (float[2, 3] y)"

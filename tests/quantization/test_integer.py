@@ -5,10 +5,10 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.builder import Builder, random_inputs
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.matcher import DEFAULT_GROUPS
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, UINT8, QType
-from graphrewrite.interface import with_fixed_shapes
 from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.ops.activation import SigmoidParameters, clip, relu
 from graphrewrite.ops.binary import add

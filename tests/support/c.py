@@ -5,6 +5,7 @@ from attrs import fields_dict
 
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.executor import Executor, conform
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.running.harness import Compiled, Outcome, Settings, execute
@@ -17,6 +18,7 @@ def compile_c(graph, target="generic", **options) -> Compiled:
     """`target` is a name, a `Cpu` or a target. `options` are those of `CompileOptions`."""
     if isinstance(target, Cpu):
         target = ProcessorTarget(target.name, target)
+    graph = with_fixed_shapes(graph)
     return (TARGETS.find(target) if isinstance(target, str) else target).generate(graph, CompileOptions(**options))
 
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import graphrewrite
 from graphrewrite.core.executor import Executor
-from graphrewrite.interface import with_fixed_shapes
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.quantization.observe import as_inputs
 from tests.support.models import model_path
 

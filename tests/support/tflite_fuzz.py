@@ -9,6 +9,7 @@ from attrs import evolve
 import graphrewrite
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import GraphRewriteError, MatcherError, ModelError
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.terminals import placeholder
 from graphrewrite.core.types import QType
@@ -102,6 +103,7 @@ def exercise(data):
         graph = from_bytes(data)
     except ModelError:
         return "refused"
+    graph = with_fixed_shapes(graph)
     if all(value.size < 2**20 for node in graph for value in graph.results(node)):
         for action in (
             lambda: graphrewrite.run(graph, random_inputs(graph)),

@@ -8,7 +8,7 @@ import numpy as np
 
 import graphrewrite
 from graphrewrite.core.builder import random_inputs
-from graphrewrite.interface import with_fixed_shapes
+from graphrewrite.core.fixing import with_fixed_shapes
 from tests.support.models import model_path, models_in
 from tests.support.onnx import FIXED_SHAPES
 
