@@ -100,7 +100,7 @@ def cost(session: Session, args: Namespace) -> None:
     for row in rows:
         by_types[f"macs {row['operands']}"] += row["macs"]
     totals = costs.totals(graph, args.sparse)
-    session.out.report({**totals, **+by_types, "layers": rows}, args.json)
+    session.out.report({**totals, **{key: macs for key, macs in by_types.items() if macs}, "layers": rows}, args.json)
 
 
 @command(

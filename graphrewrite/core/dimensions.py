@@ -39,7 +39,8 @@ class Factor:
             return self.name if self.name.isidentifier() else f"[{self.name}]"
         if self.kind == "positive":
             return f"max({self.operands[0]},0)"
-        return f"({'//'.join(text if text.isidentifier() or text.isdecimal() else f'({text})' for text in map(str, self.operands))})"
+        texts = (text if text.isidentifier() or text.isdecimal() else f"({text})" for text in map(str, self.operands))
+        return f"({'//'.join(texts)})"
 
 
 Product: TypeAlias = tuple[Factor, ...]

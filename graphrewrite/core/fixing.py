@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 
 from graphrewrite.core import progress
-from graphrewrite.core.dimensions import Binding, Undecided, is_symbolic
-from graphrewrite.core.errors import ModelError, RequestError, unknown
+from graphrewrite.core.dimensions import Undecided, is_symbolic
+from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.nesting import nodes_within
@@ -45,26 +45,16 @@ def with_fixed_shapes(graph: NNGraph, only: Iterable[str] | None = None) -> NNGr
     usual = {name: factor.usual for name, factor in symbols.items() if factor.usual is not None}
     batches = {name: usual[name] for name in batches_of(inputs.values()) if name in usual}
     if len(usual) < len(symbols):
-        raise _lengths_wanted(inputs, usual)
-    try:
-        fixed = specialized(graph, usual)
-    except ModelError as error:
-        if usual == batches:
-            raise
-        raise _lengths_wanted(inputs, batches) from error
+        shapes = {name: bound(value.shape, usual) for name, value in inputs.items()}
+        flags = [f"--input-shape {name}={_shape_text(shape)}" for name, shape in shapes.items() if is_symbolic(shape)]
+        raise RequestError(f"the model has symbolic dimensions; put in their lengths and pass {' '.join(flags)}")
     if batches == usual and "onnx" in graph.metadata:  # A TFLite file states its batch size beside the symbol.
         batched = ", ".join(repr(name) for name, value in inputs.items() if value.type.symbolic)
         progress.note(f"the batch size of {batched} is taken as 1; --input-shape sets another")
     elif batches != usual:
-        shapes = ", ".join(f"{name!r} as {_shape_text(bound(x.shape, usual))}" for name, x in inputs.items())
-        progress.note(f"symbolic dimensions get the lengths in the file: {shapes}; --input-shape sets others")
-    return fixed
-
-
-def _lengths_wanted(inputs: Mapping[str, Value], known: Binding) -> RequestError:
-    shapes = {name: bound(value.shape, known) for name, value in inputs.items()}
-    flags = [f"--input-shape {name}={_shape_text(shape)}" for name, shape in shapes.items() if is_symbolic(shape)]
-    return RequestError(f"the model has symbolic dimensions; put in their lengths and pass {' '.join(flags)}")
+        listed = ", ".join(f"{name!r} as {_shape_text(bound(x.shape, usual))}" for name, x in inputs.items())
+        progress.note(f"symbolic dimensions get the lengths in the file: {listed}; --input-shape sets others")
+    return specialized(graph, usual)
 
 
 def for_generators(graph: NNGraph) -> NNGraph:

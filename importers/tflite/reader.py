@@ -1,7 +1,7 @@
 """Reads a .tflite file as a graph."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from graphrewrite.core import progress
@@ -11,6 +11,7 @@ from graphrewrite.core.formats import READERS, ReadOptions
 from graphrewrite.core.graph import NNGraph, distinct
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import InputParameters
+from graphrewrite.core.types import Axes
 from graphrewrite.importers.tflite.extras import extras
 from graphrewrite.importers.tflite.model import Model, Tensor
 from graphrewrite.importers.tflite.opaque import FORMAT
@@ -29,17 +30,24 @@ def from_bytes(data: bytes, options: ReadOptions | None = None, name: str = "mod
     check(main.outputs, "it has no outputs")
     check(len(set(main.inputs)) == len(main.inputs), "one tensor is listed as two inputs")
     options = options or ReadOptions()
+    stored = _inputs(main.inputs, options)
+    free = {
+        tensor: tensor.free_axes
+        for tensor, value in stored.items()
+        if tensor.free_axes and value.node.name not in (*options.input_shapes, *options.bind)
+    }
+    if not free:
+        return _graph(model, data, stored, name)
+    # A converter stores 1 for any free length, which a batch can always be.
+    usable = set(free.values()) == {(0,)}
+    with suppress(ModelError):
+        usable = usable or bool(_graph(model, data, stored, name))
     try:
-        return _graph(model, data, _inputs(main.inputs, options, symbolic=True), name)
+        return _graph(model, data, _with_symbols(_inputs(main.inputs, options), free, usable), name)
     except ModelError as reason:
-        if not any(value.type.symbolic for value in _inputs(main.inputs, options, symbolic=True).values()):
-            raise
-        try:
-            graph = _graph(model, data, _inputs(main.inputs, options, symbolic=False), name)
-        except ModelError:
-            if isinstance(reason, Undecided):
-                raise RequestError(f"{reason}; fix the model's symbolic dimensions with --input-shape") from reason
-            raise
+        if not usable and isinstance(reason, Undecided):
+            raise RequestError(f"{reason}; fix the model's symbolic dimensions with --input-shape") from reason
+        graph = _graph(model, data, _inputs(main.inputs, options), name)
         progress.note(f"symbolic dimensions get the lengths in the file, since they can't be kept: {reason}")
         return graph
 
@@ -61,23 +69,31 @@ def _graph(model: Model, data: bytes, inputs: dict[Tensor, Value], name: str) ->
     )
 
 
-def _inputs(tensors: Sequence[Tensor], options: ReadOptions, symbolic: bool) -> dict[Tensor, Value]:
+def _inputs(tensors: Sequence[Tensor], options: ReadOptions) -> dict[Tensor, Value]:
     names = distinct(tensor.name or "input" for tensor in tensors)
     for name in options.input_shapes:
         if name not in names:
             raise unknown("input", name, names)
-    inputs: dict[Tensor, Value] = {}
-    stems = distinct(re.sub(r"\W", "_", name.removeprefix("serving_default_").removesuffix(":0")) for name in names)
-    for name, stem, tensor in zip(names, stems, tensors, strict=True):
-        free = tensor.free_axes if symbolic and name not in options.bind else ()
-        stated = [
-            symbol(f"{stem}_{axis}" if axis or inputs else "batch", n) if axis in free else n
-            for axis, n in enumerate(tensor.type.shape)
-        ]
-        shape = tuple(options.input_shapes.get(name, stated))
+    inputs = {}
+    for name, tensor in zip(names, tensors, strict=True):
+        shape = tuple(options.input_shapes.get(name, tensor.type.shape))
         if len(shape) != tensor.type.rank:
             raise RequestError(f"input {name!r} has rank {tensor.type.rank}, so its shape can't be {list(shape)}")
         inputs[tensor] = InputParameters(tensor.type.with_shape(shape), name=name)()
+    return inputs
+
+
+def _with_symbols(inputs: dict[Tensor, Value], free: Mapping[Tensor, Axes], usable: bool) -> dict[Tensor, Value]:
+    """Each free axis is a symbol of its own. Its stored length is the usual one, if the model is `usable` at those."""
+    places = [(tensor, axis) for tensor, axes in free.items() for axis in axes]
+    names = distinct("length" if axis else "batch" for _, axis in places)
+    symbols = dict(zip(places, names, strict=True))
+    for tensor in free:
+        shape = tuple(
+            symbol(symbols[tensor, axis], length if usable or not axis else None) if axis in free[tensor] else length
+            for axis, length in enumerate(tensor.type.shape)
+        )
+        inputs[tensor] = InputParameters(tensor.type.with_shape(shape), name=inputs[tensor].node.name)()
     return inputs
 
 

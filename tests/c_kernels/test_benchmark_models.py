@@ -7,6 +7,7 @@ import pytest
 
 import graphrewrite
 from benchmarks.microcontrollers import BENCHMARK_MODELS, PEER, resolve
+from graphrewrite.core.fixing import with_fixed_shapes
 from tests.support.c import assert_matches_executor, random_samples, run_c
 from tests.support.models import model_path
 from tests.support.tflite import run_micro
@@ -28,7 +29,7 @@ def real_samples(model, graph):
 
 def run_checked(model, target, **settings):
     path = model_path(f"tflite/{model}.tflite")
-    graph = graphrewrite.load(path)
+    graph = with_fixed_shapes(graphrewrite.load(path))
     samples = real_samples(model, graph) + random_samples(graph, 2)
     outcome = run_c(graph, samples, target, **settings)
     np.testing.assert_array_equal(outcome.outputs, run_micro(path, samples), err_msg=model)

@@ -9,6 +9,7 @@ import pytest
 import graphrewrite
 from graphrewrite import Executor, Layout, RequestError
 from graphrewrite.core.builder import random_array
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.transforms.streaming import make_streaming
 from graphrewrite.ops.activation import relu
@@ -125,7 +126,7 @@ def macs(graph):
 
 def test_the_wake_word_model_equals_tflite_micro_on_the_sliding_window(tmp_path):
     path = model_path("tflite/str_ww_ref_model.tflite")
-    graph = graphrewrite.load(path)
+    graph = with_fixed_shapes(graphrewrite.load(path))
     streamed, signal = make_streaming(graph, 1), signal_for(graph, 1, 70)
     samples = [[cut(signal, 1, step, step + 1)] for step in range(70)]
     outputs = assert_matches_executor(streamed, "cortex-m4", samples, stream=True).outputs
