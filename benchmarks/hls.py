@@ -18,7 +18,7 @@ from rich.table import Table
 import graphrewrite
 from graphrewrite.core.executor import Executor
 from graphrewrite.core.target import CompileOptions
-from graphrewrite.generators.hls.design import streamlined
+from graphrewrite.generators.dataflow.design import streamlined
 from graphrewrite.generators.hls.target import HLS
 from graphrewrite.quantization.observe import as_inputs
 from tests.support.hls import assert_simulates, project_of

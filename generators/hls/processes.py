@@ -1,22 +1,27 @@
 """What the templates say about each layer and stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from graphrewrite.core.types import Array, DType
+from graphrewrite.core.types import Array
 from graphrewrite.generators.c.source import c_type
-from graphrewrite.generators.hls.design import Design
-from graphrewrite.generators.hls.epilogue import Epilogue
-from graphrewrite.generators.hls.folding import Option
-from graphrewrite.generators.hls.layers.arithmetic import Weighted
-from graphrewrite.generators.hls.layers.base import Element, Finishing, Folding, Stream, StreamLayer
-from graphrewrite.generators.templating import identifier
+from graphrewrite.generators.dataflow.epilogue import Affine, Clamp, Lookup, Scale, Thresholds
+from graphrewrite.generators.dataflow.folding import Option
+from graphrewrite.generators.dataflow.layers.arithmetic import Join, LabelSelect, Reduce, Weighted
+from graphrewrite.generators.dataflow.layers.base import Element, Finishing, Stream, StreamLayer
+from graphrewrite.generators.dataflow.layers.movement import PortConverter
+from graphrewrite.generators.dataflow.lowering import Step, lowered, signed_bits
+from graphrewrite.generators.dataflow.project import Project
 from graphrewrite.matchers.analysis.ranges import Range
 
 _CHUNK_BITS = 32
 _NUMBERS_A_LINE = 16
+
+
+def element_type(element: Element) -> str:
+    return "Bipolar" if element.bipolar else f"ap_{'int' if element.signed else 'uint'}<{element.bits}>"
 
 
 class Table(NamedTuple):
@@ -45,7 +50,7 @@ class Table(NamedTuple):
 
 class Weights(NamedTuple):
     table: Table
-    element: Element
+    type: str
     per_chunk: int
 
     @classmethod
@@ -54,12 +59,31 @@ class Weights(NamedTuple):
         per_chunk = min(max(_CHUNK_BITS // element.bits, 1), words.shape[1])
         fields = (words > 0 if element.bipolar else words & ((1 << element.bits) - 1)).astype(np.int64)
         fields = np.pad(fields, ((0, 0), (0, -words.shape[1] % per_chunk))).reshape(len(words), -1, per_chunk)
-        return cls(Table(name, (fields << np.arange(per_chunk) * element.bits).sum(2)), element, per_chunk)
+        return cls(
+            Table(name, (fields << np.arange(per_chunk) * element.bits).sum(2)), element_type(element), per_chunk
+        )
+
+
+def _expression(step: Step) -> str:
+    """C++ of `x`, with a field in braces for the current row of each constant."""
+    op, bits = step.op, signed_bits(step.operand)
+    if isinstance(op, Affine):
+        product = f"times<{bits}, {signed_bits(Range.of(op.factor))}>(x, {{factor}})" if op.multiplies else "x"
+        return product + " + {term}" * bool(op.term.any())
+    if isinstance(op, Scale):
+        return f"scale_{op.ties}<{bits}, {signed_bits(Range.of(op.multiplier))}>(x, {{multiplier}}, {{shift}})"
+    if isinstance(op, Clamp):
+        return f"clamp(x, {op.limits.low}, {op.limits.high})"
+    if isinstance(op, Thresholds):
+        return f"count_reached<{op.count.bit_length()}>(x, {{thresholds}})"
+    assert isinstance(op, Lookup)
+    return f"{{table}}[x + {-op.first}]"
 
 
 class StageCode(NamedTuple):
     name: str
-    expressions: list[str]
+    expressions: list[tuple[str, int]]
+    """Each with the bits of its result."""
     tables: list[Table]
 
     @property
@@ -67,11 +91,11 @@ class StageCode(NamedTuple):
         return any(table.by_lane for table in self.tables)
 
     @classmethod
-    def of(cls, name: str, stage: Epilogue, prefix: str, period: int, lanes: int) -> "StageCode":
+    def of(cls, name: str, steps: Sequence[Step], prefix: str, period: int, lanes: int) -> "StageCode":
         expressions, tables = [], []
-        for number, step in enumerate(stage):
+        for number, step in enumerate(steps):
             names = {}
-            for field, rows in step.constants.items():
+            for field, rows in step.op.constants.items():
                 table = f"{prefix}_{name}{number}_{field}"
                 if len(rows) > 1:
                     by_lane = rows[np.arange(period) % len(rows)].reshape(-1, lanes, *rows.shape[1:])
@@ -82,7 +106,7 @@ class StageCode(NamedTuple):
                     names[field] = table
                 else:
                     names[field] = str(rows[0])
-            expressions.append(step.expression.format_map(names).replace("+ -", "- "))
+            expressions.append((_expression(step).format_map(names).replace("+ -", "- "), signed_bits(step.result)))
         return cls(name, expressions, tables)
 
 
@@ -97,8 +121,7 @@ class Wire(NamedTuple):
 
 class Process(NamedTuple):
     function: str
-    layer: StreamLayer
-    folding: Folding
+    option: Option
     streams: list[Wire]
     numbers: dict[str, int]
     types: dict[str, str]
@@ -113,54 +136,40 @@ class Process(NamedTuple):
             yield from stage.tables
 
 
-class Port(NamedTuple):
-    name: str
-    word: str
-    tensor: str
-    shape: tuple[int, ...]
-    range: Range
-    stored: str
-    lanes: int
-    words: int
+def _types(layer: StreamLayer) -> dict[str, str]:
+    """The types that a layer's template reads from its configuration."""
+    first = element_type(layer.inputs[0].element)
+    if isinstance(layer, LabelSelect):
+        return {"Score": first, "Label": element_type(layer.outputs[0].element)}
+    types = {"Input": first, "Raw": element_type(Element(layer.raw))} if isinstance(layer, Finishing) else {}
+    return types | ({"Operation": layer.operation} if isinstance(layer, Join | Reduce) else {})
 
 
 class Listing:
-    """The processes, FIFOs and ports of a design, under names that are unique and safe in C++."""
+    """The processes and FIFOs of a design."""
 
-    def __init__(self, design: Design) -> None:
-        self._hardware, netlist, names = design.hardware, design.netlist, design.partition.names
-        self._wires: dict[Stream, Wire] = {}
-        self.inputs, self.outputs = (
-            [
-                self._port(f"{side}{n}", stream, names[x], x.shape, x.dtype)
-                for n, (x, stream) in enumerate(ports.items())
-            ]
-            for side, ports in (("input", netlist.inputs), ("output", netlist.outputs))
-        )
-        self.processes = [self._process(number, option) for number, option in enumerate(design.hardware.layers)]
+    def __init__(self, project: Project) -> None:
+        self._hardware = hardware = project.design.hardware
+        self._ports = {port.stream: port for port in project.inputs + project.outputs}
+        self._wires = {
+            stream: Wire(name, self._word(stream), hardware.timing.depths.get(stream))
+            for stream, name in project.stream_names.items()
+        }
+        self.processes = list(map(self._process, range(len(hardware.layers)), project.layer_names, hardware.layers))
         self.fifos = [wire for wire in self._wires.values() if wire.depth]
 
-    def wire(self, stream: Stream) -> Wire:
-        return self._wires[stream]
+    def _lanes(self, stream: Stream) -> str:
+        return f"Word<{element_type(stream.wire)}, {self._hardware.lanes[stream]}>"
 
-    def _add_wire(self, name: str, stream: Stream) -> Wire:
-        word = f"Word<{stream.wire.cpp}, {self._hardware.lanes[stream]}>"
-        return self._wires.setdefault(stream, Wire(name, word, self._hardware.timing.depths.get(stream)))
+    def _word(self, stream: Stream) -> str:
+        return f"ap_axiu<{self._ports[stream].bits}, 0, 0, 0>" if stream.port else self._lanes(stream)
 
-    def _port(self, name: str, stream: Stream, tensor: str, shape: tuple[int, ...], dtype: DType) -> Port:
-        lanes, word = self._hardware.lanes[stream], self._add_wire(name, stream).word
-        return Port(name, word, tensor, shape, stream.element.range, c_type(dtype.numpy), lanes, stream.size // lanes)
-
-    def _process(self, number: int, option: Option) -> Process:
+    def _process(self, number: int, function: str, option: Option) -> Process:
         layer, folding = option.layer, option.folding
-        function = f"layer{number}_{identifier(layer.name)}"
-        outputs = [
-            self._add_wire(f"from{number}{'ab'[port] * (len(layer.outputs) > 1)}", s)
-            for port, s in enumerate(layer.outputs)
-        ]
-        settings = {"CYCLES": option.cycles, **layer.settings(folding)}
-        numbers = {key: setting for key, setting in settings.items() if isinstance(setting, int)}
-        types = {key: setting for key, setting in settings.items() if isinstance(setting, str)}
+        numbers, types = {"CYCLES": option.cycles, **layer.settings(folding)}, _types(layer)
+        if isinstance(layer, PortConverter):
+            port = self._ports.get(layer.inputs[0]) or self._ports[layer.outputs[0]]
+            numbers["LAST_BYTES"], types["Port"] = port.last_bytes, self._lanes(port.stream)
         weights = (
             Weights.of(f"layer{number}_weights", layer.words(folding), layer.weight)
             if isinstance(layer, Weighted)
@@ -168,7 +177,8 @@ class Listing:
         )
         period = layer.period if isinstance(layer, Finishing) else 1
         stages = [
-            StageCode.of(name, stage, f"layer{number}", period, folding.pe) for name, stage in layer.stages().items()
+            StageCode.of(name, lowered(*stage), f"layer{number}", period, folding.pe)
+            for name, stage in layer.stages().items()
         ]
-        streams = [self._wires[stream] for stream in layer.inputs] + outputs
-        return Process(function, layer, folding, streams, numbers, types, weights, stages)
+        streams = [self._wires[stream] for stream in layer.inputs + layer.outputs]
+        return Process(function, option, streams, numbers, types, weights, stages)

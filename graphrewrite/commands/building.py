@@ -37,13 +37,18 @@ BUILDING = (
     arguments.flag("--self-test", "add a self-test with golden vectors"),
     Argument("--l1", metavar="SIZE", type=arguments.size, help="cluster: the scratchpad's size"),
     Argument("--cores", metavar="N", type=arguments.positive(int), help="cluster: the number of cores"),
-    Argument("--cycles", metavar="N", type=arguments.positive(int), help="hls: the most cycles for each frame"),
-    Argument("--fps", type=arguments.positive(float), help="hls: the least frames a second"),
+    Argument("--cycles", metavar="N", type=arguments.positive(int), help="FPGA: the most cycles for each frame"),
+    Argument("--fps", type=arguments.positive(float), help="FPGA: the least frames a second"),
     Argument(
-        "--clock", metavar="MHZ", type=arguments.positive(float), help="for a profile's milliseconds, and for hls (100)"
+        "--clock",
+        metavar="MHZ",
+        type=arguments.positive(float),
+        help="for a profile's milliseconds, and for an FPGA (100)",
     ),
-    Argument("--part", help="hls: the FPGA to fit"),
-    arguments.repeatable("--fold", "LAYER=PExSIMD", _pe_and_simd, "hls: pin a layer's folding"),
+    Argument("--part", help="FPGA: the part to fit"),
+    arguments.repeatable("--fold", "LAYER=PExSIMD", _pe_and_simd, "FPGA: pin a layer's folding"),
+    Argument("--port-bits", metavar="N", type=arguments.positive(int), help="FPGA: the width of the ports, 8 to 1024"),
+    arguments.flag("--synth", "verilog: synthesize, and for Lattice's parts also route and make a bitstream"),
     arguments.FREE_LAYOUT,
     arguments.SKIP,
     arguments.VERIFY,
@@ -54,7 +59,7 @@ STREAM = arguments.flag("--stream", "keep the state from sample to sample")
 
 
 def _options(args: Namespace) -> dict[str, Any]:
-    same = ("name", "keep_inputs", "self_test", "l1", "cores", "cycles", "fps", "part", "verify")
+    same = ("name", "keep_inputs", "self_test", "l1", "cores", "cycles", "fps", "part", "port_bits", "synth", "verify")
     return {name: getattr(args, name) for name in same} | {
         "ram": None if args.ram == "min" else args.ram,
         "least_ram": args.ram == "min",
@@ -82,7 +87,7 @@ def _prepared(session: Session, args: Namespace) -> NNGraph:
     *BUILDING,
 )
 def compile_model(session: Session, args: Namespace) -> None:
-    """Generates C for a processor, or HLS C++ for an FPGA, with a report.json."""
+    """Generates C for a processor, or HLS C++ or Verilog for an FPGA, with a report.json."""
     report = api.compile(_prepared(session, args), args.target, args.output, **_options(args))
     session.measured("build", report)
     session.out.report(report, table=None)

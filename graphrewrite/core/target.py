@@ -51,6 +51,10 @@ class CompileOptions:
     part: str | None = None
     folding: Mapping[str, tuple[int, int]] = field(factory=dict)
     """PE and SIMD of the layers that the user has pinned."""
+    port_bits: int | None = None
+    """The width of an FPGA design's ports."""
+    synth: bool = False
+    """Whether Verilog goes through synthesis."""
 
 
 PACKAGE_FILES = ("CMakeLists.txt", "idf_component.yml", "library.json", "library.properties", "zephyr/module.yml")
@@ -98,7 +102,10 @@ class Target:
 
 
 TARGETS: Registry[Target] = Registry(
-    "target", "graphrewrite.generators.c.targets", "graphrewrite.generators.hls.target"
+    "target",
+    "graphrewrite.generators.c.targets",
+    "graphrewrite.generators.hls.target",
+    "graphrewrite.generators.verilog.target",
 )
 TARGET_FILES: Registry[Callable[[Path], Target]] = Registry("kind of target file", "graphrewrite.generators.c.targets")
 """Readers of target descriptions, by suffix."""

@@ -1,6 +1,7 @@
 """Whole models, from their files to simulated C++."""
 
 import json
+import shutil
 import subprocess
 
 import numpy as np
@@ -11,7 +12,9 @@ from graphrewrite.core.builder import Builder, random_inputs
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import FLOAT32, DType
-from graphrewrite.generators.hls.simulation import DeadlockError, ap_types, compiler, simulator
+from graphrewrite.generators.dataflow.simulation import DeadlockError
+from graphrewrite.generators.hls.simulation import ap_types, compiler
+from graphrewrite.generators.hls.target import HLS
 from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.matchers.transforms.interface import append_topk
 from graphrewrite.ops.binary import add, mul
@@ -93,17 +96,18 @@ def test_halving_any_skip_fifo_stalls_or_deadlocks():
     project = project_of(graphrewrite.load(qonnx_path(name)), cycles=40_000)
     hardware, samples = project.design.hardware, real_samples(name, 4)
     forks = [option.layer for option in hardware.layers if option.layer.kind == "duplicate"]
-    skips = [max(map(project.listing.wire, fork.outputs), key=lambda wire: wire.depth) for fork in forks]
+    skips = [max(fork.outputs, key=hardware.timing.depths.get) for fork in forks]
     assert len(skips) == 3
-    with simulator(project) as compiled:
+    with HLS.simulator(project) as compiled:
         assert keeps_schedule(compiled.run(samples), hardware)
         for skip in skips:
+            name, depth = project.stream_names[skip], hardware.timing.depths[skip]
             try:
-                assert not keeps_schedule(compiled.run(samples, {skip.name: skip.depth // 2}), hardware)
+                assert not keeps_schedule(compiled.run(samples, **{name: depth // 2}), hardware)
             except DeadlockError as deadlock:
-                assert f"{skip.name} is full" in str(deadlock)
+                assert f"{name} is full" in str(deadlock)
         with pytest.raises(DeadlockError):
-            compiled.run(samples, {skips[0].name: 2})
+            compiled.run(samples, **{project.stream_names[skips[0]]: 2})
 
 
 def test_the_heaviest_stretch_is_accelerated_and_values_pass_around_it():
@@ -150,6 +154,7 @@ def test_the_command_writes_a_project_whose_testbench_checks_itself(tmp_path):
         assert len(named) == 4 and all((out / path).exists() for path in named)
 
     (tmp_path / "hls_stream.h").write_text(SEQUENTIAL_STREAM)
+    shutil.copy(out / "sim/ap_axi_sdata.h", tmp_path)
     flags = [
         "-std=c++14",
         "-Wall",
@@ -173,6 +178,7 @@ def test_two_designs_link_into_one_program(tmp_path):
         layers = Layers(seed)
         graph = layers.build.graph(layers.conv(layers.input(1, 2, 2, 3), 4))
         graphrewrite.compile(graph, "hls", tmp_path / name, name=name, cycles=10**6)
+        shutil.copy(tmp_path / name / "sim/ap_axi_sdata.h", tmp_path)
         sources = [f"{name}/{name}.cpp", f"{name}/{name}_testbench.cpp"]
         subprocess.run(
             [compiler(), "-w", "-I.", f"-I{ap_types()}", f"-Dmain={name}", "-c", *sources], cwd=tmp_path, check=True
@@ -231,7 +237,7 @@ def test_a_float_model_is_refused_with_the_remedy():
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("aggregate variable=input0 compact=bit", "data_pack variable=input0"),
+        ("aggregate variable=from0 compact=bit", "data_pack variable=from0"),
         ("variable=from0 depth", "variable=other depth"),
         ("(input0, from0);", "(input0, from0); int *p = new int;"),
         ("(input0, from0);", "(input0, from1);"),

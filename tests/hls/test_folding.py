@@ -7,10 +7,11 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.errors import RequestError
-from graphrewrite.generators.hls.design import Hardware, fits
-from graphrewrite.generators.hls.elimination import Factor, minimize
-from graphrewrite.generators.hls.folding import Choices, lanes_then_area
-from graphrewrite.generators.hls.resources import PARTS
+from graphrewrite.generators.dataflow.design import Hardware, fits
+from graphrewrite.generators.dataflow.elimination import Factor, minimize
+from graphrewrite.generators.dataflow.folding import USUAL_DEPTH, Choices, lanes_then_area
+from graphrewrite.generators.dataflow.resources import PARTS
+from graphrewrite.generators.hls.estimates import ESTIMATOR
 from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.ops.binary import add
 from tests.support.hls import assert_simulates, project_of, randomly_folded
@@ -49,12 +50,14 @@ def test_no_pinned_design_of_a_residual_block_is_cheaper():
     netlist = project_of(layers.build.graph(add(x, layers.fully_connected(x, 4)))).design.netlist
 
     def price(pins):
-        return sum(
-            lanes_then_area(o.cost, o.mac_lanes) for o in Choices(netlist.layers, pins).best(cycles, lanes_then_area)
-        )
+        options = Choices(netlist.layers, pins, ESTIMATOR).best(cycles, lanes_then_area)
+        words = [o.lanes[1] * stream.element.bits for o in options for stream in o.layer.outputs if not stream.port]
+        fifos = sum(ESTIMATOR.fifo(USUAL_DEPTH, bits).area for bits in words)
+        return fifos + sum(lanes_then_area(o.cost, o.mac_lanes) for o in options)
 
-    fast = [[folding for folding in layer.foldings() if layer.cycles(folding) <= cycles] for layer in netlist.layers]
-    names = [layer.name for layer in netlist.layers]
+    inner = netlist.layers[1:-1]
+    fast = [[folding for folding in layer.foldings() if layer.cycles(folding) <= cycles] for layer in inner]
+    names = [layer.name for layer in inner]
     assert price({}) == min(price(dict(zip(names, choice, strict=True))) for choice in itertools.product(*fast))
 
 
@@ -75,8 +78,8 @@ def test_a_part_gets_the_fastest_design_that_fits():
     graph = graphrewrite.load(qonnx_path("kws_mlp_w3a3"))
     small, large = (project_of(graph, part=part).design for part in ("xc7z020", "XCZU28DR-ffvg1517-2-e"))
     assert fits(small.hardware, PARTS["xc7z020"]) and large.hardware.timing.interval < small.hardware.timing.interval
-    faster = Choices(small.netlist.layers, {}).best(small.hardware.timing.interval - 1, lanes_then_area)
-    assert not fits(Hardware(faster), PARTS["xc7z020"])
+    faster = Choices(small.netlist.layers, {}, ESTIMATOR).best(small.hardware.timing.interval - 1, lanes_then_area)
+    assert not fits(Hardware(faster, ESTIMATOR), PARTS["xc7z020"])
     with pytest.raises(RequestError, match="xc7z020clg400-1 has room for"):
         project_of(graph, part="xc7z020", cycles=large.hardware.timing.interval)
 
@@ -100,5 +103,5 @@ def test_requests_that_cannot_be_met(tfc, options, cause):
 
 
 def test_a_design_that_is_timed_in_batches_keeps_its_schedule(monkeypatch):
-    monkeypatch.setattr("graphrewrite.generators.hls.timing._BATCHES_IN_ALL", 200)
+    monkeypatch.setattr("graphrewrite.generators.dataflow.timing._BATCHES_IN_ALL", 200)
     assert_simulates(randomly_folded(from_model(random_qonnx(7)), 7))

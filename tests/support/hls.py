@@ -8,10 +8,8 @@ from attrs import evolve
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.executor import Executor
 from graphrewrite.core.target import CompileOptions
-from graphrewrite.generators.hls.design import Hardware
-from graphrewrite.generators.hls.folding import MAX_CYCLES, Choices
-from graphrewrite.generators.hls.project import Project
-from graphrewrite.generators.hls.simulation import simulator
+from graphrewrite.generators.dataflow.design import Hardware
+from graphrewrite.generators.dataflow.folding import MAX_CYCLES, Choices
 from graphrewrite.generators.hls.target import HLS
 
 NAME, NUMBER = r"\w+", r"[1-9]\d*"
@@ -23,6 +21,7 @@ PRAGMAS = (
     f"interface mode=axis port={NAME}",
     "interface mode=ap_ctrl_none port=return",
     f"stream variable={NAME} depth={NUMBER}",
+    f"dependence variable={NAME} type=inter direction=RAW distance={NAME} dependent=true",
     f"aggregate variable={NAME} compact=bit",
     f"array_partition variable={NAME} type=complete dim={NUMBER}",
     f"bind_storage variable={NAME} type=(ram_1wnr|rom_np)",
@@ -31,21 +30,23 @@ PRAGMAS = (
 UNSYNTHESIZABLE = (
     r"\b(new|delete|malloc|free|std|virtual|throw|try|goto|while|do|float|double|printf|assert|volatile|union)\b"
 )
-HEADERS = ("stdint.h", "ap_int.h", "hls_stream.h")
+HEADERS = ("stdint.h", "ap_axi_sdata.h", "ap_int.h", "hls_stream.h")
 
 
-def project_of(graph, **options):
-    return HLS.project(graph, CompileOptions(**options))
+def project_of(graph, target=HLS, **options):
+    return target.project(graph, CompileOptions(**options))
 
 
-def randomly_folded(graph, seed):
-    design, random = project_of(graph, cycles=MAX_CYCLES).design, np.random.default_rng(seed)
-    layers = Choices(design.netlist.layers, {}).best(MAX_CYCLES, lambda cost, lanes: random.random() * (cost.luts > 0))
-    return Project(evolve(design, hardware=Hardware(layers)))
+def randomly_folded(graph, seed, target=HLS, **options):
+    project, random = project_of(graph, target, cycles=MAX_CYCLES, **options), np.random.default_rng(seed)
+    design, estimator = project.design, project.design.hardware.estimator
+    layers = Choices(design.netlist.layers, {}, estimator).best(MAX_CYCLES, lambda cost, lanes: random.random())
+    return type(project)(evolve(design, hardware=Hardware(layers, estimator)))
 
 
 def kinds(project):
-    return [option.layer.kind for option in project.design.hardware.layers]
+    """Of the layers between the ports."""
+    return [option.layer.kind for option in project.design.hardware.layers if "port" not in option.layer.kind]
 
 
 def assert_simulates(project, samples=None, frames=3):
@@ -53,15 +54,19 @@ def assert_simulates(project, samples=None, frames=3):
     graph, hardware = project.design.partition.graph, project.design.hardware
     samples = samples or [random_inputs(graph, seed) for seed in range(frames)]
     assert_synthesizable(project.sources(), project.name)
-    with simulator(project) as compiled:
+    with HLS.simulator(project) as compiled:
         trace = compiled.run(samples)
+    assert_exact(graph, samples, trace)
+    assert trace.passes == [len(samples) * option.cycles for option in hardware.layers]
+    assert keeps_schedule(trace, hardware)
+    return trace.outputs
+
+
+def assert_exact(graph, samples, trace):
     executor = Executor(graph)
     for sample, outputs in zip(samples, trace.outputs, strict=True):
         for name, found, expected in zip(graph.output_names, outputs, executor.run(sample), strict=True):
             np.testing.assert_array_equal(found, expected, err_msg=name, strict=True)
-    assert trace.passes == [len(samples) * option.cycles for option in hardware.layers]
-    assert keeps_schedule(trace, hardware)
-    return trace.outputs
 
 
 def keeps_schedule(trace, hardware):
@@ -71,6 +76,8 @@ def keeps_schedule(trace, hardware):
 
 def assert_synthesizable(files, name):
     sources = {path: re.sub(r"//.*", "", text) for path, text in files.items() if re.fullmatch(r"\w+\.(h|cpp)", path)}
+    depths = dict(re.findall(r"#pragma HLS stream variable=(\w+) depth=(\d+)", files[f"{name}.cpp"]))
+    assert depths == dict(re.findall(r'depths\["(\w+)"\] = (\d+)', files["sim/main.cpp"]))
     sources.pop(f"{name}_testbench.cpp", None)
     for path, text in sources.items():
         code = re.sub(r"^#.*", "", text, flags=re.MULTILINE)

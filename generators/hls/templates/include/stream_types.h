@@ -4,21 +4,32 @@
 
 #include <stdint.h>
 
+#include <ap_axi_sdata.h>
 #include <ap_int.h>
 #include <hls_stream.h>
 
-// Marks the end of one pass of a pipelined loop. Only the cycle-counting simulator gives it a meaning.
-#ifndef END_OF_CYCLE
-#define END_OF_CYCLE()
+// In hardware a layer's loop never ends, so its pipeline doesn't drain between frames. In C simulation the processes
+// run one after another, each for a frame.
+#if defined(__SYNTHESIS__)
+#define EACH_PASS(CYCLES) for (;;)
+#elif !defined(EACH_PASS)
+#define EACH_PASS(CYCLES) for (int cycle = 0; cycle < CYCLES; cycle++)
 #endif
 
 namespace streaming {
 
-// Arithmetic is written in this type. Synthesis keeps only the bits that its operands and results can have.
+// Numbers pass between functions in this type. Products and the results of steps are narrowed to the bits they need.
 typedef long long wide_t;
+
+template <int BITS>
+wide_t narrowed(wide_t x) {
+#pragma HLS inline
+    return ap_int<BITS>(x).to_int64();
+}
 
 // -1 or 1, in one bit.
 struct Bipolar {
+    static const int width = 1;
     ap_uint<1> bit;
 
     Bipolar() {}
@@ -37,6 +48,81 @@ struct Word {
     wide_t get(int index) const { return lane[index].to_int64(); }
     void set(int index, wide_t x) { lane[index] = T(x); }
 };
+
+// An element from its bits, which may have others above them.
+template <class T>
+T decoded(wide_t bits) {
+#pragma HLS inline
+    return T(bits);
+}
+
+template <>
+inline Bipolar decoded<Bipolar>(wide_t bits) {
+#pragma HLS inline
+    return Bipolar(bits & 1);
+}
+
+template <class T>
+uint64_t encoded(T x) {
+#pragma HLS inline
+    return x.to_int64();
+}
+
+inline uint64_t encoded(Bipolar x) {
+#pragma HLS inline
+    return x.bit.to_int64();
+}
+
+// The weights of one cycle. Each chunk is read from its memory once, and the lanes take their bits from it.
+template <class T, int PER_CHUNK, int CHUNKS>
+struct Weights {
+    uint64_t chunks[CHUNKS];
+
+    template <class Stored>
+    explicit Weights(const Stored (&word)[CHUNKS]) {
+#pragma HLS inline
+#pragma HLS array_partition variable=chunks type=complete dim=1
+        for (int i = 0; i < CHUNKS; i++) {
+#pragma HLS unroll
+            chunks[i] = word[i];
+        }
+    }
+
+    T operator[](int lane) const { return decoded<T>(chunks[lane / PER_CHUNK] >> lane % PER_CHUNK * T::width); }
+};
+
+template <class W, class Beat>
+W from_beat(const Beat &beat) {
+#pragma HLS inline
+    const int BITS = W::Element::width;
+    W word;
+    for (int i = 0; i < W::LANES; i++) {
+#pragma HLS unroll
+        word.lane[i] = decoded<typename W::Element>(beat.data.range(i * BITS + BITS - 1, i * BITS).to_uint64());
+    }
+    return word;
+}
+
+// The last word of a packet keeps only `last_bytes`.
+template <class Beat, class W>
+Beat to_beat(const W &word, bool last, int last_bytes) {
+#pragma HLS inline
+    const int BITS = W::Element::width, BYTES = W::LANES * BITS / 8;
+    Beat beat;
+    beat.data = 0;
+    beat.keep = 0;
+    for (int i = 0; i < W::LANES; i++) {
+#pragma HLS unroll
+        beat.data.range(i * BITS + BITS - 1, i * BITS) = encoded(word.lane[i]);
+    }
+    for (int i = 0; i < BYTES; i++) {
+#pragma HLS unroll
+        beat.keep[i] = !last || i < last_bytes;
+    }
+    beat.strb = beat.keep;
+    beat.last = last;
+    return beat;
+}
 
 // The same numbers in another element type.
 template <class To, class From>
@@ -104,43 +190,43 @@ wide_t count_reached(wide_t x, const T (&thresholds)[(1 << BITS) - 1]) {
     return count;
 }
 
-// x * multiplier * 2^(shift - 31), rounded twice, as TensorFlow Lite Micro does it.
-inline wide_t requantize(wide_t x, int32_t multiplier, int shift) {
+template <int X_BITS, int FACTOR_BITS>
+wide_t times(wide_t x, wide_t factor) {
 #pragma HLS inline
-    const int left = shift > 0 ? shift : 0, right = shift > 0 ? 0 : -shift;
-    const wide_t raised = left ? clamp(x * (wide_t(1) << left), INT32_MIN, INT32_MAX) : x;
-    const wide_t high = (raised * multiplier + (wide_t(1) << 30)) >> 31;
-    return (high + (wide_t(1) << right >> 1) - (high < 0 && right > 0)) >> right;
+    return (ap_int<X_BITS>(x) * ap_int<FACTOR_BITS>(factor)).to_int64();
 }
 
-// The same for the sums of 16-bit layers: the multiplier keeps 16 bits, and the result is rounded once.
-inline wide_t requantize_wide(wide_t x, int32_t multiplier, int shift) {
+// x / 2^shift, with ties up.
+template <int BITS>
+wide_t rounded(const ap_int<BITS> &x, int shift) {
 #pragma HLS inline
-    const wide_t narrowed = Minimum::of((wide_t(multiplier) + (1 << 15)) >> 16, INT16_MAX);
-    return (x * narrowed + (wide_t(1) << (15 - shift) >> 1)) >> (15 - shift);
+    const int halves = Minimum::of(shift, BITS) - 1;
+    return shift ? (ap_int<BITS>(x >> halves).to_int64() + 1) >> 1 : x.to_int64();
 }
 
-// The same with the whole multiplier, rounded once, with ties up. A long sum is multiplied in two parts.
-inline wide_t requantize_once(wide_t x, wide_t multiplier, int shift) {
+// x * multiplier / 2^shift, with ties up.
+template <int X_BITS, int M_BITS>
+wide_t scale_up(wide_t x, wide_t multiplier, int shift) {
 #pragma HLS inline
-    if (shift > 0) {
-        return (clamp(x, INT32_MIN, INT32_MAX) * multiplier + (wide_t(1) << (31 - shift) >> 1)) >> (31 - shift);
-    }
-    const wide_t product = (x >> 16) * multiplier + (((x & 0xFFFF) * multiplier) >> 16);
-    return (product + (wide_t(1) << (14 - shift))) >> (15 - shift);
+    return rounded<X_BITS + M_BITS>(ap_int<X_BITS>(x) * ap_int<M_BITS>(multiplier), shift);
 }
 
 // With ties to even, as in ONNX. A tie is what the multiplier's last bit could tip.
-inline wide_t requantize_even(wide_t x, wide_t multiplier, int shift) {
+template <int X_BITS, int M_BITS>
+wide_t scale_even(wide_t x, wide_t multiplier, int shift) {
 #pragma HLS inline
-    const wide_t less = requantize_once(x, multiplier - 1, shift);
-    return less & 1 ? requantize_once(x, Minimum::of(multiplier + 1, INT32_MAX), shift) : less;
+    const ap_int<X_BITS> narrow = x, tip = multiplier == INT32_MAX ? 0 : x;
+    const ap_int<X_BITS + M_BITS> product = narrow * ap_int<M_BITS>(multiplier);
+    const wide_t less = rounded<X_BITS + M_BITS + 1>(product - narrow, shift);
+    return less & 1 ? rounded<X_BITS + M_BITS + 1>(product + tip, shift) : less;
 }
 
-// With ties away from zero.
-inline wide_t rounding_divide(wide_t x, wide_t divisor) {
+// As TensorFlow Lite Micro rounds: up after 31 bits of the shift, and away from zero after the rest.
+template <int X_BITS, int M_BITS>
+wide_t scale_twice(wide_t x, wide_t multiplier, int shift) {
 #pragma HLS inline
-    return (x < 0 ? x - divisor / 2 : x + divisor / 2) / divisor;
+    const wide_t high = scale_up<X_BITS, M_BITS>(x, multiplier, 31);
+    return rounded<X_BITS + 2>(high - (high < 0 && shift > 31), shift - 31);
 }
 
 }  // namespace streaming

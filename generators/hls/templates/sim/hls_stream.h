@@ -1,7 +1,8 @@
 // A stand-in for Vitis's hls::stream that is bounded and counts cycles. Keep it off Vitis's include path.
 //
 // Each process of the dataflow region is a coroutine with its own clock. A pass of a loop happens in the first cycle
-// in which its words have arrived and its outputs have room, and what it does becomes visible in the next.
+// in which its words have arrived and its outputs have room. The places that it frees can be used in the next cycle,
+// and the words that it writes after the latency that the cycle model assumes.
 #ifndef SIM_HLS_STREAM_H
 #define SIM_HLS_STREAM_H
 
@@ -27,9 +28,8 @@ struct Fifo {
 };
 
 struct Process {
-    std::string name;
-    std::function<void()> one_frame;
-    long long now = 0, passes = 0;
+    std::function<void()> loop;
+    long long cycles, latency, now = 0, passes = 0;
     std::vector<long long> frame_ends;
     std::vector<std::pair<Fifo *, long long *>> accesses;  // Of the current pass, with the counter that each moves.
     const Fifo *blocked_on = nullptr;
@@ -57,10 +57,11 @@ static void yield() {
 static void end_of_cycle() {
     Process &process = *kernel.current;
     process.now++;
-    process.passes++;
+    if (++process.passes % process.cycles == 0) process.frame_ends.push_back(process.now + process.latency);
     for (auto &access : process.accesses) {
         std::vector<long long> &places = access.first->usable_from;
-        places[(*access.second)++ % places.size()] = process.now;
+        const bool writes = access.second == &access.first->written;
+        places[(*access.second)++ % places.size()] = process.now + writes * process.latency;
     }
     process.accesses.clear();
     kernel.progress = true;
@@ -82,10 +83,7 @@ static size_t claim(Fifo &fifo, long long &counter, const long long &other, long
 
 static void process_main() {
     Process &process = *kernel.current;
-    for (int frame = 0; frame < kernel.frames; frame++) {
-        process.one_frame();
-        process.frame_ends.push_back(process.now);
-    }
+    process.loop();
     process.blocked_on = nullptr;
     for (;;) yield();
 }
@@ -107,14 +105,15 @@ __attribute__((noinline)) static void switch_to(Process &process) {
 }
 
 // A process buffers at most one frame of its input, which has so many elements.
-static void spawn(const char *name, size_t elements, std::function<void()> one_frame) {
+static void spawn(size_t elements, long long cycles, long long latency, std::function<void()> loop) {
     kernel.processes.emplace_back();
-    kernel.processes.back().name = name;
+    kernel.processes.back().cycles = cycles;
+    kernel.processes.back().latency = latency;
     kernel.processes.back().stack_bytes = (size_t(1) << 18) + elements * sizeof(long long);
-    kernel.processes.back().one_frame = one_frame;
+    kernel.processes.back().loop = loop;
 }
 
-// Runs all processes to their end, and prints each one's passes and the cycle in which it ended each frame.
+// Runs all processes to their end, and prints each one's passes and the cycle in which each frame ended.
 static void run() {
     do {
         kernel.progress = false;
@@ -123,20 +122,24 @@ static void run() {
     kernel.current = nullptr;
     bool stuck = false;
     for (const Process &process : kernel.processes) {
-        printf("%s %lld", process.name.c_str(), process.passes);
-        for (long long end : process.frame_ends) printf(" %lld", end);
-        printf("\n");
+        printf("passes %lld\n", process.passes);
         if (const Fifo *fifo = process.blocked_on) {
             if (fifo->written > fifo->read) fprintf(stderr, "deadlock: %s is full\n", fifo->name.c_str());
             stuck = true;
         }
     }
     if (stuck) exit(3);
+    for (int frame = 0; frame < kernel.frames; frame++) {
+        long long end = 0;
+        for (const Process &process : kernel.processes) end = std::max(end, process.frame_ends[frame]);
+        printf("end %lld\n", end);
+    }
 }
 
 }  // namespace sim
 
-#define END_OF_CYCLE() sim::end_of_cycle()
+// As in hardware, a loop goes on from frame to frame.
+#define EACH_PASS(CYCLES) for (long long to_go = 1LL * (CYCLES) * sim::kernel.frames; to_go > 0; to_go--, sim::end_of_cycle())
 
 namespace hls {
 

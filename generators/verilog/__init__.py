@@ -1,0 +1,1 @@
+"""Streaming FPGA designs as SystemVerilog."""
