@@ -1,1 +1,1 @@
-"""What a graph can become: C, HLS C++ and model files."""
+"""What a graph can become: C, HLS C++, SystemVerilog and model files."""

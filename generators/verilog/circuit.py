@@ -115,7 +115,7 @@ class Circuit:
         return self._blocks + Resources(luts=round(self._luts + lines))
 
     def spend(self, logic: float = 0, adders: float = 0, registers: float = 0, blocks: Resources | None = None) -> None:
-        """`logic` counts functions of six inputs, `adders` bits on a carry chain, and `registers` those with no logic."""
+        """`logic` counts functions of six inputs, `adders` bits on a carry chain, and `registers` bare flip-flops."""
         self._luts += costs.logic(self.family, logic) + adders + costs.registers(self.family, registers)
         if blocks:
             self._blocks += blocks

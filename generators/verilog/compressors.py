@@ -1,4 +1,4 @@
-"""Sums of narrow products, as a compressor tree: each product's bits are gates, and LUTs count the bits of one weight."""
+"""Sums of narrow products, as a compressor tree: a product's bits are gates, and LUTs count those of one column."""
 
 from collections import defaultdict
 from collections.abc import Iterator

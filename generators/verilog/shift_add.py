@@ -1,4 +1,4 @@
-"""A product with a constant matrix, as shifts and additions. Rows share the sums of two terms that they have in common."""
+"""A product with a constant matrix, as shifts and additions. Rows share the sums that they have in common."""
 
 import heapq
 from collections import defaultdict

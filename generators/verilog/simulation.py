@@ -15,7 +15,7 @@ _CYCLES = 200_000
 
 
 class RtlSimulator(Simulator[VerilogProject]):
-    """The setting `stalls` is the percentage of cycles in which a port stalls. `reset` is a cycle at which to restart."""
+    """The setting `stalls` makes the ports stall at random, more as it nears 100. `reset` is a cycle to restart at."""
 
     def compiled(self) -> tuple[Path, Path]:
         sources = [path for path in self.sources if path.endswith(".sv")]

@@ -8,7 +8,6 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.target import TARGETS
-from graphrewrite.generators.hls.target import HLS
 from tests.support.cli import attempt
 from tests.support.hls import assert_simulates, project_of
 from tests.support.random_qonnx import random_qonnx
@@ -30,7 +29,7 @@ HOSTILE = [
     "a_b",
 ]
 _C_TEXT = re.compile(r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_MARKDOWN_TEXT = re.compile(r"`[^`\n]*`")
+_QUOTING = {".md": re.compile(r"`[^`\n]*`")} | dict.fromkeys((".c", ".h", ".cpp", ".sv", ".v"), _C_TEXT)
 
 
 def named_model(names):
@@ -57,7 +56,7 @@ def saved(folder, names):
 
 def compiled(folder, names, target):
     words = ("compile", saved(folder, names), "--target", target, "-o", folder / "out")
-    assert attempt(*words, *["--self-test"] * (target != HLS.name)).status == 0
+    assert attempt(*words, *["--self-test"] * (target not in ("hls", "verilog"))).status == 0
     paths = [path for path in (folder / "out").rglob("*") if path.is_file() and path.suffix != ".json"]
     return {path.relative_to(folder): path.read_text("ascii") for path in paths}
 
@@ -70,7 +69,7 @@ def test_names_reach_only_comments_strings_and_identifiers(tmp_path, target, fir
     assert hostile.keys() == plain.keys()
     assert any("EVIL" in text for text in hostile.values())
     for path, text in hostile.items():
-        if quoting := {".c": _C_TEXT, ".h": _C_TEXT, ".cpp": _C_TEXT, ".md": _MARKDOWN_TEXT}.get(path.suffix):
+        if quoting := _QUOTING.get(path.suffix):
             assert "EVIL" not in quoting.sub("", text), path
             assert "??" not in text and text.count("\\\n") == plain[path].count("\\\n"), path
         else:
