@@ -63,6 +63,21 @@ def compare_ram(models):
     CONSOLE.print(table)
 
 
+def compare_row_input(models):
+    table = Table("model", "RAM", "smaller", "cycles", title="--ram min with row input", box=box.MARKDOWN)
+    ratios = []
+    for model in models:
+        graph = graphrewrite.load(MODELS / "tflite" / f"{model}.tflite")
+        options = {"least_ram": True, "row_input": graph.input_names}
+        ram, peer = measure(graph, **options)[1], int(PEER[model]["arena_bytes"]) + int(PEER[model]["stack_bytes"] or 0)
+        default, least = (graphrewrite.profile(graph, "cortex-m4", **each)["modelled_cycles"] for each in ({}, options))
+        ratios.append((peer / ram, least / default))
+        table.add_row(model, f"{ram:,}", f"{peer / ram:.2f}", f"{least / default - 1:+.1%}")
+    smaller, slower = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    table.add_row(f"mean of {len(ratios)}", "", f"{smaller:.2f}", f"{slower - 1:+.1%}")
+    CONSOLE.print(table)
+
+
 def cpu_seconds(plan, graph, target):
     program = Selection(graph, TARGETS[target].cpu, TARGETS[target].tiled).program()
     start = time.process_time()
@@ -88,6 +103,7 @@ def main():
     parser.add_argument("models", nargs="*", metavar="MODEL")
     models = parser.parse_args().models
     compare_ram(models or list(PEER))
+    compare_row_input(models or BENCHMARK_MODELS)
     if not models:
         time_planning()
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from attrs import field, frozen
 
-from graphrewrite.core.errors import RequestError
+from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.node import Value
 from graphrewrite.core.target import CompileOptions
 from graphrewrite.core.types import TensorType
 from graphrewrite.generators.c.source import c_type
@@ -18,12 +20,25 @@ _TAKEN_NAMES = frozenset(
 )
 
 
+class Passing(enum.Enum):
+    """Where an input or an output is."""
+
+    ARENA = enum.auto()
+    BUFFER = enum.auto()
+    """In the caller's own memory."""
+    ROWS = enum.auto()
+    """With the caller, who is asked for a few rows at a time."""
+
+
 @frozen
 class Terminal:
     """An input or an output."""
 
     name: str
     type: TensorType
+    passing: Passing = Passing.ARENA
+    rows: int = 1
+    """For `Passing.ROWS`."""
 
     @property
     def c_type(self) -> str:
@@ -53,11 +68,23 @@ class Interface:
     outputs: Sequence[Terminal]
     self_test: bool
     l1_bytes: int | None = None
+    further_bytes: Sequence[int] = ()
+    """Of the arena's parts in the memories after the first."""
+    external_weights: bool = False
 
     @classmethod
     def of(cls, graph: NNGraph, options: CompileOptions) -> Interface:
-        inputs = [Terminal(name, value.type) for name, value in zip(graph.input_names, graph.inputs, strict=True)]
-        outputs = [Terminal(name, value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)]
+        for name in options.caller_owns:
+            if name not in (names := (*graph.input_names, *graph.output_names)):
+                raise unknown("input or output", name, names)
+        for name in options.row_input:
+            if name not in graph.input_names:
+                raise unknown("input", name, graph.input_names)
+            if name in options.caller_owns:
+                raise RequestError(f"input {name!r} can come in the caller's buffer or by rows, but not both")
+        ways = dict.fromkeys(options.caller_owns, Passing.BUFFER)
+        outputs = _terminals(graph.output_names, graph.outputs, ways)
+        inputs = _terminals(graph.input_names, graph.inputs, ways | dict.fromkeys(options.row_input, Passing.ROWS))
         return cls(options.name, inputs, outputs, options.self_test)
 
     @property
@@ -65,5 +92,39 @@ class Interface:
         return self.l1_bytes is not None
 
     @property
+    def reads_rows(self) -> bool:
+        return any(terminal.passing is Passing.ROWS for terminal in self.inputs)
+
+    @property
+    def arenas(self) -> dict[str, str]:
+        """The parameters that give the arena's parts, each with its C type. So do the next two."""
+        return dict.fromkeys(["arena", *(f"arena{1 + index}" for index in range(len(self.further_bytes)))], "void *")
+
+    @property
+    def memories(self) -> dict[str, str]:
+        return self.arenas | ({"l1": "void *"} if self.on_cluster else {})
+
+    @property
+    def run(self) -> dict[str, str]:
+        buffers = {
+            f"{side}{index}": f"{qualifier}{self.name}_{side}{index}_t *"
+            for side, qualifier, terminals in (("input", "const ", self.inputs), ("output", "", self.outputs))
+            for index, terminal in enumerate(terminals)
+            if terminal.passing is Passing.BUFFER
+        }
+        reader = {"read_rows": f"{self.name}_reader_t ", "context": "void *"} if self.reads_rows else {}
+        return self.memories | buffers | reader
+
+    @staticmethod
+    def declared(parameters: Mapping[str, str]) -> str:
+        return ", ".join(kind + name for name, kind in parameters.items())
+
+    @property
     def run_parameters(self) -> str:
-        return "void *arena, void *l1" if self.on_cluster else "void *arena"
+        return self.declared(self.run)
+
+
+def _terminals(names: Sequence[str], values: Sequence[Value], ways: Mapping[str, Passing]) -> list[Terminal]:
+    return [
+        Terminal(name, value.type, ways.get(name, Passing.ARENA)) for name, value in zip(names, values, strict=True)
+    ]

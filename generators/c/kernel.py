@@ -30,7 +30,7 @@ from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.records import Records
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.source import Constant, Definition
-from graphrewrite.generators.c.tiling import Flat, Overlap, Windowed
+from graphrewrite.generators.c.tiling import Flat, Overlap, Rows, Windowed
 
 Op = TypeVar("Op", bound=Parameters, covariant=True)
 
@@ -90,9 +90,12 @@ class Slot(enum.Enum):
 
     It is `NULL` unless the kernel has `Windowed.reduces`.
     """
+    FIRST_ROW = enum.auto()
+    ROW_COUNT = enum.auto()
+    """Both `int32_t`, for a kernel with `rows`."""
 
 
-TILE, COUNT, WEIGHTS, SCRATCH, SUMS = Slot
+TILE, COUNT, WEIGHTS, SCRATCH, SUMS, FIRST_ROW, ROW_COUNT = Slot
 
 Argument: TypeAlias = "Value | Slot | Constant"
 """A `Value` of the layer is a pointer to its elements, `const` for an operand. Constant operands are stored only
@@ -116,6 +119,8 @@ class Kernel:
     layout: Records | None = None
     """How `weights` are packed, if they are the layer's second operand and others may share them."""
     tiling: Flat | Windowed | None = None
+    rows: Rows | None = None
+    """For a kernel with no `tiling` that can still run in stripes."""
     overlap: Overlap | None = None
     """None keeps the results apart from the operands."""
     overread: int = 0

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from graphrewrite.generators.c.plan.memory import Buffer, live_bytes, total_size
-from graphrewrite.generators.c.plan.schedule import Plan, Schedule
+from graphrewrite.generators.c.plan.memory import Buffer, live_bytes
+from graphrewrite.generators.c.plan.schedule import MEMORY_SPAN, Plan, Schedule
 
 _ADVICE = {"Quantize": "--io int8", "Dequantize": "--io int8", "Transpose": "--free-layout"}
 
@@ -22,9 +23,10 @@ def plan_report(plan: Plan, constant_bytes: Sequence[int]) -> dict[str, Any]:
     ]
     return {
         "arena_bytes": plan.arena_bytes,
+        **{f"arena{number}_bytes": size for number, size in enumerate(plan.further_bytes, 1)},
         "live_bytes_bound": schedule.bound,
         "state_bytes": schedule.state_bytes,
-        "slid_bytes": plan.placement.moved_bytes,
+        "slid_bytes": sum(move.buffer.size for stop in plan.stops for move in stop.moves),
         "weights_bytes": sum(constant_bytes),
         "macs": sum(call.macs for call in schedule.calls),
         "layers": [layer | {"weights_bytes": size} for layer, size in zip(layers, constant_bytes, strict=True)],
@@ -34,9 +36,10 @@ def plan_report(plan: Plan, constant_bytes: Sequence[int]) -> dict[str, Any]:
 
 
 def _buffers(plan: Plan) -> list[dict[str, Any]]:
-    """A buffer that slides has an entry for each of its places."""
+    """A buffer that slides has an entry for each of its places. Offsets run on from one memory into the next."""
     schedule = plan.schedule
-    end, base = max(len(schedule.calls) - 1, 0), total_size(schedule.fixed)
+    end = max(len(schedule.calls) - 1, 0)
+    starts = list(itertools.accumulate([0, plan.arena_bytes, *plan.further_bytes]))
     entries = [
         {"name": buffer.name, "offset": offset, "bytes": buffer.size, "first": 0, "last": end}
         for buffer, offset in schedule.fixed.items()
@@ -44,11 +47,13 @@ def _buffers(plan: Plan) -> list[dict[str, Any]]:
     current: dict[Buffer, dict[str, Any]] = {}
     first = 0
     lengths = [0, *(len(task.calls) for task in schedule.tasks), 0]
-    for stop, moment, length in zip(plan.placement.stops, schedule.moments, lengths, strict=True):
+    for stop, moment, length in zip(plan.stops, schedule.moments, lengths, strict=True):
         for move in stop.moves:
             current[move.buffer]["last"] = max(first - 1, 0)
-        for buffer, offset in stop.arrivals.items():
-            current[buffer] = {"name": buffer.name, "offset": base + offset, "bytes": buffer.size, "first": first}
+        for buffer, address in stop.arrivals.items():
+            memory, offset = divmod(address, MEMORY_SPAN)
+            place = {"offset": starts[memory] + offset} | ({"memory": memory} if plan.further else {})
+            current[buffer] = {"name": buffer.name, **place, "bytes": buffer.size, "first": first}
             entries.append(current[buffer])
         first += length
         for buffer in moment.dying:

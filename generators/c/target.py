@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Protocol
 
 from attrs import evolve
 
@@ -22,7 +22,8 @@ from graphrewrite.generators.c.emit.model import emit_model
 from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.lowering import Selection, lower, needs_of
 from graphrewrite.generators.c.plan.program import Program
-from graphrewrite.generators.c.plan.schedule import make_plan
+from graphrewrite.generators.c.plan.schedule import Budget, make_plan
+from graphrewrite.generators.c.plan.terminals import with_terminals
 from graphrewrite.generators.c.report import plan_report
 from graphrewrite.generators.c.running.cycles import Cycles
 from graphrewrite.generators.c.running.harness import Compiled, Settings, execute, workshop
@@ -41,9 +42,12 @@ class Results(Protocol):
 class ProcessorTarget(Target):
     tiled: ClassVar[bool] = False
 
-    def __init__(self, name: str, cpu: Cpu | str, ram: int | None = None, flash: int | None = None) -> None:
+    def __init__(
+        self, name: str, cpu: Cpu | str, ram: Budget = None, flash: int | None = None, external_weights: bool = False
+    ) -> None:
         """`cpu` may name a module that binds `CPU`, imported on first use. `ram` and `flash` are default budgets."""
         self.name, self._cpu, self._ram, self._flash = name, cpu, ram, flash
+        self._external_weights = external_weights
 
     @functools.cached_property
     def cpu(self) -> Cpu:
@@ -78,14 +82,19 @@ class ProcessorTarget(Target):
         """Plans the program and writes it out."""
         if options.l1 is not None or options.cores is not None:
             raise RequestError(f"--l1 and --cores are for a cluster, and {self.name} is a single processor")
+        program, interface = with_terminals(evolve(program, external_weights=self._external_weights), interface)
         plan = make_plan(program, self.budget(options), options.keep_inputs, self.cpu.copy_cost)
+        fetches = any(task.staging for task in plan.schedule.tasks)
+        interface = evolve(interface, further_bytes=plan.further_bytes, external_weights=fetches)
         emitted = emit_model(plan, interface, self.cpu)
-        return Compiled(
-            emitted.files, plan_report(plan, emitted.constant_bytes), interface, self.cpu.platform, emitted.arrays
+        report = plan_report(plan, emitted.constant_bytes) | (
+            {"external_bytes": emitted.external_bytes} if fetches else {}
         )
+        return Compiled(emitted.files, report, interface, self.cpu.platform, emitted.arrays)
 
-    def budget(self, options: CompileOptions) -> int | Literal["min"] | None:
-        return "min" if options.least_ram else self._ram if options.ram is None else options.ram
+    def budget(self, options: CompileOptions) -> Budget:
+        ram = "min" if options.least_ram else self._ram if options.ram is None else options.ram
+        return ram if isinstance(ram, int | str | None) else tuple(ram) if len(ram) > 1 else ram[0]
 
     def run(
         self, graph: NNGraph, options: CompileOptions, samples: Sequence[Sequence[Array]], stream: bool = False

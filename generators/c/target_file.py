@@ -65,10 +65,15 @@ def _size(setting: object) -> int:
     return _count(parse_size(setting) if isinstance(setting, str) else setting)
 
 
+def _sizes(setting: object) -> int | tuple[int, ...]:
+    listed = setting.split(",") if isinstance(setting, str) else setting
+    return tuple(map(_size, listed)) if isinstance(listed, list) and listed else _size(setting)
+
+
 _KEYS: Mapping[str, tuple[str, Callable[[object], Any]]] = {
     "name": ("name", _text),
     "blocks": ("blocks", _text),
-    "ram": ("ram", _size),
+    "ram": ("ram", _sizes),
     "flash": ("flash", _size),
     "flash_timing.wait_states": ("wait_states", _whole),
     "flash_timing.line": ("line", _line),
@@ -85,7 +90,7 @@ _KEYS: Mapping[str, tuple[str, Callable[[object], Any]]] = {
 }
 """What each key sets, and how it is checked."""
 _TABLES = {key.split(".")[0] for key in _KEYS if "." in key}
-_CLUSTER_TABLES = _TABLES - {"flash_timing"}
+_CLUSTER_TABLES = _TABLES - {"flash_timing", "external"}
 
 
 def read_target_file(path: Path) -> Target:
@@ -104,7 +109,7 @@ def read_target_file(path: Path) -> Target:
     flash = evolve(model.cpu.flash, **{key: settings.pop(key) for key in fields_dict(Flash) if key in settings})
     cpu = evolve(model.cpu.tuned_for(flash) if model.cpu.tuned_for else model.cpu, name=name, flash=flash)
     if not on_cluster:
-        return ProcessorTarget(name, cpu, ram, settings.get("flash"))
+        return ProcessorTarget(name, cpu, ram, settings.get("flash"), "external" in tables)
     if cpu.platform.board:  # The ports are for this computer, where microkernels fall back on their portable twins.
         cpu = evolve(cpu, platform=HOST, flash=Flash())
     kind = PulpTarget if isinstance(model, PulpTarget) else ClusterTarget

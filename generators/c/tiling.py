@@ -5,6 +5,7 @@ kernel never learns where in the tensor it is. Line buffers slide instead of wra
 """
 
 import enum
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from attrs import field, frozen
@@ -133,6 +134,21 @@ class Windowed:
             "pad_left": self.columns.padding,
         }
         return Struct("tile_t", {**fields, "resume": 0, "suspend": 0, **changes})
+
+
+@frozen(eq=False)
+class Rows:
+    """The kernel makes `ROW_COUNT` of its result's rows, from `FIRST_ROW` on. Only stripes cut it.
+
+    Unlike other kernels it knows its place, so the rows that it reads need follow no stride, as in a resize.
+    """
+
+    count: int
+    in_rows: int = 0
+    """Of operand 0, if there is one. The kernel gets a pointer to the first row that `FIRST_ROW` reads."""
+    starts: Sequence[int] = ()
+    stops: Sequence[int] = ()
+    """Of the rows that each row reads. Neither ever falls, and the first start is 0."""
 
 
 @frozen

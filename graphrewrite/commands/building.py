@@ -1,5 +1,6 @@
 """Commands that generate code, and that run a model."""
 
+import re
 from argparse import ArgumentTypeError, Namespace
 from typing import Any
 
@@ -18,8 +19,11 @@ from graphrewrite.reports.board_log import with_board_log
 from graphrewrite.samples import Samples
 
 
-def _ram(text: str) -> int | str:
-    return "min" if text.lower() == "min" else arguments.size(text)
+def _ram(text: str) -> tuple[int, ...] | str:
+    """A comma before three digits and no unit could also be one between thousands."""
+    if re.search(r"\d,\d{3}(,|$)", text):
+        raise ArgumentTypeError(f"{text!r} could be one size or several: leave the comma out, or give units")
+    return "min" if text.lower() == "min" else tuple(map(arguments.size, text.split(",")))
 
 
 def _pe_and_simd(text: str) -> tuple[int, ...]:
@@ -28,11 +32,20 @@ def _pe_and_simd(text: str) -> tuple[int, ...]:
     return tuple(numbers)
 
 
+def _names(flag: str, help: str) -> Argument:
+    return Argument(flag, metavar="A,B", type=arguments.list_of(str), action="extend", default=[], help=help)
+
+
 BUILDING = (
     Argument("--name", default="model", help="of the files, and the prefix of their symbols"),
     Argument(
-        "--ram", metavar="SIZE|min", type=_ram, help="a bound on the arena: bytes, 64K, 1M, or the least possible"
+        "--ram",
+        metavar="SIZE,...|min",
+        type=_ram,
+        help="a bound on the arena: bytes, 64K, 1M, one for each memory from the fastest on, or the least possible",
     ),
+    _names("--caller-owns", "inputs and outputs that stay in the caller's own buffers"),
+    _names("--row-input", "inputs that a callback gives a few rows at a time"),
     arguments.flag("--keep-inputs", "don't let a run overwrite its inputs"),
     arguments.flag("--self-test", "add a self-test with golden vectors"),
     Argument("--l1", metavar="SIZE", type=arguments.size, help="cluster: the scratchpad's size"),
@@ -59,9 +72,23 @@ STREAM = arguments.flag("--stream", "keep the state from sample to sample")
 
 
 def _options(args: Namespace) -> dict[str, Any]:
-    same = ("name", "keep_inputs", "self_test", "l1", "cores", "cycles", "fps", "part", "port_bits", "synth", "verify")
+    same = (
+        "name",
+        "keep_inputs",
+        "caller_owns",
+        "row_input",
+        "self_test",
+        "l1",
+        "cores",
+        "cycles",
+        "fps",
+        "part",
+        "port_bits",
+        "synth",
+        "verify",
+    )
     return {name: getattr(args, name) for name in same} | {
-        "ram": None if args.ram == "min" else args.ram,
+        "ram": None if args.ram in ("min", None) else args.ram if args.ram[1:] else args.ram[0],
         "least_ram": args.ram == "min",
         "skip": tuple(args.skip),
         "max_flash": args.max_flash,
@@ -114,7 +141,9 @@ def profile(session: Session, args: Namespace) -> None:
 
 def run_as_requested(session: Session, args: Namespace) -> tuple[NNGraph, Samples, list[list[Array]]]:
     """The graph that the options ask for, the samples, and its outputs for each."""
-    if not args.target and any((args.ram, args.l1, args.cores, args.cycles, args.fps, args.part)):
+    if not args.target and any(
+        (args.ram, args.caller_owns, args.row_input, args.l1, args.cores, args.cycles, args.fps, args.part)
+    ):
         raise UsageError("options for generated code need --target")
     graph = _prepared(session, args)
     samples = arguments.samples_for(graph, args.input, args)

@@ -34,12 +34,16 @@ class CompileOptions:
     """Matchers or groups to leave out."""
     verify: bool = False
 
-    ram: int | None = None
-    """A bound on the arena, in bytes."""
+    ram: int | tuple[int, ...] | None = None
+    """A bound on the arena, in bytes. Several give it a part in each memory, the fastest first."""
     least_ram: bool = False
     max_flash: int | None = None
     """A bound on the linked code and constants, in bytes. What is spare may be spent on speed."""
     keep_inputs: bool = False
+    caller_owns: Sequence[str] = ()
+    """The inputs and outputs that are in the caller's buffers, and not in the arena."""
+    row_input: Sequence[str] = ()
+    """The inputs that a callback gives, a few rows at a time."""
     self_test: bool = False
     l1: int | None = None
     cores: int | None = None

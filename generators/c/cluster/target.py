@@ -41,7 +41,9 @@ class ClusterTarget(ProcessorTarget):
         chip = evolve(self.chip, **{name: setting for name, setting in chosen.items() if setting is not None})
         if not 1 <= chip.cores <= MOST_CORES:
             raise RequestError(f"a cluster has from 1 to {MOST_CORES} cores, not {chip.cores}")
-        plan = plan_cluster(program, chip, self.budget(options), options.keep_inputs)
+        if isinstance(ram := self.budget(options), tuple) or options.caller_owns or options.row_input:
+            raise RequestError("several memories, --caller-owns and --row-input are for a single processor")
+        plan = plan_cluster(program, chip, ram, options.keep_inputs)
         interface = evolve(interface, l1_bytes=plan.l1_bytes)
         emitted = emit_model(plan.l2, interface, self.cpu, ClusterWriter(plan))
         ports = _port_files(interface, chip)

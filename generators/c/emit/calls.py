@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from attrs import define
+from attrs import Factory, define
 from numpy.typing import NDArray
 
 from graphrewrite.generators.c.emit.unit import Unit, runtime, wrap
 from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.plan.memory import Buffer
 from graphrewrite.generators.c.plan.program import Call, Homes, Port, Tensor
+from graphrewrite.generators.c.plan.schedule import MEMORY_SPAN
 from graphrewrite.generators.c.plan.tasks import Task
 from graphrewrite.generators.c.source import Struct, c_type
 from graphrewrite.generators.templating import comment, identifier
@@ -39,8 +41,24 @@ class Site:
     unit: Unit
     homes: Homes
     offsets: dict[Buffer, int]
-    """Where the buffers are at this point."""
+    """The buffers' addresses at this point."""
     numbers: Mapping[Call, int]
+    bases: Sequence[str] = ("ram",)
+    """C for the start of each memory. An address is a memory's number times `MEMORY_SPAN`, plus an offset."""
+    parameters: Mapping[str, str] = Factory(dict)
+    """Those of the run besides the arena, with their types."""
+    staged: dict[Call, int] = Factory(dict)
+    """The addresses that weights have been fetched to."""
+
+    def at(self, address: int, moving: str = "") -> str:
+        memory, offset = divmod(address, MEMORY_SPAN)
+        return f"{self.bases[memory]} + {offset}" + (f" + {moving}" if moving else "")
+
+    def weights(self, call: Call) -> str:
+        packed = call.packed_weights()
+        if call in self.staged:
+            return f"(const {c_type(packed.dtype)} *)({self.at(self.staged[call])})"
+        return self.unit.array(packed, "weights")
 
     def enter(self, call: Call) -> str:
         """Starts writing for a layer, and gives the comment that names it."""
@@ -56,7 +74,7 @@ class Site:
         if port.tensor.data is None:
             if cursor := self.homes[port.tensor].cursor:
                 moving = f"*(const int32_t *)({in_ram(self.offset(cursor))})" + (f" + {moving}" if moving else "")
-            return typed(port, in_ram(self.offset(port.tensor), moving))
+            return typed(port, self.at(self.offset(port.tensor), moving))
         name = self.unit.array(port.tensor.data, "data", call.kernel.overread)
         return typed(port, f"(const uint8_t *){name} + {moving}") if moving else name
 
@@ -77,10 +95,18 @@ class Site:
     def timed(self, call: Call, statement: str) -> str:
         return f"LAYER({self.numbers[call]}, {statement});"
 
-    def slide(self, destination: int, source: int, size: int, memory: str = "ram") -> str:
+    def slide(self, destination: int, source: int, size: int, memory: str = "") -> str:
+        """The places are addresses, or else offsets in `memory`."""
         aligned = (destination | source | size) % 4 == 0
         function = self.unit.define(runtime("slide")) if aligned else "memmove"
-        return f"{function}({memory} + {destination}, {memory} + {source}, {size})"
+        places = [f"{memory} + {place}" if memory else self.at(place) for place in (destination, source)]
+        return f"{function}({', '.join(places)}, {size})"
+
+
+def mentioned(parameters: Mapping[str, str], statements: Sequence[str]) -> dict[str, str]:
+    """Those of the parameters that the statements use. Comments have the model's own words."""
+    words = {word for line in statements if "/*" not in line for word in re.findall(r"\w+", line)} if parameters else ()
+    return {name: kind for name, kind in parameters.items() if name in words}
 
 
 def indented(statements: Sequence[str]) -> list[str]:
@@ -109,9 +135,11 @@ def whole_layer(site: Site, task: Task) -> list[str]:
         suppliers: dict[Slot, Callable[[], str]] = {
             Slot.TILE: lambda: site.unit.expression(_whole_tile(call, site.homes)),
             Slot.COUNT: lambda: str(call.outputs[0].count),
-            Slot.WEIGHTS: lambda: site.unit.array(call.packed_weights(), "weights"),
-            Slot.SCRATCH: lambda: in_ram(site.offsets[task.workspace]) if task.workspace else "NULL",
+            Slot.WEIGHTS: lambda: site.weights(call),
+            Slot.SCRATCH: lambda: site.at(site.offsets[task.workspace]) if task.workspace else "NULL",
             Slot.SUMS: lambda: "NULL",
+            Slot.FIRST_ROW: lambda: "0",
+            Slot.ROW_COUNT: lambda: str(call.kernel.rows and call.kernel.rows.count),
         }
         return suppliers[wanted]()
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from graphrewrite.generators.c.emit.calls import Site, function_body, in_ram, indented, typed
+from graphrewrite.generators.c.emit.calls import Site, function_body, indented, mentioned, typed
+from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.plan.program import Port, Tensor
 from graphrewrite.generators.c.plan.stages import Stage
@@ -53,13 +54,15 @@ class _Writer:
         stage = piece.stage
         places = {port: self._place(piece, port) for port in stage.call.ports}
         weights = self._weights(piece)
+        row = self._cursor((stage, Slot.FIRST_ROW), piece.start) if stage.call.kernel.rows else ""
+        cursors = {Slot.WEIGHTS: weights, Slot.FIRST_ROW: f"(int32_t){row}"}
         key = (stage, _shape(piece), weights, *places.values())
         if key not in self.invocations:
             title = self.site.enter(stage.call)
             text = self.site.invocation(
                 stage.call,
                 lambda port: self._pointer(stage, port, places[port]),
-                lambda slot: weights if slot is Slot.WEIGHTS else self._slot(piece, slot),
+                lambda slot: cursors.get(slot) or self._slot(piece, slot),
             )
             self.invocations[key] = title, self.site.timed(stage.call, text)
         title, statement = self.invocations[key]
@@ -84,7 +87,7 @@ class _Writer:
     def _pointer(self, stage: Stage, port: Port, place: int | str) -> str:
         if isinstance(place, str):
             return self.site.pointer(stage.call, port, place)
-        return typed(port, in_ram(self.workspace + place))
+        return typed(port, self.site.at(self.workspace + place))
 
     def _place(self, piece: Piece, port: Port) -> int | str:
         """An offset in the workspace, or else the cursor, if any, into a tensor outside it."""
@@ -96,7 +99,8 @@ class _Writer:
         else:
             return ""
         if lines := self.stripes.lines.get(port.tensor):
-            return self._row(port.tensor, row) if row < stop else lines.offset
+            first_byte = self.first_row[port.tensor] * self.row_bytes[port.tensor]
+            return lines.offset + (row * row_bytes - first_byte if row < stop else 0)
         return self._cursor((stage, port), row * row_bytes)
 
     def _cursor(self, key: Hashable, position: int) -> str:
@@ -111,8 +115,9 @@ class _Writer:
         suppliers: dict[Slot, Callable[[], str]] = {
             Slot.TILE: lambda: self._tile(piece),
             Slot.COUNT: lambda: str((piece.stop - piece.start) * stage.output.count // stage.rows),
-            Slot.SCRATCH: lambda: in_ram(self.workspace + self.stripes.scratch[stage]),
-            Slot.SUMS: lambda: in_ram(self.workspace + self.stripes.sums) if stage.reduces else "NULL",
+            Slot.ROW_COUNT: lambda: str(piece.stop - piece.start),
+            Slot.SCRATCH: lambda: self.site.at(self.workspace + self.stripes.scratch[stage]),
+            Slot.SUMS: lambda: self.site.at(self.workspace + self.stripes.sums) if stage.reduces else "NULL",
         }
         return suppliers[slot]()
 
@@ -127,6 +132,8 @@ class _Writer:
         stage = piece.stage
         if stage.call.kernel.weights is None:
             return "NULL"
+        if stage.call in self.site.staged:
+            return self.site.weights(stage.call)
         in_parts = stage.reduces and stage.call.require_windowed().reduces is Axis.CHANNELS
         if stage not in self.weights:
             self.site.enter(stage.call)
@@ -176,5 +183,6 @@ def striped_group(site: Site, stripes: Stripes, workspace: int) -> list[str]:
         *indented(["switch (order[i]) {", *switch, "}"]),
         "}",
     ]
-    site.unit.declarations.append(f"static void {name}(uint8_t *ram)\n{{\n{function_body(body)}\n}}")
-    return [f"/* Layers {first} to {last}, in stripes of height {stripes.height} */", f"{name}(ram);"]
+    passed = mentioned({"ram": "uint8_t *", **site.parameters}, body)
+    site.unit.declarations.append(f"static void {name}({Interface.declared(passed)})\n{{\n{function_body(body)}\n}}")
+    return [f"/* Layers {first} to {last}, in stripes of height {stripes.height} */", f"{name}({', '.join(passed)});"]

@@ -55,6 +55,8 @@ class Unit:
         self.owner = "model"
         self.definitions: dict[str, Definition] = {}
         self.arrays: dict[tuple[str, bytes], Array] = {}
+        self.external: set[str] = set()
+        """The names of the arrays that are only ever fetched."""
         self.declarations: list[str] = []
         """Structs and functions of the layers, in order."""
         self.constant_bytes: dict[str, int] = {}

@@ -46,8 +46,15 @@ class _Reader(NamedTuple):
 
     @classmethod
     def of(cls, stream: Stream, piece_rows: int) -> _Reader:
+        if stream.table:
+            return cls(stream.rows, max(piece_rows * stream.rows // stream.table.count, 1), 0)
         extent, stride, _ = stream.reach
         return cls(stream.rows, (piece_rows - 1) * stride + extent, extent - stride)
+
+    def can_follow(self, stage: Stage) -> bool:
+        """Other rows than the stage's own must be whole multiples or parts of them, and keep words aligned."""
+        fewer, more = sorted((self.rows, stage.rows))
+        return fewer == more or (fewer > 0 and more % fewer == 0 and stage.output.size // more % 4 == 0)
 
 
 _Score = tuple[float, float]
@@ -160,7 +167,7 @@ class Grouping:
             and self._owns_buffer(stage.output, time)
             and buffer not in self._memory.shared
             and time < self._death[buffer] <= last
-            and all(reader.rows == stage.rows for reader in readers)
+            and all(reader.can_follow(stage) for reader in readers)
         )
 
     def _simulate(self, edge: _Edge) -> None:
@@ -179,8 +186,8 @@ class Grouping:
 
 def _line_estimate(stage: Stage, readers: Sequence[_Reader], height: int, parking: bool) -> tuple[int, int, float]:
     """The least that a line buffer takes all the time, what more it takes in its turn, and the bytes that it copies."""
-    rows = min(max((reader.window for reader in readers), default=0), stage.rows)
-    halo = max((reader.halo for reader in readers), default=0)
+    rows = min(max((-(-reader.window * stage.rows // reader.rows) for reader in readers), default=0), stage.rows)
+    halo = max((reader.halo * stage.rows // reader.rows for reader in readers), default=0)
     if halo <= 0 or rows == stage.rows:
         return 0, min(rows, stage.stride(height)) * stage.row_bytes, 0
     copied = halo * stage.output.size / (rows - halo)

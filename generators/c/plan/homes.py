@@ -19,7 +19,8 @@ class Subviews:
         self._calls = {call: call for call in calls}
         self._inside: dict[Tensor, Subview] = {}
         self._outputs = {*program.outputs, *(state.new for state in program.states)}
-        self._old_states = {*(state.old for state in program.states), *program.rings}
+        self._apart = {*(state.old for state in program.states), *program.rings, *program.outside}
+        """The tensors that neither hold others nor lie in them."""
         self._producer = {tensor: call for call in calls for tensor in call.outputs}
         self._readers: dict[Tensor, list[Call]] = defaultdict(list)
         for call in calls:
@@ -49,10 +50,13 @@ class Subviews:
             del self._calls[call]
 
     def homes(self) -> Homes:
+        """A caller's buffer takes no room in the arena."""
         alignment = self._program.alignment
-        tensors = [*self._program.inputs, *self._old_states, *self._producer]
+        tensors = [*self._program.inputs, *self._apart, *self._producer]
         homes = {
-            tensor: Home(Buffer(tensor.name, round_up(tensor.size, alignment)))
+            tensor: Home(
+                Buffer(tensor.name, 0 if tensor in self._program.outside else round_up(tensor.size, alignment))
+            )
             for tensor in tensors
             if tensor not in self._inside
         }
@@ -70,7 +74,7 @@ class Subviews:
             subview.part in self._producer
             and subview.part not in self._inside
             and subview.whole.data is None
-            and self._old_states.isdisjoint((subview.part, subview.whole))
+            and self._apart.isdisjoint((subview.part, subview.whole))
             and subview.offset % max(4, subview.part.dtype.itemsize) == 0
         )
 

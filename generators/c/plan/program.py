@@ -169,6 +169,11 @@ class Program:
     rounds_floats: bool = False
     """Whether it quantizes floats that it has computed, where their last bit can tip a result."""
     rings: Mapping[Tensor, Ring] = Factory(dict)
+    outside: Mapping[Tensor, str] = Factory(dict)
+    """The tensors in the caller's buffers, each with C for its address."""
+    fetched: Sequence[Tensor] = ()
+    """The inputs that a call reads from the caller during the run."""
+    external_weights: bool = False
 
 
 Homes = Mapping[Tensor, Home]

@@ -7,20 +7,25 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from attrs import evolve, frozen
 
 from graphrewrite.core.errors import RequestError
+from graphrewrite.generators.c.plan.fetching import in_one_part, with_staging
 from graphrewrite.generators.c.plan.grouping import Grouping
 from graphrewrite.generators.c.plan.homes import Subviews
+from graphrewrite.generators.c.plan.memories import heat, spread
 from graphrewrite.generators.c.plan.memory import Buffer, Moment, Usage, lifetimes, live_bytes, round_up, total_size
 from graphrewrite.generators.c.plan.order import order_for_memory
-from graphrewrite.generators.c.plan.placement import Placement, place, place_within
-from graphrewrite.generators.c.plan.program import Call, Program, copy_call
+from graphrewrite.generators.c.plan.placement import Move, Placement, Stop, place, place_within
+from graphrewrite.generators.c.plan.program import Call, Program, Tensor, copy_call
 from graphrewrite.generators.c.plan.sharing import with_shared_weights, with_tied_tables
 from graphrewrite.generators.c.plan.tasks import Memory, Task
 
+Budget: TypeAlias = int | tuple[int, ...] | Literal["min"] | None
+MEMORY_SPAN = 2**32
+_BUDGET_STEPS = 8
 _TIME_FOR_SLIDING = 0.01
 """The share of the run that may go into sliding buffers, unless a budget demands more."""
 
@@ -38,16 +43,20 @@ class Schedule:
 
     @functools.cached_property
     def fixed(self) -> Mapping[Buffer, int]:
-        tensors = [state.old for state in self.program.states] + list(self.program.inputs if self.keep_inputs else ())
+        tensors = [state.old for state in self.program.states] + (self._arriving if self.keep_inputs else [])
         buffers = self.memory.buffers(tensors)
         return dict(zip(buffers, itertools.accumulate((buffer.size for buffer in buffers), initial=0), strict=False))
 
     @functools.cached_property
     def moments(self) -> list[Moment]:
         """One for the inputs, one for each task, and one for the outputs."""
-        arrival = Usage(writes=self.memory.buffers(self.program.inputs))
+        arrival = Usage(writes=self.memory.buffers(self._arriving))
         departure = Usage(reads=self.memory.buffers(self.program.outputs))
         return lifetimes([arrival, *(task.usage for task in self.tasks), departure], self.fixed)
+
+    @property
+    def _arriving(self) -> list[Tensor]:
+        return [tensor for tensor in self.program.inputs if tensor not in self.program.fetched]
 
     @property
     def calls(self) -> list[Call]:
@@ -75,24 +84,84 @@ class Schedule:
         return evolve(self, overread=round_up(overread, self.program.alignment))
 
 
-@frozen
+@frozen(slots=False)
 class Plan:
     schedule: Schedule
     placement: Placement
+    further: Sequence[Placement] = ()
+    """In the memories after the first."""
 
     @property
     def arena_bytes(self) -> int:
         return max(self.schedule.reserved + self.placement.size, self.schedule.program.alignment)
 
+    @property
+    def further_bytes(self) -> list[int]:
+        return [max(each.size + self.schedule.overread, self.schedule.program.alignment) for each in self.further]
 
-def make_plan(program: Program, ram: int | Literal["min"] | None, keep_inputs: bool, copy_cost: float) -> Plan:
-    """The fastest plan whose arena is within `ram`. Without `ram`, no layer is cut into stripes."""
+    @functools.cached_property
+    def stops(self) -> list[Stop]:
+        """Those of all memories, with addresses: a memory's number times `MEMORY_SPAN`, plus an offset in it."""
+        bases = [total_size(self.schedule.fixed), *(MEMORY_SPAN * (1 + index) for index in range(len(self.further)))]
+        merged = []
+        for stops in zip(*(each.stops for each in (self.placement, *self.further)), strict=True):
+            pairs = list(zip(bases, stops, strict=True))
+            moves = [Move(m.buffer, base + m.source, base + m.destination) for base, s in pairs for m in s.moves]
+            born = {buffer: base + offset for base, stop in pairs for buffer, offset in stop.born.items()}
+            merged.append(Stop(tuple(move for move in moves if move.buffer.size), born))
+        return merged
+
+
+def make_plan(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float) -> Plan:
+    """The fastest plan within `ram`, which may be the sizes of several memories. Without it, nothing is striped."""
+    if program.external_weights:
+        program = evolve(program, calls=list(map(in_one_part, program.calls)))
+        return _plan_in_steps(program, ram, keep_inputs, copy_cost)
     program = with_tied_tables(program)
     # Layers that share weights need more RAM, so they do so only where there is room.
     if ram != "min" and (shared := with_shared_weights(program)) is not program:
         with contextlib.suppress(RequestError):
-            return _plan(shared, ram, keep_inputs, copy_cost)
-    return _plan(program, ram, keep_inputs, copy_cost)
+            return _plan_in_steps(shared, ram, keep_inputs, copy_cost)
+    return _plan_in_steps(program, ram, keep_inputs, copy_cost)
+
+
+def _plan_in_steps(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float) -> Plan:
+    """Schedules know neither fetched weights nor the borders between memories, so ever smaller ones are tried."""
+    if not (program.external_weights or isinstance(ram, tuple)):
+        return _plan(program, ram, keep_inputs, copy_cost)
+
+    def staged(budget: int | Literal["min"] | None) -> Schedule:
+        schedule = _plan(program, budget, keep_inputs, copy_cost).schedule
+        tasks = with_staging(schedule.tasks, program.alignment) if program.external_weights else schedule.tasks
+        return schedule.with_tasks(tasks)
+
+    if ram is None:
+        return place_freely(staged(None), copy_cost)
+    whole, least = staged(None), _plan(program, "min", keep_inputs, copy_cost).schedule.bound
+    sizes = () if isinstance(ram, str) else ram if isinstance(ram, tuple) else (ram,)
+    most = min(sum(sizes) or whole.bound, whole.bound)
+    budgets = {least + (most - least) * step // _BUDGET_STEPS for step in range(_BUDGET_STEPS + 1)} | {*sizes, least}
+    tried = []
+    for budget in (None, *sorted((budget for budget in budgets if least <= budget <= max(most, least)), reverse=True)):
+        tried.append(whole if budget is None else staged(budget))
+        if sizes and (plan := _spread(tried[-1], sizes)):
+            return plan
+    smallest = min(tried, key=lambda schedule: schedule.bound)
+    if sizes:
+        needs = live_bytes(smallest.moments)[1:-1]
+        culprit = smallest.tasks[needs.index(max(needs))] if needs else None
+        raise too_small(" + ".join(map(str, sizes)), smallest.bound, culprit)
+    return place_in_budget(smallest, smallest.bound)
+
+
+def _spread(schedule: Schedule, sizes: Sequence[int]) -> Plan | None:
+    alignment = schedule.program.alignment
+    free = [sizes[0] - schedule.reserved, *(size - schedule.overread for size in sizes[1:])]
+    free = [size // alignment * alignment for size in free]
+    if min(sizes) < alignment or min(free) < 0 or not (parts := spread(schedule.moments, heat(schedule.tasks), free)):
+        return None
+    first, *further = (place_within(part, alignment, size) for part, size in zip(parts, free, strict=True))
+    return Plan(schedule, first, further)
 
 
 def _plan(program: Program, ram: int | Literal["min"] | None, keep_inputs: bool, copy_cost: float) -> Plan:

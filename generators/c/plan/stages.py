@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from attrs import frozen
 
 from graphrewrite.generators.c.plan.memory import round_up
 from graphrewrite.generators.c.plan.program import Call, Homes, Port, Tensor
-from graphrewrite.generators.c.tiling import Axis, Flat, Reach
+from graphrewrite.generators.c.tiling import Axis, Flat, Reach, Rows
 
 _MOST_PIECES = 256
 """The most pieces that a layer is cut into, since each costs a call and a byte of flash."""
@@ -22,12 +23,16 @@ class Stream(NamedTuple):
     port: Port
     rows: int
     reach: Reach
+    table: Rows | None = None
+    """What it reads, in place of `reach`."""
 
     @property
     def row_bytes(self) -> int:
         return self.port.tensor.size // self.rows
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
+        if self.table:
+            return self.table.starts[start], self.table.stops[stop - 1]
         return self.reach.inputs(start, stop, self.rows)
 
 
@@ -96,15 +101,20 @@ def find_stages(calls: Sequence[Call], homes: Homes) -> list[Stage | None]:
 
 
 def _stage(call: Call, rows_of: dict[Tensor, int]) -> Stage | None:
+    if table := call.kernel.rows:
+        reads = [port for port in call.ports if not port.written and port.index == 0]
+        return Stage(call, table.count, [Stream(port, table.in_rows, Reach(), table) for port in reads])
     operands = _streamed_operands(call)
     tiling = call.kernel.tiling
     if tiling is None or not operands:
         return None
     rows = next((rows_of[port.tensor] for port in operands if port.tensor in rows_of), 0)
     if isinstance(tiling, Flat):
-        rows = rows or next((length for length in call.outputs[0].shape if length > 1), 1)
-        fits = call.outputs[0].count % (rows * tiling.granule) == 0
-        return Stage(call, rows, [Stream(port, rows, Reach()) for port in operands]) if fits else None
+        # A kernel that doubles the rows, or joins such a tensor to another, has whole pieces only at some counts.
+        known = sorted({rows_of[port.tensor] for port in operands if port.tensor in rows_of}, reverse=True)
+        known = known or [next((length for length in call.outputs[0].shape if length > 1), 1)]
+        rows = max(math.gcd(count, call.outputs[0].count // tiling.granule) for count in known)
+        return Stage(call, rows, [Stream(port, rows, Reach()) for port in operands]) if rows > 1 else None
     if tiling.output.rows == 1:
         return _reducing_stage(call.in_parts, rows) if rows > 1 and call.in_parts else None
     if Axis.ROWS not in tiling.splits:

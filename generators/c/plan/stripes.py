@@ -76,6 +76,10 @@ class _Reader:
     producer: Stage | None
     next_row: int = 0
 
+    def first_needed(self, producer: Stage) -> int:
+        """A reader may cut the tensor into more or fewer rows than its producer does."""
+        return self.next_row * producer.rows // self.stream.rows
+
 
 class Simulation:
     """The pieces of a group, in order, in stripes of a height.
@@ -130,7 +134,8 @@ class Simulation:
             stop = start + (target - start - 1) % stride + 1
             for reader in self._reading[stage]:
                 if reader.producer:
-                    self._advance(reader.producer, reader.stream.span(start, stop)[1])
+                    end = reader.stream.span(start, stop)[1]
+                    self._advance(reader.producer, -(-end * reader.producer.rows // reader.stream.rows))
             self._run(stage, start, stop)
 
     def _run(self, stage: Stage, start: int, stop: int) -> None:
@@ -149,7 +154,9 @@ class Simulation:
             reader.next_row = reader.stream.span(stop, stop + 1)[0] if stop < stage.rows else reader.stream.rows
         for tensor in stage.tensors[:-1]:
             if producer := self._producer.get(tensor):
-                needed = self._first_needed[tensor] = min([reader.next_row for reader in self._readers[tensor]])
+                needed = self._first_needed[tensor] = min(
+                    [each.first_needed(producer) for each in self._readers[tensor]]
+                )
                 self._uses[producer].append(_Use(now, range(needed, self._done[producer]), writes=False))
 
     def _note_output(self, written: int) -> None:

@@ -6,6 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from attrs import frozen
@@ -19,6 +20,13 @@ _MOST_PIXELS = 2**22
 """Overlaps are worked out pixel by pixel, and larger images go without."""
 
 
+class Staging(NamedTuple):
+    """Where a task's weights are fetched to."""
+
+    buffer: Buffer
+    offsets: Mapping[Call, int]
+
+
 @frozen(eq=False)
 class Task:
     """One layer on whole tensors, or several stripe by stripe."""
@@ -27,6 +35,7 @@ class Task:
     usage: Usage
     workspace: Buffer | None
     stripes: Stripes | None = None
+    staging: Staging | None = None
 
 
 @frozen(slots=False)

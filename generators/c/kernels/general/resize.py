@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+from attrs import evolve
+
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
-from graphrewrite.core.types import Array
-from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
+from graphrewrite.core.types import Array, Shape
+from graphrewrite.generators.c.kernel import FIRST_ROW, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.copy import rearrangement
 from graphrewrite.generators.c.kernels.general.formulas import has_own_integer_form
 from graphrewrite.generators.c.kernels.general.integer_forms import rescaled
@@ -15,6 +18,7 @@ from graphrewrite.generators.c.kernels.general.reals import Reals
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
 from graphrewrite.generators.c.kernels.general.scalars import plus, stored
 from graphrewrite.generators.c.source import c_type
+from graphrewrite.generators.c.tiling import Flat, Rows
 from graphrewrite.ops.resize import WEIGHT_BITS, ResizeParameters
 
 
@@ -56,5 +60,20 @@ def _weighted_sums(
         if axis in taps:
             offered |= {f"offsets{axis}": narrowest(taps[axis][0] * x_step), f"weights{axis}": taps[axis][1]}
     parts = {"type": total, "element": element, "finish": finish}
-    body = SOURCES.render("resize.c.j2", nest=Nest(merged(loops)), counts=counts, **parts)
-    return routine(layer, body, offered, cost=y.size * (8 + 5 * math.prod(counts.values())))
+    nest, rows = Nest(merged(loops)), _rows(x.shape, taps)
+    if rows:
+        nest = evolve(nest, tiling=Flat(y.size // rows.count))
+        offered["first_row"] = FIRST_ROW
+    body = SOURCES.render("resize.c.j2", nest=nest, counts=counts, striped=rows and min(taps), **parts)
+    return routine(layer, body, offered, rows=rows, cost=y.size * (8 + 5 * math.prod(counts.values())))
+
+
+def _rows(x: Shape, taps: dict[int, tuple[Array, Array]]) -> Rows | None:
+    """The rows that each row reads, if the outermost axis is resampled, and in order."""
+    axis = min(taps, default=0)
+    if not axis or math.prod(x[:axis]) > 1:
+        return None
+    indices = taps[axis][0]
+    if len(indices) < 2 or (np.diff(indices, axis=0) < 0).any():
+        return None
+    return Rows(len(indices), x[axis], [0, *indices[1:, 0].tolist()], (indices[:, -1] + 1).tolist())
