@@ -48,7 +48,7 @@ class Lengths:
 
 
 def integer_norm(node: Norm, lengths: Lengths, x: Value, affine: Sequence[Value], qtype: QType) -> Value:
-    """The norm of x, which may be real or quantized. Raises Declined with the reason."""
+    """The norm of a real or quantized x, in `qtype` or in int16 with as much room. Raises Declined with the reason."""
     require(all(value.data is not None for value in affine), "its scale or its offset is not constant")
     require(math.isfinite(lengths.longest), "a tensor holds infinities or NaNs")
     count = math.prod(x.shape[axis] for axis in node.axes)
@@ -68,7 +68,7 @@ def integer_norm(node: Norm, lengths: Lengths, x: Value, affine: Sequence[Value]
     y = _apply(MulParameters(), reach + abs(offset).max(), unit, _constant(scale))
     if offset.any():
         y = integer_form(AddParameters(), [y, requantized(constant(offset), qtype_of(y))], qtype_of(y))
-    return requantized(y, qtype)
+    return requantized(y, qtype) if coarse else y
 
 
 def _of_length_1(rows: Value, epsilon: float, lengths: Lengths, coarse: bool) -> Value:

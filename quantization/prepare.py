@@ -1,5 +1,6 @@
 """Brings a float graph into the operators that quantize well and that every integer runtime has."""
 
+import math
 from functools import singledispatch
 
 from graphrewrite.core import engine
@@ -31,6 +32,7 @@ from graphrewrite.ops.movement import sliced
 from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.pooling import AveragePoolParameters
 from graphrewrite.ops.reduction import ReduceMeanParameters
+from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.ops.unary import SqrtParameters
 from graphrewrite.quantization.audio import SPECTRAL_RULES
 
@@ -149,6 +151,26 @@ def _power(node: PowParameters, x: Value, exponent: Value) -> Value | None:
     if exponent.data == 0.5:
         return _in_place_of(node, SqrtParameters())(x)
     return _in_place_of(node, MulParameters())(x, x) if exponent.data == 2 else None
+
+
+@_substitute.register
+def _tempered(node: SoftmaxParameters, x: Value) -> Value | None:
+    """The factors on attention's scores, or on its queries and keys, become the softmax's own."""
+    scores, beta = _without_factor(x)
+    if isinstance(scores.node, MatMulParameters) and scores.draft:
+        (queries, left), (keys, right) = map(_without_factor, scores.draft.operands)
+        if left * right != 1:
+            scores, beta = scores.node(queries, keys), beta * left * right
+    return node.but(beta=node.beta * beta)(scores) if beta != 1 else None
+
+
+def _without_factor(y: Value) -> tuple[Value, float]:
+    """A draft as another times one positive number."""
+    if isinstance(y.node, MulParameters) and y.draft:
+        x, factor = sorted(y.draft.operands, key=lambda value: value.data is not None)
+        if factor.data is not None and factor.size == 1 and x.type == y.type and 0 < factor.data.item() < math.inf:
+            return x, factor.data.item()
+    return y, 1.0
 
 
 @_substitute.register

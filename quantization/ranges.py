@@ -53,6 +53,7 @@ class _Read:
     unclipped: bool = False
     """Whether the range must hold all that was seen. At an input or an output, a rare value may be what matters."""
     histogram: Histogram = Factory(Histogram)
+    at_edge: bool = False
 
 
 @define(eq=False)
@@ -164,7 +165,7 @@ def _watch(graph: NNGraph, value: Value, group: _Group, untied: Collection[str])
     function = only.compute if isinstance(only, Unary) else np.asarray
     histogram = Histogram(_total_importance(graph, graph.results(only)[0] if isinstance(only, Unary) else value))
     unclipped = at_edge or any(reader.selects or reader.name in untied for reader in readers)
-    group.reads.append(_Read(function, unclipped, histogram))
+    group.reads.append(_Read(function, unclipped, histogram, at_edge))
     if readers and all(_feeds_softmax(graph, reader) for reader in readers):
         yield lambda array: histogram.add(np.maximum(array, -DEEPEST_MASK))
     else:
@@ -222,6 +223,9 @@ def _choose(group: _Group, scheme: Scheme, is_fitted: bool) -> QType:
     if not is_fitted:
         low, high = _least_noisy(group.reads, scheme)
     headroom = HEADROOM_16_BITS if dtype is INT16 else HEADROOM_FITTED if is_fitted else 1
+    if dtype is INT16 and not any(read.at_edge for read in group.reads):
+        # Half a bit of 15 is worth the sums and products that then need only shifts.
+        return binary_steps(HEADROOM_FITTED * max(-low, high))
     return spanning(headroom * low, headroom * high, scheme)
 
 

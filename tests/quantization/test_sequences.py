@@ -18,7 +18,7 @@ from graphrewrite.matchers.transforms.streaming import make_streaming
 from graphrewrite.ops.activation import GeluParameters, HardSigmoidParameters, TanhParameters, relu
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters, WhereParameters, add, div, mul
 from graphrewrite.ops.elementary import SoftsignParameters
-from graphrewrite.ops.linear import fully_connected, matmul
+from graphrewrite.ops.linear import MatMulParameters, fully_connected, matmul
 from graphrewrite.ops.movement import reshape, transpose
 from graphrewrite.ops.normalization import LayerNormParameters, RMSNormParameters
 from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, ProjectedLSTMParameters, RNNParameters
@@ -216,6 +216,15 @@ def test_scales_that_are_powers_of_two_round_as_any_other(node):
     x, y = (build.input(4000, qtype=QType.of(INT16, 2.0**-power)) for power in (10, 12))
     graph = build.graph(*(node(qtype=QType.of(INT16, 2.0**-power))(x, y) for power in (3, 9, 10, 11, 12, 14, 21)))
     assert_matches_executor(graph)
+
+
+@pytest.mark.parametrize("target", ["generic", "cortex-m4"])
+def test_16_bit_products_of_any_shape_and_scale_match_the_executor(target):
+    build, unit, products = Builder(), QType.of(INT16, 2**-15), []
+    for depth, width, scale in (3, 9, 2**-14), (13, 6, 2**-12), (8, 4, 3e-4), (40, 1, 2**-27):
+        left, right = build.input(2, 3, depth, qtype=unit), build.input(2, depth, width, qtype=unit)
+        products.append(MatMulParameters(qtype=QType.of(INT16, scale))(left, right))
+    assert_matches_executor(build.graph(*products), target)
 
 
 @pytest.mark.parametrize("peepholes", ["", ", , , , p"])

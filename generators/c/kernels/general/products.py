@@ -30,6 +30,7 @@ _LEAST_PACKED_ROWS = 4
 _WIDEST_CENTRED = 255
 _PANEL_BYTES = 4096
 _WIDE_COLUMNS = 4
+_LONGEST_UNROLLED = 8
 
 
 class _Sizes:
@@ -72,6 +73,7 @@ def wide_product(layer: Product) -> Kernel:
         "wide_product.c.j2",
         **vars(sizes),
         block=_WIDE_COLUMNS,
+        longest_unrolled=_LONGEST_UNROLLED,
         bits=1 - shift if shifted else None,
         requantize=requantizer(rounding, 64).name,
         multiplier=multiplier,
