@@ -20,7 +20,7 @@ from rich.console import Console
 from rich.table import Table
 
 import graphrewrite
-from graphrewrite.interface import with_fixed_shapes
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.quantization.error import sqnr
 from graphrewrite.quantization.observe import as_inputs
 from graphrewrite.quantization.quantize import quantize

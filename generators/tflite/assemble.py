@@ -99,10 +99,16 @@ def _tensors(graph: NNGraph) -> dict[Value, Tensor]:
     values = [value for node in graph.order() for value in graph.results(node) if value not in graph.inputs]
     reserved = list(dict.fromkeys([*graph.input_names, *graph.output_names]))
     names = [*graph.input_names, *distinct([*reserved, *(value.name for value in values)])[len(reserved) :]]
-    return {
+    tensors = {
         value: Tensor(name, value.type, value.data, dynamic=not value.type.static)
         for name, value in zip(names, [*graph.inputs, *values], strict=True)
     }
+    # The steps of an unrolled loop would each store a scale for every channel of the same weights.
+    firsts: dict[tuple[TensorType, bytes], Tensor] = {}
+    for value in values:
+        if value.data is not None and value.qtype and value.qtype.axis is not None:
+            tensors[value] = firsts.setdefault((value.type, value.data.tobytes()), tensors[value])
+    return tensors
 
 
 def _copy(tensor: Tensor) -> Operator:

@@ -71,7 +71,8 @@ def _overlaps(boxes: Boxes, index: int, others: Boxes) -> Array:
     one, many = boxes.corners[index], others.corners
     shared = np.maximum(np.minimum(one[2:], many[:, 2:]) - np.maximum(one[:2], many[:, :2]), 0).prod(1)
     union = (one[2:] - one[:2]).prod() + (many[:, 2:] - many[:, :2]).prod(1) - shared
-    return np.divide(shared, union, np.zeros(len(many)), where=(shared > 0) & (others.classes == boxes.classes[index]))
+    counts = (shared > 0) & (others.classes == boxes.classes[index])
+    return np.asarray(np.divide(shared, union, np.zeros(len(many)), where=counts))
 
 
 def labelled_boxes(labels: Array, centred: bool) -> list[Boxes]:
