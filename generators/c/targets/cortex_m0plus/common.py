@@ -1,6 +1,7 @@
 """What the Armv6-M microkernels share. Only their sums are assembly, since C does the rest as well."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from graphrewrite.generators.c.definitions import Sources, assembly
 from graphrewrite.generators.c.microkernels.portable import c_types
@@ -14,7 +15,7 @@ _CONDITION = thumb_condition("USE_THUMB", {})
 
 
 def around_sums(
-    kind: str, stem: str, records: Records, parameters: Sequence[str], arguments: Sequence[str], **values: object
+    kind: str, stem: str, records: Records, parameters: Sequence[str], arguments: Sequence[str], **values: Any
 ) -> Definition:
     """A microkernel with `parameters`. For each channel, it passes `arguments` to a function that makes the sums."""
     values |= {"records": records, **c_types(records)}
