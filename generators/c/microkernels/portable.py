@@ -115,13 +115,15 @@ def column_uses(line: Line, pixels: int, taps: range) -> dict[int, dict[int, int
     return dict(sorted(uses.items()))
 
 
-def portable_dense(filters: Filters, pixels: int, groups: int, most_pixels: int = 2) -> DenseMicrokernel:
+def portable_dense(
+    filters: Filters, pixels: int, groups: int, most_pixels: int = 2, step: int = _STEP
+) -> DenseMicrokernel:
     """The default tile suits cores with 14 registers as well as larger ones."""
     encoding = dense_encoding(filters, pixels)
     pixels = balanced(pixels, most_pixels)
     channels = balanced(filters.channels // groups, _CHANNELS * most_pixels // pixels)
-    records = Records(filters, portable_epilogue(filters), channels, _STEP, encoding)
-    per_position = 2 * pixels * channels + pixels + channels + (pixels + 2) / _STEP
+    records = Records(filters, portable_epilogue(filters), channels, step, encoding)
+    per_position = 2 * pixels * channels + pixels + channels + (pixels + 2) / step
     cost = filters.runs * filters.length * per_position + pixels * channels * records.epilogue.cost
     function = functools.partial(dense_twin, records, groups=groups)
     packed = records.pack(groups)

@@ -29,7 +29,7 @@ def kernels(least_row_stride: int = 1) -> KernelTable:
 
 def microkernels(flash: Flash) -> Microkernels:
     return Microkernels(
-        dense=(partial(dual_mac_dense, flash), float_dense),
+        dense=(partial(dual_mac_dense, flash), partial(float_dense, flash)),
         depthwise=(partial(column_depthwise, flash), partial(sliding_depthwise, flash)),
         pool=(packed_pool,),
         add=(linear_add,),

@@ -142,7 +142,7 @@ def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> 
     )
 
 
-def float_dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
-    """Plain C, with a tile that fills the FPU's 32 registers."""
+def float_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+    """Plain C, with a tile that fills the FPU's 32 registers. Four steps of it would overflow a cache of 1 KB."""
     require(filters.rescale is None, "the layer is quantized")
-    return portable_dense(filters, pixels, groups, most_pixels=4)
+    return portable_dense(filters, pixels, groups, most_pixels=4, step=4 if longest_loop(flash) > 1024 else 2)
