@@ -5,7 +5,7 @@ from collections.abc import Callable
 from attrs import evolve
 
 from graphrewrite.core.errors import RequestError
-from graphrewrite.generators.c.plan.schedule import Plan
+from graphrewrite.generators.c.plan.schedule import Budget, Plan
 from graphrewrite.generators.c.plan.spending import estimated_flash, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
 
@@ -25,7 +25,7 @@ class FlashError(RequestError):
 
 
 def within_budgets(
-    plan: Plan, write: Callable[[Plan], Compiled], ram: object, flash: int | None, copy_cost: float
+    plan: Plan, write: Callable[[Plan], Compiled], ram: Budget, flash: int | None, copy_cost: float
 ) -> Compiled:
     """`plan` is within `ram`, and spends nothing on speed. Only a linker can tell whether it is within `flash`."""
     limit = ram if isinstance(ram, int) else int(plan.arena_bytes * (1 if ram else 1 + _FREE_RAM))

@@ -16,13 +16,14 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.target import Build, CompileOptions, Needs, Target
 from graphrewrite.core.types import Array
+from graphrewrite.generators.c.budgets import measured, within_budgets
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.firmware import firmware_files
 from graphrewrite.generators.c.emit.model import emit_model
 from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.lowering import Selection, lower, needs_of
 from graphrewrite.generators.c.plan.program import Program
-from graphrewrite.generators.c.plan.schedule import Budget, make_plan
+from graphrewrite.generators.c.plan.schedule import Budget, Plan, make_plan
 from graphrewrite.generators.c.plan.terminals import with_terminals
 from graphrewrite.generators.c.report import plan_report
 from graphrewrite.generators.c.running.cycles import Cycles
@@ -75,6 +76,8 @@ class ProcessorTarget(Target):
         interface = Interface.of(graph, options)
         lowered = lower(graph, options, self.cpu)
         compiled = self.realize(Selection(lowered, self.cpu, self.tiled).program(), interface, options)
+        if options.max_flash and "flash_bytes" not in compiled.report:
+            compiled = measured(compiled, options.max_flash)
         extras = firmware_files(compiled.interface, self.cpu, lowered)
         return evolve(compiled, files={**compiled.files, **extras}, report={"target": self.name, **compiled.report})
 
@@ -83,7 +86,12 @@ class ProcessorTarget(Target):
         if options.l1 is not None or options.cores is not None:
             raise RequestError(f"--l1 and --cores are for a cluster, and {self.name} is a single processor")
         program, interface = with_terminals(evolve(program, external_weights=self._external_weights), interface)
-        plan = make_plan(program, self.budget(options), options.keep_inputs, self.cpu.copy_cost)
+        ram, copy_cost = self.budget(options), self.cpu.copy_cost
+        plan = make_plan(program, ram, options.keep_inputs, copy_cost)
+        write = functools.partial(self._write, interface)
+        return within_budgets(plan, write, ram, options.max_flash or self._flash, copy_cost)
+
+    def _write(self, interface: Interface, plan: Plan) -> Compiled:
         fetches = any(task.staging for task in plan.schedule.tasks)
         interface = evolve(interface, further_bytes=plan.further_bytes, external_weights=fetches)
         emitted = emit_model(plan, interface, self.cpu)

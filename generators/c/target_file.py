@@ -107,7 +107,7 @@ def read_target_file(path: Path) -> Target:
         if on_cluster and not tables.isdisjoint({"flash", "flash_timing"}):
             raise RequestError("flash and flash_timing are for a single processor, and this is a cluster")
     flash = evolve(model.cpu.flash, **{key: settings.pop(key) for key in fields_dict(Flash) if key in settings})
-    cpu = evolve(model.cpu.tuned_for(flash) if model.cpu.tuned_for else model.cpu, name=name, flash=flash)
+    cpu = evolve(model.cpu.with_flash(flash), name=name)
     if not on_cluster:
         return ProcessorTarget(name, cpu, ram, settings.get("flash"), "external" in tables)
     if cpu.platform.board:  # The ports are for this computer, where microkernels fall back on their portable twins.
