@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -132,8 +131,7 @@ def quantize(graph: NNGraph, samples: Sequence[Sequence[Array]], scheme: str = "
     from graphrewrite.quantization.quantize import quantize as quantize_with_report
 
     load_installed_plugins()
-    quantized = partial(quantize_with_report, samples=samples, scheme=scheme, **options)
-    return fixing.keeping_symbols(quantized, graph, samples).graph
+    return fixing.as_sampled(lambda g: quantize_with_report(g, samples, scheme=scheme, **options).graph, graph, samples)
 
 
 def find_target(name: AnyPath) -> Target:

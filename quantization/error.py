@@ -8,6 +8,7 @@ import numpy as np
 from attrs import define
 from numpy.typing import ArrayLike
 
+from graphrewrite.core.dimensions import usual_shape
 from graphrewrite.core.executor import Executor, evaluate
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
@@ -112,7 +113,7 @@ class Judge:
         for index, (labels, parts) in self._judged.items():
             own, totals = np.hsplit(totals, [len(parts)])
             elements = np.bincount(
-                np.broadcast_to(labels, self.reference.outputs[index].shape).ravel(), None, len(parts)
+                np.broadcast_to(labels, usual_shape(self.reference.outputs[index].shape)).ravel(), None, len(parts)
             )
             sizes = np.sqrt(own[0] / np.maximum(count * elements, 1))
             errors += [
@@ -148,7 +149,7 @@ def layer_errors(float_graph: NNGraph, quantized_graph: NNGraph, samples: Sequen
         for powers, arrays in (accumulated, found.items()), (alone, _alone(quantized_graph, found, twins, wanted)):
             for value, array in arrays:
                 if (twin := twins.get(value)) in judged:
-                    seen, last = value.type.real(array).reshape(twin.shape), twin
+                    seen, last = value.type.real(array).reshape(usual_shape(twin.shape)), twin
                     for node in judged[twin]:
                         seen, last = evaluate(node, reference.qrec(node), [seen])[0], reference.results(node)[0]
                     powers[twin].add(wanted[last], seen)
@@ -196,5 +197,5 @@ def _alone(
             yield value, array
             arrays[value] = array
             if value in twins:
-                exact = wanted[twins[value]].reshape(value.shape)
+                exact = wanted[twins[value]].reshape(usual_shape(value.shape))
                 arrays[value] = value.qtype.quantize(exact) if value.qtype else exact

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphrewrite.core.dimensions import usual_shape
 from graphrewrite.core.executor import Executor
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
@@ -21,7 +22,7 @@ def effective_steps(graph: NNGraph, samples: Sequence[Sample], entry: Value, ste
     """
     index, exact, rough = graph.inputs.index(entry), Executor(graph), Executor(graph)
     chosen = Subset(samples, range(0, len(samples), math.ceil(len(samples) / MOST_SAMPLES)))
-    sums = [np.zeros((3, *y.shape)) for y in graph.outputs]
+    sums = [np.zeros((3, *usual_shape(y.shape))) for y in graph.outputs]
     with np.errstate(all="ignore"):
         for sample in chosen:
             arrays = as_inputs(graph, sample)

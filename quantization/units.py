@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from attrs import Factory, define
 
+from graphrewrite.core.dimensions import usual_shape
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters, Value
@@ -149,7 +150,7 @@ class _Finder:
         raw_uses = {x: self._raw_uses(x) for x in _variables(graph.inputs)}
         self._untraced = {x: uses for x, uses in raw_uses.items() if any(self._is_untraced(node) for node, _ in uses)}
         roots += [value for uses in self._untraced.values() for _, value in uses]
-        self._seen = {value: Extremes(value.shape) for value in post_order(roots, self._carriers)}
+        self._seen = {value: Extremes(usual_shape(value.shape)) for value in post_order(roots, self._carriers)}
         observe(graph, samples, [(value, seen.add) for value, seen in self._seen.items()], "comparing ranges")
         self._unevenness = {value: seen.unevenness(self._centres) for value, seen in self._seen.items()}
         self._entries = self._uneven_inputs()

@@ -132,8 +132,17 @@ class Document:
 
     def _describe(self, graph: GraphProto, interface: set[Tensor]) -> None:
         for tensor, name in self._names.items():
-            if tensor.data is None and tensor.type.static and tensor not in interface:
+            if (
+                tensor.data is None
+                and tensor.type.static
+                and tensor not in interface
+                and self._is_worth_stating(tensor)
+            ):
                 graph.value_info.add(name=name, type=self._type(tensor))
+
+    def _is_worth_stating(self, tensor: Tensor) -> bool:
+        """A runtime infers the symbolic shapes of standard operators for itself, and their names are long."""
+        return not tensor.type.symbolic or tensor in self._stated or self.dialect.qonnx
 
     def _add_verbatim(self, node: Emitted, model: ModelProto, actual: Sequence[str], into: GraphProto) -> None:
         graph = model.graph

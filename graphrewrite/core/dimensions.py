@@ -351,3 +351,7 @@ def unless_empty(length: int) -> int:
 def as_usual(length: int) -> int:
     """With the symbols that have a usual length at that."""
     return substituted(length, {f.name: f.usual for f in symbols_in([length]) if f.usual is not None})
+
+
+def usual_shape(shape: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(as_usual, shape))

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from graphrewrite.core import progress
-from graphrewrite.core.dimensions import Undecided, is_symbolic
+from graphrewrite.core.dimensions import Undecided, is_symbolic, symbol
 from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph
@@ -70,6 +70,19 @@ def fitted_to(graph: NNGraph, samples: Sequence[Sequence[Array]]) -> NNGraph:
     if not (len(samples) and symbols_of(graph.inputs)):
         return graph
     return specialized(graph, binding_for(graph.inputs, map(np.shape, conform(graph.inputs, samples[0]))))
+
+
+def as_sampled(work: Callable[[NNGraph], NNGraph], graph: NNGraph, samples: Sequence[Sequence[Array]]) -> NNGraph:
+    """Does some work with the samples' lengths as the usual ones, so that it knows the shapes of what it measures."""
+    if not (len(samples) and (symbols := symbols_of(graph.inputs))):
+        return work(graph)
+    fixed = fitted_to(graph, samples)
+    for sample in samples:
+        conform(fixed.inputs, sample)
+    lengths = binding_for(graph.inputs, [value.shape for value in fixed.inputs])
+    marked = specialized(graph, {name: symbol(f"{name}'", length) for name, length in lengths.items()})
+    result = keeping_symbols(work, marked, samples)
+    return specialized(result, {f"{name}'": symbol(name, factor.usual) for name, factor in symbols.items()})
 
 
 def keeping_symbols(

@@ -14,6 +14,7 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT64, Array, DType, QRec, Shape, TensorType
 from graphrewrite.ops import binary
 from graphrewrite.ops.conversion import CastParameters
+from graphrewrite.ops.elementary import ModParameters
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import Movement
 from graphrewrite.ops.reduction import ReduceProdParameters, ReduceSumParameters
@@ -134,7 +135,8 @@ def _computed(value: Value, known: Callable[[Value], Array | None]) -> Array | N
 
 def _result(value: Value, qrec: QRec, arrays: Sequence[Array]) -> Array | None:
     node, objects = value.node, [array.astype(object) for array in arrays]
-    if function := _ELEMENTWISE.get(type(node)):
+    floored = isinstance(node, ModParameters) and not node.truncated
+    if function := _remainder if floored else _ELEMENTWISE.get(type(node)):
         elements = [function(*each) for each in np.broadcast(*objects)]
         return np.array(elements, object).reshape(value.shape)
     if isinstance(node, CastParameters) and value.dtype.bits >= 32:
@@ -154,8 +156,14 @@ def _equal(left: int, right: int) -> bool:
     return left == right
 
 
+def _remainder(dividend: int, divisor: int) -> int:
+    if not divisor:
+        raise Undecided("it divides by 0")
+    return dividend % divisor
+
+
 def _truncated(dividend: int, divisor: int) -> int:
-    if type(divisor) is Dim or (divisor > 0 and dividend >= 0):
+    if type(divisor) is Dim or (divisor > 0 and (dividend % divisor == 0 or dividend >= 0)):
         return dividend // divisor
     raise Undecided("the quotient may be negative")
 

@@ -1,18 +1,21 @@
 """Holds a matcher to its own examples, and to variations of them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 
 from graphrewrite.core import engine
 from graphrewrite.core.builder import Builder
+from graphrewrite.core.dimensions import symbol
 from graphrewrite.core.errors import MatcherError, ModelError
 from graphrewrite.core.executor import run
 from graphrewrite.core.explaining import explain
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Faithfulness, Matcher, Rule
 from graphrewrite.core.node import Value
+from graphrewrite.core.specializing import bound, holds_symbols, trial_bindings
 from graphrewrite.core.verify import SAMPLERS, difference
 from graphrewrite.testing.inventing import invented
 from graphrewrite.testing.variations import variations
@@ -30,8 +33,9 @@ def check_matcher(rule: type[Rule]) -> int:
 
     A rule with no examples gets random ones in the shape of its pattern. Each is also tried in other shapes, with other
     attributes, with inner values that are outputs or have another consumer, with shared constants, with other signs,
-    quantized, and before a step. The rule may decline those, but must not get them wrong. Every rewrite is verified on
-    edge cases too: zeros, whole numbers, multiples of its constants. It returns how many graphs were verified.
+    quantized, symbolic, and before a step. The rule may decline those, but must not get them wrong. Every rewrite is
+    verified on edge cases too: zeros, whole numbers, multiples of its constants.
+    It returns how many graphs were verified.
     """
     examples = written = list(_examples(rule, Builder()))
     if not examples and issubclass(rule, Matcher):
@@ -56,7 +60,16 @@ def check_matcher(rule: type[Rule]) -> int:
                 outcomes.append(_check(rule, example, case))
         except (ModelError, ValueError):
             continue  # The examples can't be built in these shapes.
+    for length in sorted({n for example in written for x in example.inputs for n in x.shape if type(n) is int}):
+        for example in _symbolic_examples(rule, length):
+            outcomes.append(_check(rule, example, f"an example with the symbolic inputs {list(example.inputs)}"))
     return sum(1 for outcome in outcomes if outcome.steps and not outcome.unchecked)
+
+
+def _symbolic_examples(rule: type[Rule], length: int) -> Iterator[NNGraph]:
+    """The examples with a symbol for this length in their inputs, as far as they can be built so."""
+    with suppress(ModelError, ValueError):
+        yield from (graph for graph in _examples(rule, Builder(symbolic={length: symbol("n")})) if holds_symbols(graph))
 
 
 def _described(graph: NNGraph) -> str:
@@ -68,10 +81,16 @@ def assert_equivalent(before: NNGraph, after: NNGraph, faithfulness: Faithfulnes
     for part in ("input_names", "output_names"):
         if getattr(before, part) != getattr(after, part):
             raise AssertionError(f"{getattr(before, part)} became {getattr(after, part)}")
-    for seed, sample in enumerate(SAMPLERS):
+    for seed, (sample, binding) in enumerate(zip(SAMPLERS, trial_bindings(before.inputs), strict=True)):
         random = np.random.default_rng(seed)
-        inputs = [sample(value.type, random) for value in before.inputs]
-        for value, old, new in zip(before.outputs, run(before, inputs), run(after, inputs), strict=True):
+        try:
+            inputs = [sample(bound(value.type, binding), random) for value in before.inputs]
+            expected = run(before, inputs)
+        except ModelError:
+            if not binding:
+                raise
+            continue  # A model need not take every length.
+        for value, old, new in zip(before.outputs, expected, run(after, inputs), strict=True):
             if fault := difference(old, new, value.type, faithfulness):
                 raise AssertionError(f"output {value.name!r} differs: {fault}")
 

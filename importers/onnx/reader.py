@@ -17,6 +17,7 @@ from graphrewrite.importers.onnx import interface
 from graphrewrite.importers.onnx.annotations import annotated
 from graphrewrite.importers.onnx.descriptions import described_constant, descriptions_in
 from graphrewrite.importers.onnx.functions import opsets_of
+from graphrewrite.importers.onnx.hints import stated_types
 from graphrewrite.importers.onnx.node import Source
 from graphrewrite.importers.onnx.opaque import OpaqueNodes
 from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET
@@ -49,7 +50,7 @@ def from_model(
 
     def translated(qtypes: Mapping[str, QType]) -> NNGraph:
         inputs = {entry.name: interface.input_value(entry, qtypes.get(entry.name), symbols) for entry in entries}
-        opaque = OpaqueNodes({entry.name: entry.type for entry in (*proto.value_info, *proto.output)})
+        opaque = OpaqueNodes(stated_types(proto))
         opaque.types.update((inputs[entry.name], entry.type) for entry in entries)
         values: dict[str, Value | None] = dict(inputs)
         values.update((key, interface.bound(inputs[key], data)) for key, data in options.bind.items() if key in inputs)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphrewrite.core import limits
-from graphrewrite.core.dimensions import shapes_differ
+from graphrewrite.core.dimensions import Undecided, shapes_differ
 from graphrewrite.core.errors import check, located
 from graphrewrite.core.executor import evaluate, run
 from graphrewrite.core.graph import NNGraph
@@ -195,11 +195,21 @@ def _arguments(entry: Entry, operands: Sequence[Value | None]) -> list[Value | N
     return arguments
 
 
+def _as_lengths(result: Value, operands: Sequence[Value]) -> Value:
+    """Shape arithmetic must fold, or the operators that take its result as a shape would be opaque."""
+    if folded := folded_lengths(result, lambda value: value.data):
+        return folded
+    is_known = all(x.data is not None or symbolic_array(x) is not None for x in operands)
+    if is_known and result.dtype.is_integer and not (result.type.symbolic or result.qtype):
+        raise Undecided("its arithmetic on a symbolic length can't be followed")
+    return result
+
+
 def _as_constants(results: Sequence[Value], operands: Sequence[Value | None]) -> Sequence[Value]:
     """A layer's results, computed now if they and its constant operands are all small plain integers or booleans."""
     given = [operand for operand in operands if operand]
     if any(symbolic_array(operand) is not None for operand in given):
-        return [folded_lengths(result, lambda value: value.data) or result for result in results]
+        return [_as_lengths(result, given) for result in results]
     if not given or any(operand.data is None for operand in given):
         return results
     if not all(v.dtype.numpy.kind in "biu" and not v.qtype and v.size <= MOST_LENGTHS for v in (*given, *results)):

@@ -8,25 +8,16 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.building import reshaped
 from graphrewrite.ops.indexing import GatherParameters
-from graphrewrite.ops.movement import ConcatParameters, PadParameters, SliceParameters, concat, pad, sliced
+from graphrewrite.ops.movement import ConcatParameters, PadParameters, SliceParameters, Span, concat, pad, sliced
 
 
-def slice_of(x: Value, ranges: list[range], like: Value) -> Value:
+def slice_of(x: Value, spans: list[Span], like: Value) -> Value:
     """Those indices of x, in the other value's shape."""
     require(like.size, "the slice is empty")
-    starts, sizes = tuple(taken.start for taken in ranges), tuple(map(len, ranges))
-    if sizes == x.shape and not any(starts):
+    node = SliceParameters.of([span._replace(step=1) if span.size == 1 else span for span in spans])
+    if node.sizes == x.shape and not any(node.starts):
         return reshaped(x, like.shape)
-    steps = tuple(taken.step if len(taken) > 1 else 1 for taken in ranges)
-    return SliceParameters(starts, sizes, steps, None if sizes == like.shape else like.shape)(x)
-
-
-def _shifted(taken: range, by: int) -> range:
-    return range(taken.start + by, taken.stop + by, taken.step)
-
-
-def _within(taken: range, length: int) -> bool:
-    return not taken or (0 <= taken[0] < length and 0 <= taken[-1] < length)
+    return node.but(shape=None if node.sizes == like.shape else like.shape)(x)
 
 
 class RemoveNoopSlice(Matcher):
@@ -60,8 +51,8 @@ class GatherToSlice(Matcher):
         picked %= length
         steps = set(np.diff(picked).tolist()) or {1}
         require(len(steps) == 1 and 0 not in steps, "the indices are not evenly spaced")
-        ranges = list(map(range, x.shape))
-        ranges[node.axis] = range(picked[0], picked[-1] + min(steps), min(steps))
+        ranges = [Span(0, length) for length in x.shape]
+        ranges[node.axis] = Span(int(picked[0]), len(picked), min(steps))
         return slice_of(x, ranges, y)
 
     def examples(self, build: Builder) -> Examples:
@@ -77,8 +68,8 @@ class MergeSlices(Matcher):
 
     def replace(self, x: Value, inner: SliceParameters, part: Value, outer: SliceParameters, y: Value) -> Value:
         require(part.shape == inner.sizes, "the first slice drops axes")
-        axes = zip(inner.ranges, outer.starts, outer.sizes, outer.steps, strict=True)
-        return slice_of(x, [taken[start::step][:size] for taken, start, size, step in axes], y)
+        axes = zip(inner.spans, outer.spans, strict=True)
+        return slice_of(x, [Span(a.start + b.start * a.step, b.size, a.step * b.step) for a, b in axes], y)
 
     def examples(self, build: Builder) -> Examples:
         part = sliced(build.input(8, 6), slice(1, None, 2), slice(None, None, -1))
@@ -92,11 +83,11 @@ class SliceOfConcat(Matcher):
     pattern = "y := Slice(Concat(*parts, node=joint, shared=True), node=node)"
 
     def replace(self, parts: tuple[Value, ...], joint: ConcatParameters, node: SliceParameters, y: Value) -> Value:
-        ranges = node.ranges
+        ranges = node.spans
         for part in parts:
-            if _within(ranges[joint.axis], part.shape[joint.axis]):
+            if ranges[joint.axis].within(part.shape[joint.axis]):
                 return slice_of(part, ranges, y)
-            ranges[joint.axis] = _shifted(ranges[joint.axis], -part.shape[joint.axis])
+            ranges[joint.axis] = ranges[joint.axis].shifted(-part.shape[joint.axis])
         raise Declined("the slice takes from several parts")
 
     def examples(self, build: Builder) -> Examples:
@@ -111,8 +102,8 @@ class SliceOfPad(Matcher):
     pattern = "y := Slice(Pad(x, node=border, shared=True), node=node)"
 
     def replace(self, x: Value, border: PadParameters, node: SliceParameters, y: Value) -> Value:
-        ranges = [_shifted(taken, -before) for taken, (before, _) in zip(node.ranges, border.pads, strict=True)]
-        require(all(map(_within, ranges, x.shape)), "the slice takes some of the border")
+        ranges = [taken.shifted(-before) for taken, (before, _) in zip(node.spans, border.pads, strict=True)]
+        require(all(map(Span.within, ranges, x.shape)), "the slice takes some of the border")
         return slice_of(x, ranges, y)
 
     def examples(self, build: Builder) -> Examples:

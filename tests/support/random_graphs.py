@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.dimensions import as_usual, symbol
 from graphrewrite.core.engine import optimize
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import Executor, run
@@ -24,7 +25,7 @@ from graphrewrite.ops.linear import fully_connected, matmul
 from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters
 from graphrewrite.ops.softmax import softmax
 from graphrewrite.ops.unary import AbsParameters, NegParameters
-from tests.support.onnx import assert_close, run_written
+from tests.support.onnx import assert_close, run_written, session, written
 
 LENGTHS = (1, 2, 3, 4, 4, 4, 6)
 MOST_ELEMENTS = 3000
@@ -58,6 +59,24 @@ def check_random_graph(seed):
     return outcome.fired
 
 
+def check_symbolic_graph(seed):
+    """The same for a float graph whose inputs have symbolic axes, at each of three sizes that the original takes."""
+    graph = SymbolicGraphs(seed).graph(10)
+    optimized = graph.copy()
+    outcome = optimize(optimized, select(), (None, Needs(Layout.NCHW))[seed % 2], verify=True)
+    before, after = session(written(graph)), session(written(optimized))
+    for lengths in ({"n": 1, "t": 1}, {"n": 2, "t": 4}, {"n": 3, "t": 7}):
+        inputs = random_inputs(graph, seed, lengths=lengths)
+        try:
+            largest = max(np.abs(array).max() for _, array in Executor(graph).trace(inputs))
+        except (ModelError, ValueError):
+            continue
+        feeds = dict(zip(graph.input_names, inputs, strict=True))
+        for results in zip(run(graph, inputs), before.run(None, feeds), after.run(None, feeds), strict=True):
+            np.testing.assert_allclose(results[1:], [results[0]] * 2, rtol=0, atol=1e-5 * largest, strict=True)
+    return outcome.fired
+
+
 class FloatGraphs:
     """Each step takes a value, and returns one or more. It may raise a ModelError if the value doesn't suit it."""
 
@@ -77,7 +96,7 @@ class FloatGraphs:
             except ModelError:
                 continue
             made = made if isinstance(made, list | tuple) else [made]
-            self.values += [value for value in made if value.rank and 0 < value.size <= MOST_ELEMENTS]
+            self.values += [value for value in made if value.rank and 0 < as_usual(value.size) <= MOST_ELEMENTS]
         inner = [value for value in self.values[:-1] if self.chance(0.1)]
         return NNGraph(inputs, {f"y{index}": value for index, value in enumerate([self.values[-1], *inner])})
 
@@ -132,7 +151,7 @@ class FloatGraphs:
     def reshape(self, x):
         at, shape = self.axis(x), x.shape
         check(x.rank < 6, "the rank is high enough")
-        squeezed = [length for length in shape if length > 1]
+        squeezed = [length for length in shape if length != 1]
         choices = [*shape[:at], 1, *shape[at:]], [*shape[:at], -1, *shape[at + 2 :]], [*shape[:at], -1], shape[::-1]
         return movement.reshape(x, self.pick(*choices, squeezed, [*shape[:at], 2, -1, *shape[at + 1 :]]))
 
@@ -273,3 +292,12 @@ class QuantizedGraphs(FloatGraphs):
         return quantize(
             self.pick(x, dequantize(x), self.reshape(dequantize(x))), self.pick(x.qtype, self.result_type())
         )
+
+
+class SymbolicGraphs(FloatGraphs):
+    def graph(self, size):
+        self.free = self.pick({0: "n"}, {0: "n", 2: "t"}, {1: "t"}, {0: "n", 1: "t"})
+        return super().graph(size)
+
+    def input(self, name, shape):
+        return placeholder(name, [symbol(self.free[a], 4) if a in self.free else n for a, n in enumerate(shape)])

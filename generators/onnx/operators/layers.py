@@ -132,7 +132,7 @@ def recurrent(
         node.kind,
         *(x, weights, state_weights, bias, None, *states),
         hidden_size=state_weights.shape[2],
-        direction=node.direction,
+        direction=None if node.direction == "forward" else node.direction,
         clip=float(node.clip) if math.isfinite(node.clip) else None,
         activations=None if names == usual else names,
         activation_alpha=alphas or None,

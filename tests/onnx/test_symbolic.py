@@ -1,0 +1,128 @@
+"""Models keep their symbolic dimensions, and equal their sources at several sizes."""
+
+import numpy as np
+import onnx
+import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+import graphrewrite
+from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.errors import RequestError
+from graphrewrite.core.matcher import Matcher, require
+from graphrewrite.core.patterns import Op
+from graphrewrite.importers.onnx.reader import from_model
+from graphrewrite.ops.movement import reshape
+from graphrewrite.ops.reduction import ReduceMaxParameters
+from graphrewrite.testing import check_matcher
+from tests.support.onnx import assert_close, parsed, run_onnx, written
+
+SIZES = [{"N": 1, "T": 1}, {"N": 2, "T": 7}, {"N": 3, "T": 4}]
+WEIGHTS = {"w": np.random.default_rng(0).standard_normal((4, 4, 3)).astype(np.float32)}
+NUMBERS = "zero = Constant<value_ints=[0]>() one = Constant<value_ints=[1]>() last = Constant<value_ints=[-1]>()"
+PLAIN = {
+    "reduction": "(float[4, ?] y) { y = ReduceMax<axes=[0], keepdims=0>(x) }",
+    "heads": """(float[?, ?, 2, 2] y) { n = Shape<end=1>(x) t = Shape<start=2>(x) h = Constant<value_ints=[2, 2]>()
+        s = Concat<axis=0>(n, t, h) m = Transpose<perm=[0, 2, 1]>(x) y = Reshape(m, s) }""",
+    "rows": """(float[?, ?, ?] y) { s = Shape(x) f = Flatten<axis=2>(x) m = Transpose(f) y = Reshape(m, s) }""",
+    "same": """(float[?, 4, ?] y) { c = Conv<auto_pad="SAME_UPPER", strides=[2]>(x, w) y = Relu(c) }""",
+    "tail": f"(float[?, 4, ?] y) {{ {NUMBERS} e = Constant<value_ints=[99999]>() y = Slice(x, last, e, last) }}",
+    "backwards": f"""(float[?, 4, ?] y) {{ {NUMBERS} e = Constant<value_ints=[-9223372036854775807]>()
+        r = Slice(x, last, e, last, last) y = Slice(r, zero, one, zero) }}""",
+    "positions": """(float[?, 4, ?] y) { s = Shape(x) two = Constant<value_int=2>() t = Gather(s, two)
+        u = Add(t, two) one = Constant<value_int=1>() r = Range(two, u, one) f = Cast<to=1>(r) y = Mul(x, f) }""",
+}
+OTHERS = {
+    "branch": f"""(float[?, ?, ?] y) {{ {NUMBERS} s = Shape(x) t = Shape<start=2>(x) c = Greater(t, one) f = Flatten(x)
+        y = If<then_branch = a () => (float[?, ?, ?] p) {{ m = Transpose(f) k = Transpose(m) p = Reshape(k, s) }},
+               else_branch = b () => (float[?, ?, ?] q) {{ n = Neg(f) q = Reshape(n, s) }}>(c) }}""",
+    "scan": """(float[?, 4, ?] y) { y = Scan<num_scan_inputs=1, scan_input_axes=[2], scan_output_axes=[2],
+        body = b (float[?, 4] r) => (float[?, 4] o) { m = Transpose(r) k = Transpose(m) o = Tanh(k) }>(x) }""",
+    "loop": """(float[?, ?, 4, ?] y) { s = Shape(x) two = Constant<value_int=2>() t = Gather(s, two)
+        z, y = Loop<body = b (int64 i, bool c, float[?, 4, ?] v) => (bool d, float[?, 4, ?] u, float[?, 4, ?] o) {
+            d = Identity(c) m = Transpose(v) k = Transpose(m) u = Tanh(k) o = Neg(u) }>(t, , x) }""",
+}
+UNKNOWN = """(float[N, 4, T] x) => (float[?, ?] y) { r = Relu(x) i = NonZero(r) s = Shape(i)
+    m = Transpose<perm=[1, 0]>(i) k = Transpose<perm=[1, 0]>(m) ones = ConstantOfShape<value=float[1]{1}>(s)
+    f = Cast<to=1>(k) y = Concat<axis=0>(ones, f) }"""
+
+
+def model_of(name):
+    return parsed(f"(float[N, 4, T] x) => {(PLAIN | OTHERS)[name]}", 17, **WEIGHTS)
+
+
+def kinds(model):
+    return [node.op_type for node in model.graph.node]
+
+
+@pytest.mark.parametrize("name", PLAIN | OTHERS)
+def test_any_size_through_the_rules_grw_the_executor_and_onnx(name, tmp_path):
+    graphrewrite.save(graphrewrite.optimize(from_model(model_of(name)), verify=True), tmp_path / "m.grw")
+    graph = graphrewrite.load(tmp_path / "m.grw")
+    assert name in PLAIN or "Transpose" not in onnx.printer.to_text(written(graph))
+    for lengths in SIZES:
+        inputs = random_inputs(graph, lengths=lengths)
+        expected = run_onnx(model_of(name), inputs)
+        assert_close(graphrewrite.run(graph, inputs), expected)
+        assert_close(run_onnx(written(graph), inputs), expected)
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_any_size_through_tflite(name, tmp_path):
+    graphrewrite.save(from_model(model_of(name)), path := tmp_path / "m.tflite")
+    graph = graphrewrite.load(path)
+    for lengths in SIZES:
+        inputs = random_inputs(from_model(model_of(name)), lengths=lengths)
+        expected = run_onnx(model_of(name), inputs)
+        runtime = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        runtime.resize_tensor_input(0, inputs[0].shape, strict=True)
+        assert_close(list(runtime.get_signature_runner()(x=inputs[0]).values()), expected)
+        assert_close(graphrewrite.run(graph, inputs), expected)
+
+
+def test_shape_arithmetic_is_written_as_0_and_minus_1():
+    assert kinds(written(graphrewrite.optimize(from_model(model_of("heads"))))) == ["Transpose", "Reshape"]
+
+
+def test_rules_go_on_behind_a_length_that_the_data_decides():
+    graph = graphrewrite.optimize(from_model(parsed(UNKNOWN, 17)))
+    assert "Transpose" not in kinds(written(graph))
+    for inputs in (random_inputs(graph, lengths=lengths) for lengths in SIZES):
+        assert_close(run_onnx(written(graph), inputs), run_onnx(parsed(UNKNOWN, 17), inputs))
+
+
+def test_an_unknown_operators_type_follows_from_its_use():
+    text = "(float[1, 4, 8] x) => (float[1, 8, 4] y) { g = my.Op(x) m = Transpose<perm=[0, 2, 1]>(g) y = Relu(m) }"
+    assert from_model(parsed(text, 17)).outputs[0].shape == (1, 8, 4)
+
+
+def test_generated_code_takes_its_lengths_from_the_samples_or_asks(tmp_path):
+    graph = graphrewrite.optimize(from_model(model_of("positions")))
+    inputs = random_inputs(graph, lengths=SIZES[1])
+    assert_close(graphrewrite.run(graph, inputs, target="generic"), run_onnx(model_of("positions"), inputs))
+    with pytest.raises(RequestError, match="--input-shape x=1,4,T"):
+        graphrewrite.compile(graph, "generic", tmp_path)
+
+
+def test_a_quantized_model_takes_other_sizes_than_it_was_calibrated_on():
+    graph = from_model(model_of("same"))
+    samples = [random_inputs(graph, seed, lengths=SIZES[1]) for seed in range(20)]
+    quantized = graphrewrite.quantize(graph, samples, io="float")
+    inputs = random_inputs(graph, lengths={"N": 3, "T": 10}, spread=0.5)
+    assert_close(run_onnx(written(quantized), inputs), run_onnx(model_of("same"), inputs), 0.05)
+
+
+def test_check_matcher_catches_a_rule_that_takes_a_symbol_for_1():
+    class MaximumOfFew(Matcher):
+        group = "cleanup"
+        pattern = Op(ReduceMaxParameters, "x", result="y")
+
+        def replace(self, x, y):
+            require(y.shape == (1, *x.shape[1:]), "it reduces other axes")
+            require(not isinstance(x.shape[0], int) or x.shape[0] == 1, "it has several rows")
+            return reshape(x, y.shape)
+
+        def examples(self, build):
+            yield ReduceMaxParameters((0,))(build.input(1, 3))
+
+    with pytest.raises(AssertionError, match="symbolic"):
+        check_matcher(MaximumOfFew)
