@@ -67,7 +67,7 @@ class Window(Arithmetic):
         """A view of every window, shaped (batch, *positions, channels, *kernel) whatever the layout."""
         x = self.to_last(x)
         if self.padded:
-            lengths = [length + sum(pad) for length, pad in zip(x.shape[1:-1], self.pads, strict=True)]
+            lengths = [length + int(sum(pad)) for length, pad in zip(x.shape[1:-1], self.pads, strict=True)]
             size = math.prod(lengths) * max(1, len(x) * x.shape[-1]) * x.itemsize
             check(size <= limits.MAX_EVALUATED_BYTES, f"its padded input is past {limits.MAX_EVALUATED_BYTES} bytes")
             x = np.pad(x, ((0, 0), *self.pads, (0, 0)), constant_values=fill)

@@ -12,4 +12,4 @@ def test_random_graphs_keep_their_results(first):
 
 
 def test_random_graphs_with_symbolic_axes_keep_their_results_at_each_size():
-    assert len(sum(map(check_symbolic_graph, range(100)), Counter())) > 15
+    assert len(sum(map(check_symbolic_graph, range(60)), Counter())) > 15

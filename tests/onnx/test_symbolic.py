@@ -117,7 +117,7 @@ def test_check_matcher_catches_a_rule_that_takes_a_symbol_for_1():
         pattern = Op(ReduceMaxParameters, "x", result="y")
 
         def replace(self, x, y):
-            require(y.shape == (1, *x.shape[1:]), "it reduces other axes")
+            require(y.type == x.type.with_shape((1, *x.shape[1:])), "it reduces other axes, or rescales")
             require(not isinstance(x.shape[0], int) or x.shape[0] == 1, "it has several rows")
             return reshape(x, y.shape)
 
