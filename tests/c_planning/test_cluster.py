@@ -6,10 +6,12 @@ from attrs import evolve
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.types import Layout
+from graphrewrite.core.target import TARGETS
+from graphrewrite.core.types import INT8, Layout, QType
 from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.target import ClusterTarget
 from graphrewrite.generators.c.targets.generic import CPU
+from graphrewrite.ops.activation import SigmoidParameters
 from graphrewrite.ops.movement import transpose
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 from tests.support.c import assert_matches_executor, assert_outputs_match, compile_c, random_samples, run_compiled
@@ -64,6 +66,20 @@ def test_tensors_that_fit_stay_in_l1():
     assert report["bytes_moved"] <= 2 * image.size + report["weights_bytes"] < report["least_bytes_moved"]
 
 
+@pytest.mark.parametrize(("target", "cores"), [("cluster", 3), ("pulp", 8)])
+def test_layers_run_in_stripes_where_that_saves_traffic(target, cores):
+    build = Networks()
+    image = build.image(45, 16, 4)
+    x = build.conv(build.depthwise(build.conv(image, 12), stride=2), 8)
+    y = SigmoidParameters(qtype=QType.of(INT8, 1 / 256, -128))(build.depthwise(x))
+    graph = NNGraph([image], [build.add(x, build.conv(y, 8))])
+    slow_dma = evolve(TARGETS.find(target).chip, dma_bytes_per_cycle=0.05)
+    report = checked_report(graph, ClusterTarget("chip", TARGETS.find(target).cpu, chip=slow_dma), l1=3500, cores=cores)
+    assert sum("stripe_rows" in layer for layer in report["layers"]) >= 5
+    assert report["bytes_moved"] < 0.5 * report["least_bytes_moved"]
+    assert report["arena_bytes"] < 45 * 16 * 12
+
+
 def test_more_cores_and_more_l1_are_modelled_as_faster():
     graph = Networks().mobile_net(blocks=3, size=48)
     cycles = [
@@ -75,8 +91,8 @@ def test_more_cores_and_more_l1_are_modelled_as_faster():
 
 def test_a_layer_that_cannot_be_cut_runs_on_the_controller():
     build = Networks()
-    image = build.image(24, 20, 8)
-    graph = NNGraph([image], [build.conv(transpose(build.conv(image, 8), (0, 3, 1, 2)), 4, (3, 3))])
+    image = build.image(12, 20, 8, batch=3)
+    graph = NNGraph([image], [build.conv(transpose(build.conv(image, 8), (3, 2, 1, 0)), 4, (3, 3))])
     assert any("controller" in note for note in checked_report(graph, l1=4096)["notes"])
 
 

@@ -1,5 +1,6 @@
 """The PULP target: on the cores' RTL, and as portable twins on this computer."""
 
+import itertools
 import math
 
 import numpy as np
@@ -8,11 +9,14 @@ import pytest
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import TARGETS, CompileOptions
-from graphrewrite.core.types import Layout
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import INT8, Layout, QType
 from graphrewrite.generators.c.cluster.chip import CORE_FLAGS
 from graphrewrite.generators.c.running.harness import workshop
 from graphrewrite.generators.c.target_file import read_target_file
 from graphrewrite.generators.tools import run_tool
+from graphrewrite.ops.activation import clip
+from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
 from tests.c_kernels.test_filters import extreme_layers, random_graph, residual_blocks
 from tests.quantization.test_rounding import samples_for, simulated
@@ -57,6 +61,20 @@ def test_rounding_to_the_nearest_on_the_rtl(tmp_path, scales, zero_point):
     names = ["conv", "pointwise", "depthwise", "dense", "product", "add", "sub", "average", "max"]
     _, graph = simulated(tmp_path, scales, names, zero_point=zero_point)
     assert_right_on_the_rtl(graph, samples_for(graph), cores=4)
+
+
+def test_factors_of_a_half_and_more_keep_the_simd_kernels():
+    layers, outputs = Layers(), []
+    for scales, bounds in itertools.product(([0.01, 0.3, 0.6, 1.0, 2.7], [0.7]), (None, (-0.5, 1))):
+        x = layers.input(1, 6, 5, 5, scale=0.02, zero_point=3)
+        for shape, groups in ((5, 1, 1, 5), 1), ((5, 2, 1, 1), 5):
+            qtype = QType.of(INT8, np.array(scales), axis=0) if len(scales) > 1 else QType.of(INT8, scales[0])
+            weights = constant(layers.random.integers(-1, 2, shape), qtype=qtype)
+            y = conv(x, weights, layout=Layout.NHWC, groups=groups, qtype=layers.qtype(0.02, -5))
+            outputs.append(clip(y, *bounds) if bounds else y)
+    graph = layers.build.graph(*outputs)
+    assert compile_c(graph, "pulp").files["model_kernels.h"].count("From the shift") >= 8
+    assert_right_on_the_rtl(graph, cores=2)
 
 
 def test_pools_and_adds_on_the_rtl():

@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from graphrewrite.generators.c.kernel import Slot
+from graphrewrite.generators.c.kernels.tiled.views import Viewed
 from graphrewrite.generators.c.plan.program import Call, Port
 from graphrewrite.generators.c.source import arrays_in
 from graphrewrite.generators.c.tiling import Axis, Box, Flat, Reach, Windowed
@@ -68,6 +69,8 @@ class Operand:
     """Its rows, columns and channels, as they lie in memory."""
     per_image: bool = False
     """Whether each image has a box of its own."""
+    carried: int | None = None
+    """For a state: the result of the call that it is read from after the first image."""
 
     @property
     def port(self) -> Port | None:
@@ -107,12 +110,18 @@ class Job:
         multiplier = tiling.output.channels // tiling.input.channels if tiling.channelwise else 1
         return Box(1, 1, math.lcm(tiling.channel_granule, multiplier))
 
+    @property
+    def sequential(self) -> bool:
+        """Whether each image needs results of the one before."""
+        return any(operand.carried is not None for operand in self.operands)
+
     def loops_of(self, operand: Operand) -> set[Loop]:
         """The loops along which the operand's part changes."""
         if operand.role is Role.RECORDS:
             return {Loop.CHANNELS, Loop.DEPTH} if self.tiling.reduces is Axis.CHANNELS else {Loop.CHANNELS}
         followed = {extent.follows for extent in operand.extents if extent.follows is not None}
-        return followed | {Loop.IMAGES} if operand.per_image else followed
+        changes = operand.per_image or (self.sequential and operand.role in (Role.BESIDE, Role.OUT))
+        return followed | {Loop.IMAGES} if changes else followed
 
     def parts(self, depth: int) -> list[NDArray[Any]]:
         """The records for each part, when parts are `depth` long."""
@@ -149,6 +158,12 @@ def make_job(call: Call) -> Job:
 
 
 def _tensor_operand(call: Call, tiling: Windowed, port: Port) -> Operand:
+    if isinstance(tiling, Viewed) and (view := (tiling.results if port.written else tiling.operands).get(port.index)):
+        role = Role.OUT if port.written else Role.BESIDE if port.index else Role.IN
+        follows = (None if axis is None else Loop(axis) for axis in view.follows)
+        return Operand(
+            role, port, port.tensor.dtype.itemsize, tuple(map(Extent, view.size, follows)), view.per_image, view.carried
+        )
     if not call.is_streamed(port):
         return Operand(Role.WHOLE, port, port.tensor.size)
     if call.windowed and not port.written and port.index == 0:
@@ -178,6 +193,8 @@ def _as_windowed(call: Call) -> Windowed:
     if not isinstance(tiling, Windowed):
         box = Box(call.outputs[0].count // tiling.granule, 1, 1) if isinstance(tiling, Flat) else Box(1, 1, 1)
         return Windowed(box, box, channelwise=True, splits=frozenset({Axis.ROWS}))
+    if isinstance(tiling, Viewed):
+        return tiling
     if not tiling.splits - {Axis.ROWS}:
         # Such a kernel counts on whole rows, even if its windows leave the last columns out.
         return evolve(tiling, columns=tiling.columns._replace(extent=tiling.input.columns + tiling.columns.padding))

@@ -12,8 +12,9 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import CompileOptions
 from graphrewrite.core.types import Array
 from graphrewrite.generators.c.cluster.chip import Chip
+from graphrewrite.generators.c.cluster.report import MODELLED_ONLY
 from graphrewrite.generators.c.cluster.rtl.simulator import Simulation, Time, simulate
-from graphrewrite.generators.c.cluster.target import MODELLED_ONLY, ClusterTarget
+from graphrewrite.generators.c.cluster.target import ClusterTarget
 from graphrewrite.generators.c.running.harness import Compiled
 
 _MEASURED = (
@@ -24,7 +25,9 @@ _MEASURED = (
 
 class PulpTarget(ClusterTarget):
     description = "A PULP cluster, as on GAP8 and GAP9, with SIMD kernels for CORE-V and Xpulp, run on its cores' RTL"
-    default_chip = Chip(dma_setup_cycles=20, dma_line_cycles=1, dma_bytes_per_cycle=8, fork_cycles=200)
+    default_chip = Chip(
+        dma_setup_cycles=20, dma_line_cycles=1, dma_bytes_per_cycle=8, fork_cycles=200, float_slowdown=65
+    )
 
     def execute(self, compiled: Compiled, samples: Sequence[Sequence[Array]], stream: bool = False) -> Simulation:
         return simulate(compiled, evolve(self.chip, cores=compiled.report["cores"]), samples, stream)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -14,22 +13,16 @@ from numpy.typing import NDArray
 
 from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.job import Extent, Job, Loop, Operand, Role, innermost_first
+from graphrewrite.generators.c.cluster.sharing import Grid, best_sharing, ceil, rounded
 from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.plan.program import Tensor
 from graphrewrite.generators.c.tiling import Axis, Box, Reach
 
-Grid = NDArray[Any]
-
 _MOST_TILES = 4096
 _SINGLE_BUFFERED = ((), (Role.IN,), (Role.RECORDS,), tuple(Role))
 """The choices of operands that go without a second buffer. Their transfers then overlap nothing, but tiles grow."""
-# These were fitted to the simulated cluster.
-_CONFLICTS = 0.06
-"""What eight or more cores lose at the banks of L1, as a share of their time."""
 _CONTENTION = 0.05
 """The share of a transfer's time that the cores lose even when it is overlapped, as both use the same banks."""
-_PIXEL_CYCLES, _TAP_CYCLES, _BORDER_CYCLES, _BORDER_TAP_CYCLES = 20, 2, 40, 8
-"""What a call spends to find a pixel's window, however few channels it computes, and what padding adds."""
 
 
 @frozen(slots=False)
@@ -99,32 +92,10 @@ def _spans(extent: Extent, outputs: int, length: int) -> tuple[int, int]:
     return max(last - first for first, last in spans), sum(last - first for first, last in spans)
 
 
-@functools.cache
-def _grids(cores: int) -> Grid:
-    """The ways to lay out all, half or one of the cores: by axis, then by those three, then by way."""
-
-    def of(count: int) -> list[tuple[int, int, int]]:
-        divisors = [each for each in range(1, count + 1) if count % each == 0]
-        pairs = itertools.product(reversed(divisors), repeat=2)
-        return [(rows, columns, count // (rows * columns)) for rows, columns in pairs if count % (rows * columns) == 0]
-
-    options = [of(count) for count in sorted({1, -(-cores // 2), cores})]
-    most = max(map(len, options))
-    return np.array([(each * most)[:most] for each in options]).transpose(2, 0, 1)
-
-
 def _look_up(keys: Grid, function: Callable[[int], Any]) -> Grid:
     """`function` of each key. A function that gives pairs adds a leading axis."""
     values = np.array([function(key) for key in keys.ravel().tolist()])
     return values.T.reshape(values.shape[1:] + keys.shape)
-
-
-def _ceil(numerator: Grid | int, denominator: Grid | int) -> Grid:
-    return np.asarray(-(-numerator // denominator))
-
-
-def _rounded(number: Grid | int, multiple: int) -> Grid:
-    return _ceil(number, multiple) * multiple
 
 
 class Solver:
@@ -140,12 +111,16 @@ class Solver:
             for axis, size in zip(Axis, tiling.output, strict=True)
         ]
         *self._tile, order, self._buffering = np.ix_(
-            *lengths, _lengths(tiling.depth, tiling.depth_granule, ()), [1], [0, 1], range(len(_SINGLE_BUFFERED))
+            *lengths,
+            _lengths(tiling.depth, tiling.depth_granule, ()),
+            [1],
+            [0] if job.sequential else [0, 1],
+            range(len(_SINGLE_BUFFERED)),
         )
         self._channels_outermost = order == 1
-        self._counts = [_ceil(size, step) for size, step in zip(job.sizes, self._tile, strict=True)]
+        self._counts = [ceil(size, step) for size, step in zip(job.sizes, self._tile, strict=True)]
         self._tiles = functools.reduce(np.multiply, self._counts)
-        self._ways, self._share, self._compute = self._best_shares()
+        self._ways, self._share, self._compute = best_sharing(job, chip, self._tile)
         self._transfers = [self._transfers_of(operand) for operand in job.operands]
         self._totals: dict[tuple[bool, ...], tuple[Grid, Grid]] = {}
 
@@ -191,69 +166,22 @@ class Solver:
             self._totals[moved] = size, cycles
         return self._totals[moved]
 
-    def _best_shares(self) -> tuple[list[Grid], list[Grid], Grid]:
-        """The best grid of each count of cores, the largest share in it, and the cycles of all tiles without DMA.
-
-        The count of cores becomes the first axis of the whole grid.
-        """
-        job, depth = self.job, self._tile[0].ndim
-        ways, shares = [], []
-        for axis in Axis:
-            most = _grids(self._chip.cores)[axis].T.reshape(-1, _grids(self._chip.cores).shape[1], *[1] * depth)
-            granule, tile = job.granules[axis], self._tile[axis]
-            last = job.sizes[axis] - (self._counts[axis] - 1) * tile
-            ways.append(np.minimum(most, _ceil(tile, granule) if axis in job.tiling.splits else 1))
-            shares.append([np.minimum(_ceil(each, granule * ways[-1]) * granule, each) for each in (tile, last)])
-        crowding = 1 + _CONFLICTS * np.minimum(ways[0] * ways[1] * ways[2] - 1, 7) / 7
-        cycles = self._kernel_cycles(shares) * crowding * self._chip.cycles_per_instruction
-        best = cycles.argmin(axis=0)[None]
-
-        def chosen(grid: Grid) -> Grid:
-            return np.asarray(np.take_along_axis(np.broadcast_to(grid, cycles.shape), best, axis=0)[0])
-
-        compute = chosen(cycles) + self._tiles * self._chip.fork_cycles
-        return list(map(chosen, ways)), [chosen(share) for share, _ in shares], compute
-
-    def _kernel_cycles(self, shares: list[list[Grid]]) -> Grid:
-        """On the busiest core, given its share along each axis of a whole tile and of the last."""
-        tiling, call = self.job.tiling, self.job.call
-        rows, columns, channels = (list(zip(shares[axis], (self._counts[axis] - 1, 1), strict=True)) for axis in Axis)
-        block, record, whole = tiling.pixel_granule, tiling.channel_granule, tiling.output
-        pixels = sum(m * n * _rounded(height * width, block) for height, m in rows for width, n in columns)
-        outputs = sum(count * _rounded(share, record) for share, count in channels)
-        per_output = call.cost / (_rounded(whole.rows * whole.columns, block) * _rounded(whole.channels, record))
-        calls_per_pixel = self._counts[Loop.CHANNELS] * self._counts[Loop.DEPTH] * call.batches
-        finding = calls_per_pixel * self._window_cycles()
-        return np.asarray(pixels * (outputs * per_output + finding) + self._tiles * call.kernel.call_cost)
-
-    def _window_cycles(self) -> float:
-        tiling = self.job.call.windowed
-        if tiling is None:
-            return 0
-        reaches = tiling.rows, tiling.columns
-        taps = math.prod(min(reach.extent, 16) for reach in reaches)
-        inner = 1.0
-        for reach, outputs, inputs in zip(reaches, tiling.output, tiling.input, strict=False):
-            first = -(-reach.padding // reach.stride)
-            stop = min((inputs + reach.padding - reach.extent) // reach.stride + 1, outputs)
-            inner *= max(stop - first, 0) / outputs
-        return _PIXEL_CYCLES + _TAP_CYCLES * taps + (1 - inner) * (_BORDER_CYCLES + _BORDER_TAP_CYCLES * taps)
-
     def _transfers_of(self, operand: Operand) -> _Transfers:
         chip, nothing = self._chip, np.zeros((), int)
         if operand.role is Role.PRIVATE:
             size = self._sums_bytes() if operand.source is Slot.SUMS else np.asarray(operand.item)
             cores = functools.reduce(np.multiply, self._ways)
-            return _Transfers(_rounded(size, self._alignment), cores, nothing, nothing, nothing, nothing)
+            return _Transfers(rounded(size, self._alignment), cores, nothing, nothing, nothing, nothing)
         size, per_pass, commands, lines = self._records() if operand.role is Role.RECORDS else self._box(operand)
         loops = self.job.loops_of(operand)
         loads = np.where(self._channels_outermost, self._loads(loops, True), self._loads(loops, False))
-        traffic = per_pass * (loads // functools.reduce(np.multiply, [self._counts[loop] for loop in loops], 1))
+        traffic = per_pass * (loads // math.prod(self._counts[loop] for loop in loops))
         overhead = commands * chip.dma_setup_cycles + lines * chip.dma_line_cycles
         cycles = loads * overhead + traffic / chip.dma_bytes_per_cycle
         single = np.array([operand.role in roles for roles in _SINGLE_BUFFERED])[self._buffering] | (loads == 1)
+        single = single | (operand.carried is not None)
         exposed = np.where(single, cycles, cycles / loads)
-        return _Transfers(_rounded(size, self._alignment), 2 - single, traffic, cycles, exposed, loads * commands)
+        return _Transfers(rounded(size, self._alignment), 2 - single, traffic, cycles, exposed, loads * commands)
 
     def _loads(self, loops: Collection[Loop], channels_outermost: bool) -> Grid:
         """An operand moves at each step of the innermost loop that changes it, and of all loops outside that."""
@@ -265,7 +193,7 @@ class Solver:
 
     def _sums_bytes(self) -> Grid:
         (rows, columns, channels), tiling = self._share, self.job.tiling
-        return np.asarray(rows * columns * _rounded(channels, tiling.channel_granule) * tiling.sum_bytes)
+        return np.asarray(rows * columns * rounded(channels, tiling.channel_granule) * tiling.sum_bytes)
 
     def _box(self, operand: Operand) -> tuple[Grid, Grid, Grid, Grid]:
         """The bytes of the largest box and of all boxes together, and the commands and lines that move one."""
@@ -279,7 +207,7 @@ class Solver:
         whole_row, whole_pixel = columns == operand.extents[1].size, channels == operand.extents[2].size
         commands = np.where(whole_row | whole_pixel, 1, rows)
         lines = np.where(whole_pixel, np.where(whole_row, 1, rows), rows * columns)
-        images = self.job.call.batches if operand.per_image else 1
+        images = self.job.call.batches if Loop.IMAGES in self.job.loops_of(operand) else 1
         everything = all_rows * all_columns * all_channels * operand.item * images
         return rows * columns * channels * operand.item, everything, commands, lines
 
@@ -288,5 +216,5 @@ class Solver:
         parts = self._counts[Loop.DEPTH] if job.tiling.reduces is Axis.CHANNELS else np.asarray(1)
         record = _look_up(depth, job.record_bytes)
         last_record = _look_up(job.tiling.depth - (self._counts[Loop.DEPTH] - 1) * depth, job.record_bytes)
-        size = _ceil(self._tile[Loop.CHANNELS], job.tiling.channel_granule) * record
+        size = ceil(self._tile[Loop.CHANNELS], job.tiling.channel_granule) * record
         return size, len(job.weights) * ((parts - 1) * record + last_record), np.asarray(1), np.asarray(1)

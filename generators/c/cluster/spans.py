@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ def _grouped(term: str) -> str:
 
 class Span(NamedTuple):
     start: Term
-    count: Term
+    length: Term
 
     @classmethod
     def named(cls, name: str) -> Span:
@@ -47,7 +48,7 @@ class Span(NamedTuple):
 
     @property
     def arguments(self) -> str:
-        return f"{self.start}, {self.count}"
+        return f"{self.start}, {self.length}"
 
 
 class Scope:
@@ -63,6 +64,14 @@ class Scope:
             names = (f"{self._prefix}{name}{count or ''}" for count in range(len(taken) + 1))
             self.declarations[expression] = next(each for each in names if each not in taken)
         return Span.named(self.declarations[expression])
+
+    def needed_by(self, code: str) -> dict[str, str]:
+        """Those of the declarations that some C uses."""
+        needed: dict[str, str] = {}
+        for expression, name in reversed(self.declarations.items()):
+            if re.search(rf"(?<![\w.>]){name}\.", " ".join([code, *needed])):
+                needed[expression] = name
+        return dict(reversed(needed.items()))
 
     def of(self, extent: Extent, sizes: Sequence[int]) -> Span:
         """The elements along an operand's axis that this part of the layer needs."""
@@ -86,5 +95,5 @@ class Scope:
 
 def offset(outer: Sequence[Span], inner: Sequence[Span]) -> Term:
     """How many elements into the dense box `outer` the box `inner` starts."""
-    counts = [span.count for span in outer]
+    counts = [span.length for span in outer]
     return plus(*(times(minus(inner[i].start, outer[i].start), *counts[i + 1 :]) for i in range(len(outer))))

@@ -55,7 +55,7 @@ def _is_regular(op: Parameters, qrec: QRec) -> bool:
         return False
     inputs = [InputParameters(x)() for x in qrec.inputs]
     y = op(*inputs)
-    copies = _copies(_traced(op, inputs, [y], range(len(inputs))), dict.fromkeys(inputs, "x") | {y: "y"})
+    copies = _copies(traced(op, inputs, [y], range(len(inputs))), dict.fromkeys(inputs, "x") | {y: "y"})
     return sum(table.size for each in copies for table in each.nest.tables.values()) <= 64 + qrec.output.size // 16
 
 
@@ -86,10 +86,10 @@ def positions(value: Value, first: int = 0) -> Array:
 def rearrangement(layer: Layer[Any], op: Parameters, moved: Sequence[int]) -> Kernel:
     """The kernel of an operator that only rearranges its `moved` operands. The others must be constants."""
     require(all(x.data is not None for index, x in enumerate(layer.inputs) if index not in moved), "its indices vary")
-    return copy(layer, _traced(op, layer.inputs, layer.outputs, moved))
+    return copy(layer, traced(op, layer.inputs, layer.outputs, moved))
 
 
-def _traced(op: Parameters, inputs: Sequence[Value], outputs: Sequence[Value], moved: Sequence[int]) -> list[Piece]:
+def traced(op: Parameters, inputs: Sequence[Value], outputs: Sequence[Value], moved: Sequence[int]) -> list[Piece]:
     require(sum(y.size for y in outputs) <= _MOST_POSITIONS, f"it moves more than {_MOST_POSITIONS} elements")
     sources = [inputs[index] for index in moved]
     firsts = [0, *itertools.accumulate(x.size for x in sources)]
@@ -99,9 +99,9 @@ def _traced(op: Parameters, inputs: Sequence[Value], outputs: Sequence[Value], m
         tuple(TensorType(x.shape, INT32) if index in numbered else x.type for index, x in enumerate(inputs)),
         tuple(TensorType(y.shape, INT32) for y in outputs),
     )
-    traced = evaluate(op, plain, [array for _, array in sorted((numbered | fixed).items())])
+    moved_to = evaluate(op, plain, [array for _, array in sorted((numbered | fixed).items())])
     pieces = []
-    for y, origins in zip(outputs, map(np.ravel, traced), strict=True):
+    for y, origins in zip(outputs, map(np.ravel, moved_to), strict=True):
         if len(sources) == 1:
             pieces.append(Piece(sources[0], origins, y, positions(y)))
             continue

@@ -39,10 +39,12 @@ class Matrix:
 
     @classmethod
     def of_floats(cls, cpu: Tuning, weights: Array, bias: Array, rows: int) -> Self:
-        real = np.dtype(np.float32)
-        return cls.of(
-            cpu, Filters(weights[:, None].astype(real), bias.astype(real), real, real, -math.inf, math.inf), rows
-        )
+        return cls.of(cpu, float_filters(weights, bias), rows)
+
+
+def float_filters(weights: Array, bias: Array) -> Filters:
+    real = np.dtype(np.float32)
+    return Filters(weights[:, None].astype(real), bias.astype(real), real, real, -math.inf, math.inf)
 
 
 class Workspace:

@@ -9,7 +9,7 @@ from graphrewrite.core.fixedpoint import ChannelRescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value, qrec_of
 from graphrewrite.core.types import Array, QType
-from graphrewrite.generators.c.kernel import Kernel, Layer, Tuning, kernel
+from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.matrices import Matrix, Workspace
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, function
 from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
@@ -21,26 +21,30 @@ _UNIT_COST = 150
 _UNROLLED_TAPS = 16
 
 
-def _matrix(
-    cpu: Tuning, x: QType, weights: Value, bias: Array | int, rescale: ChannelRescale, y: QType, rows: int
-) -> Matrix:
+def _filters(x: QType, weights: Value, bias: Array | int, rescale: ChannelRescale, y: QType) -> Filters:
     require(weights.data is not None and weights.size, "its weights are not constants")
     require(max(x.dtype.bits, weights.dtype.bits, y.dtype.bits) <= 16, "it has more than 16 bits")
     integers = weights.array.astype(np.int32)
     folded = bias - x.zero_point * integers.sum(1, np.int64)
     scaling = Scaling(*rescale, y.zero_point)
-    filters = Filters(integers[:, None], folded, x.dtype.numpy, y.dtype.numpy, y.dtype.min, y.dtype.max, 0, scaling)
-    return Matrix.of(cpu, filters, rows)
+    return Filters(integers[:, None], folded, x.dtype.numpy, y.dtype.numpy, y.dtype.min, y.dtype.max, 0, scaling)
+
+
+def gate_filters(layer: Layer[QuantizedLSTMParameters]) -> tuple[Filters, Filters]:
+    """The gates' products with the input, and with the hidden state."""
+    (_, weights, recurrent, bias, *_), qrec = layer.inputs, qrec_of(layer.inputs, layer.outputs)
+    require(bias.data is not None, "its bias is not a constant")
+    from_x, from_hidden = layer.op.gate_rescales(qrec)
+    fed = _filters(qrec.in_q(0), weights, bias.array, from_x, GATE)
+    return fed, _filters(qrec.in_q(4), recurrent, 0, from_hidden, GATE)
 
 
 @kernel(QuantizedLSTMParameters)
 def integer_lstm(layer: Layer[QuantizedLSTMParameters]) -> Kernel:
-    op, (x, weights, recurrent, bias, hidden, _) = layer.op, layer.inputs
+    op, (x, *_, hidden, _) = layer.op, layer.inputs
     qrec, (steps, batch, _), units = qrec_of(layer.inputs, layer.outputs), x.shape, hidden.shape[1]
-    require(bias.data is not None, "its bias is not a constant")
-    from_x, from_hidden = op.gate_rescales(qrec)
-    fed = _matrix(layer.cpu, qrec.in_q(0), weights, bias.array, from_x, GATE, steps * batch)
-    recalled = _matrix(layer.cpu, qrec.in_q(4), recurrent, 0, from_hidden, GATE, batch)
+    from_x, from_hidden = gate_filters(layer)
+    fed, recalled = Matrix.of(layer.cpu, from_x, steps * batch), Matrix.of(layer.cpu, from_hidden, batch)
     ahead, workspace = math.ceil(fed.pixels / batch), Workspace(fed, recalled)
     sizes = {"fed": ahead * batch * 4 * units, "recalled": batch * 4 * units}
     body = SOURCES.render(
@@ -66,7 +70,7 @@ def svdf(layer: Layer[SVDFParameters]) -> Kernel:
     qrec, (batch, filters, _) = qrec_of(layer.inputs, layer.outputs), history.shape
     to_history, _ = op.rescales(qrec)
     rescale = ChannelRescale(np.full(filters, to_history.multiplier), np.full(filters, to_history.shift))
-    projection = _matrix(layer.cpu, qrec.in_q(0), features, 0, rescale, qrec.in_q(4), batch)
+    projection = Matrix.of(layer.cpu, _filters(qrec.in_q(0), features, 0, rescale, qrec.in_q(4)), batch)
     workspace, advance = Workspace(projection), _advance(qrec.in_q(4), times)
     newest = workspace.array("newest", history.dtype.numpy, batch * filters)
     body = SOURCES.render("svdf.c.j2", op=op, qrec=qrec, newest=newest, projection=projection, advance=advance)

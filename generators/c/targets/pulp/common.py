@@ -8,7 +8,7 @@ import numpy as np
 from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.generators.c.definitions import Sources, assembly
-from graphrewrite.generators.c.microkernels.epilogue import shifting_epilogue
+from graphrewrite.generators.c.microkernels.epilogue import Epilogue, shifting_epilogue, standard_epilogue
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.records import BYTES, NIBBLES, Cell, Records
 from graphrewrite.generators.c.source import Definition
@@ -43,9 +43,8 @@ def records_of(filters: Filters, channels: int, word: Callable[[int, int], Word]
     With 4-bit weights, two channels share a word: one has the low half of each byte, and the next has the high.
     """
     require(filters.element == np.int8 and filters.weight_bits <= 8, "it is not int8")
-    epilogue = shifting_epilogue(filters)
-    if epilogue is None or filters.accumulator != np.int32:
-        raise Declined("its sums or its scales are out of range")
+    require(filters.accumulator == np.int32, "its sums need more than 32 bits")
+    epilogue = shifting_epilogue(filters) or _standard_epilogue(filters)
     require(filters.rescale and abs(filters.rescale.zero_point) < 2048, "its zero point is no immediate")
     narrow = filters.weight_bits == 4 and channels % 2 == 0
 
@@ -56,6 +55,15 @@ def records_of(filters: Filters, channels: int, word: Callable[[int, int], Word]
         return [*itertools.chain(*words)]
 
     return Records(filters, epilogue, channels, LANES, NIBBLES if narrow else BYTES, order)
+
+
+def _standard_epilogue(filters: Filters) -> Epilogue:
+    """For factors of a half and more. The assembly works out each channel's shifts, and never saturates."""
+    rescale = filters.rescale
+    if rescale is None or rescale.rounding is not Rounding.TWICE or rescale.shift.min() < -29:
+        raise Declined("its scales are out of range")
+    require(filters.sums_fit(30 - int(rescale.shift.clip(0, 29).max())), "its sums are out of range")
+    return standard_epilogue(filters, rescale)
 
 
 def in_order(channel: int, positions: int) -> Word:

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import evolve
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernel import TILE, WEIGHTS, Kernel, KernelTable, Layer
+from graphrewrite.generators.c.kernel import TILE, WEIGHTS, Kernel, Layer
 from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry
 from graphrewrite.generators.c.microkernels.records import Cell, Records
@@ -25,7 +25,6 @@ from graphrewrite.generators.c.targets.pulp.common import (
 )
 from graphrewrite.ops.convolution import ConvParameters
 
-KERNELS = KernelTable()
 _MOST_HELD_TAPS = 9
 """So many pointers stay in registers."""
 _PARAMETERS = (
@@ -36,7 +35,6 @@ _PARAMETERS = (
 )
 
 
-@KERNELS.add(ConvParameters, fused=True, takes=lambda op, qrec: False)
 def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     require(layer.op.is_depthwise(layer.inputs[1].shape), "it is not depthwise")
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])

@@ -1,4 +1,4 @@
-"""The C of one tiled layer: a loop over its tiles for the controller, and a function for a core's share of one.
+"""The C for one tile of a layer: the transfers of its operands, and a function for a core's share of it.
 
 Every size and offset is a literal in the code, so the cores read no description from L2 and decode none.
 """
@@ -17,6 +17,7 @@ from graphrewrite.generators.c.cluster.spans import Scope, Span, Term, minus, of
 from graphrewrite.generators.c.emit.calls import Site, function_body, typed
 from graphrewrite.generators.c.emit.unit import TEMPLATES
 from graphrewrite.generators.c.kernel import Slot
+from graphrewrite.generators.c.kernels.tiled.views import Viewed
 from graphrewrite.generators.c.plan.program import Port
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Axis
@@ -29,9 +30,11 @@ class Place(NamedTuple):
     """The offset of its first buffer, or of the whole tensor if that stays in L1."""
     l2: str | None = None
     """C for its address, if DMA moves it."""
+    striped: Loop | None = None
+    """If it passes from one layer of a stripe to the next: the loop along which L1 has only the stripe's part."""
 
 
-class _Transfer(NamedTuple):
+class Transfer(NamedTuple):
     operand: int
     level: int
     """It moves at each step of this loop, counted from 1 for the innermost, and of those outside."""
@@ -41,40 +44,19 @@ class _Transfer(NamedTuple):
     call: str
 
 
-class TileLoop:
-    def __init__(self, site: Site, tiling: Tiling, places: Sequence[Place]) -> None:
+class TileCode:
+    """`locate` gives the tile that a task has, from the C before that task's fields."""
+
+    def __init__(self, site: Site, tiling: Tiling, places: Sequence[Place], locate: Callable[[str], Scope]) -> None:
+        self._tile = locate
         self._site, self._tiling, self._job = site, tiling, tiling.job
         self._places = dict(zip(tiling.job.operands, places, strict=True))
         self._buffers = dict(zip(tiling.job.operands, tiling.buffers, strict=True))
 
-    def define(self) -> str:
-        """Declares `void f(uint8_t *ram, uint8_t *l1)`, and gives its name."""
-        job, tiling, unit = self._job, self._tiling, self._site.unit
-        moved = [operand for operand in job.operands if self._places[operand].l2]
-        declarations, empty, fields, invocation = self._share()
-        name = unit.fresh_name("tiles")
-        text = TEMPLATES.render(
-            "cluster/tile_loop.c.j2",
-            name=name,
-            loops=[(loop.name.lower(), tiling.tile[loop], job.sizes[loop]) for loop in tiling.loops],
-            cores=tiling.ways.size,
-            loads=[self._transfer(operand, "next.") for operand in moved if not operand.written],
-            stores=[self._transfer(operand, "task.") for operand in moved if operand.written],
-            in_parts=job.sizes[Loop.DEPTH] if Loop.DEPTH in tiling.loops else None,
-            declarations=declarations,
-            empty=empty,
-            tile=function_body([f"const tile_t tile = {{{fields}}};"]) if fields else None,
-            invocation=function_body([f"{invocation};"]),
-        )
-        unit.declarations.append(text.strip())
-        return name
-
-    def _tile(self, task: str) -> Scope:
-        cut = self._tiling.loops
-        loops = [
-            Span.named(task + loop.name.lower()) if loop in cut else Span(0, self._job.sizes[loop]) for loop in Loop
-        ]
-        return Scope(loops, {})
+    def transfers(self, written: bool, task: str) -> list[Transfer]:
+        """`task` is the C before a field of the task whose tile it is."""
+        moved = (operand for operand, place in self._places.items() if place.l2 and operand.written == written)
+        return [self._transfer(operand, task) for operand in moved]
 
     def _box(self, operand: Operand, scope: Scope) -> list[Span]:
         return [scope.of(extent, self._job.sizes) for extent in operand.extents]
@@ -84,16 +66,29 @@ class TileLoop:
         flips = self._buffers[operand][1] == 2 and operand.role is not Role.PRIVATE
         return plus(self._places[operand].l1, f"{task}buffer{self._job.operands.index(operand)}" if flips else 0)
 
+    def _home(self, operand: Operand, scope: Scope) -> str:
+        """C for its address in L2."""
+        home, image = str(self._places[operand].l2), scope.loops[Loop.IMAGES].start
+        if operand.carried is None or image == 0:
+            return home
+        result = next(
+            each for each in self._job.operands if each.port and each.written and each.port.index == operand.carried
+        )
+        return f"({image} == 0 ? {home} : {self._places[result].l2})"
+
     def _in_home(self, operand: Operand, scope: Scope) -> Term:
         """How many bytes into the whole operand the scope's part starts."""
         whole = [Span(0, extent.size) for extent in operand.extents]
-        image = times(scope.loops[Loop.IMAGES].start, operand.image_bytes * operand.per_image)
+        number, tiling = scope.loops[Loop.IMAGES].start, self._job.tiling
+        if isinstance(tiling, Viewed) and tiling.backwards:
+            number = minus(self._job.sizes[Loop.IMAGES] - 1, number)
+        image = times(number, operand.image_bytes * operand.per_image)
         return plus(image, times(offset(whole, self._box(operand, scope)), operand.item))
 
     def _record_bytes(self, scope: Scope) -> Term:
         depth, step = self._job.sizes[Loop.DEPTH], self._tiling.tile[Loop.DEPTH]
         full, last = self._job.record_bytes(step), self._job.record_bytes(depth % step or step)
-        return full if full == last else f"({scope.loops[Loop.DEPTH].count} < {step} ? {last} : {full})"
+        return full if full == last else f"({scope.loops[Loop.DEPTH].length} < {step} ? {last} : {full})"
 
     def _records(self, scope: Scope) -> Span:
         """In bytes. Weights are stored part by part, and within a part record by record."""
@@ -104,27 +99,27 @@ class TileLoop:
         start = plus(times(part, len(job.weights), job.record_bytes(step)), times(over(first, granule), record))
         return Span(start, times(over(plus(count, granule - 1), granule), record))
 
-    def _transfer(self, operand: Operand, task: str) -> _Transfer:
+    def _transfer(self, operand: Operand, task: str) -> Transfer:
         scope, loops = self._tile(task), self._tiling.loops
         if operand.role is Role.RECORDS:
             start, size = self._records(scope)
             shape: Sequence[Term] = size, 1, 0, 1, 0
         else:
             start, shape = self._in_home(operand, scope), _lines(operand, self._box(operand, scope))
-        near, far = plus("l1", self._buffer(operand, task)), plus(self._places[operand].l2 or "", start)
+        near, far = plus("l1", self._buffer(operand, task)), plus(self._home(operand, scope), start)
         arguments = ", ".join(map(str, (*((far, near) if operand.written else (near, far)), *shape)))
         changing = [level for level, loop in enumerate(loops) if loop in self._job.loops_of(operand)]
         size, count = self._buffers[operand]
-        return _Transfer(
+        return Transfer(
             self._job.operands.index(operand),
             min(changing, default=len(loops)) + 1,
             size * (count - 1),
-            scope.declarations,
+            scope.needed_by(arguments),
             f"{'store' if operand.written else 'load'}_box({arguments});",
         )
 
-    def _share(self) -> tuple[Mapping[str, str], list[Term], str, str]:
-        """A core's spans, the counts that may be 0, the fields of its `tile_t`, and the call of the kernel."""
+    def share(self, task_type: str) -> str:
+        """Declares the function for a core's share of a task's tile, and gives its name."""
         job, ways, tile = self._job, self._tiling.ways, self._tile("task->")
         own = Scope(tile.loops, tile.declarations, "own_")
         for axis in Axis:
@@ -135,20 +130,39 @@ class TileLoop:
                 )
                 share = f"share_of({tile.loops[axis].arguments}, {index}, {ways[axis]}, {job.granules[axis]})"
                 own.loops[axis] = own.declare(axis.name.lower(), share)
-        empty = [own.loops[axis].count for axis in Axis if ways[axis] > 1]
+        empty = [own.loops[axis].length for axis in Axis if ways[axis] > 1]
         fields = (
             self._tile_fields(tile, own)
             if Slot.TILE in [each for each in job.call.arguments if isinstance(each, Slot)]
             else {}
         )
         invocation = self._invocation(lambda operand: self._address(operand, tile, own), own)
-        return own.declarations, empty, ", ".join(f".{name} = {term}" for name, term in fields.items()), invocation
+        name, listed = (
+            self._site.unit.fresh_name("share"),
+            ", ".join(f".{key} = {term}" for key, term in fields.items()),
+        )
+        text = TEMPLATES.render(
+            "cluster/share.c.j2",
+            name=name,
+            task_type=task_type,
+            declarations=own.needed_by(f"{listed} {invocation} {empty}"),
+            empty=empty,
+            tile=function_body([f"const tile_t tile = {{{listed}}};"]) if fields else None,
+            invocation=function_body([f"{invocation};"]),
+        )
+        self._site.unit.declarations.append(text.strip())
+        return name
 
     def _held(self, operand: Operand, tile: Scope) -> list[Span]:
         """The box of it that is in L1."""
         if self._places[operand].l2:
             return self._box(operand, tile)
-        return [Span(0, extent.size) for extent in operand.extents]
+        striped = self._places[operand].striped
+        cut = (striped is not None and extent.follows is striped for extent in operand.extents)
+        return [
+            tile.of(extent, self._job.sizes) if is_cut else Span(0, extent.size)
+            for extent, is_cut in zip(operand.extents, cut, strict=True)
+        ]
 
     def _address(self, operand: Operand, tile: Scope, own: Scope) -> Term:
         if operand.role is Role.PRIVATE:
@@ -156,7 +170,7 @@ class TileLoop:
         elif operand.role is Role.RECORDS:
             channels = minus(own.loops[Loop.CHANNELS].start, tile.loops[Loop.CHANNELS].start)
             within = times(over(channels, self._job.tiling.channel_granule), self._record_bytes(tile))
-        elif self._places[operand].l2:
+        elif self._places[operand].l2 or self._places[operand].striped is not None:
             within = times(offset(self._held(operand, tile), self._box(operand, own)), operand.item)
         else:
             within = self._in_home(operand, own)
@@ -164,15 +178,15 @@ class TileLoop:
 
     def _tile_fields(self, tile: Scope, own: Scope) -> dict[str, Term]:
         job, depth = self._job, own.loops[Loop.DEPTH]
-        fields: dict[str, Term] = {axis.name.lower(): own.loops[axis].count for axis in Axis}
+        fields: dict[str, Term] = {axis.name.lower(): own.loops[axis].length for axis in Axis}
         for role in (Role.IN, Role.OUT, Role.BESIDE):
             operand = next((each for each in job.operands if each.role is role), None)
             if operand and role is Role.IN:
                 counts = zip(Axis, self._box(operand, own), strict=True)
-                fields |= {f"in_{axis.name.lower()}": span.count for axis, span in counts}
+                fields |= {f"in_{axis.name.lower()}": span.length for axis, span in counts}
             _, columns, channels = self._held(operand, tile) if operand else [Span(0, 0)] * 3
-            fields[f"{role.name.lower()}_row_stride"] = times(columns.count, channels.count)
-            fields[f"{role.name.lower()}_pixel_stride"] = channels.count
+            fields[f"{role.name.lower()}_row_stride"] = times(columns.length, channels.length)
+            fields[f"{role.name.lower()}_pixel_stride"] = channels.length
         in_parts = Loop.DEPTH in self._tiling.loops
         return fields | {
             "pad_top": own.padding_before(Loop.ROWS, job.tiling.rows),
@@ -199,7 +213,7 @@ class TileLoop:
             granule = job.call.outputs[0].count // job.tiling.output.rows
             suppliers: dict[Slot, Callable[[], str]] = {
                 Slot.TILE: lambda: "&tile",
-                Slot.COUNT: lambda: str(times(own.loops[Loop.ROWS].count, granule)),
+                Slot.COUNT: lambda: str(times(own.loops[Loop.ROWS].length, granule)),
                 Slot.WEIGHTS: lambda: table(job.weights, wanted),
             }
             return suppliers.get(wanted, lambda: address(wanted))()

@@ -1,0 +1,1 @@
+"""Kernels that only a cluster takes, for layers that a single processor runs on whole tensors."""

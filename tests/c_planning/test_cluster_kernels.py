@@ -1,0 +1,97 @@
+"""Recurrent layers, attention and transposes are cut into tiles and shared among a cluster's cores."""
+
+import numpy as np
+import pytest
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import INT8, INT16, INT32, QType
+from graphrewrite.ops.linear import MatMulParameters, fully_connected
+from graphrewrite.ops.movement import reshape, transpose
+from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, RNNParameters
+from graphrewrite.ops.softmax import SoftmaxParameters
+from graphrewrite.ops.streaming import QuantizedLSTMParameters
+from tests.c_planning.test_cluster import checked_report
+from tests.c_planning.test_pulp import assert_right_on_the_rtl
+
+WEIGHTS = QType.of(INT8, 0.002)
+
+
+def integer_lstms(units=37):
+    build, outputs = Builder(), []
+    data, hidden = QType.of(INT8, 0.02, -20), QType.of(INT8, 1 / 128, 3)
+    for steps, batch in ((4, 1), (3, 3), (1, 1)):
+        weights = [build.weights(4 * units, depth, qtype=WEIGHTS) for depth in (21, units)]
+        states = build.input(batch, units, qtype=hidden), build.input(batch, units, qtype=QType.of(INT16, 2**-12))
+        x, bias = build.input(steps, batch, 21, qtype=data), build.weights(4 * units, dtype=INT32)
+        outputs += QuantizedLSTMParameters(3.0).apply(x, *weights, bias, *states)
+    return build.graph(*outputs)
+
+
+def attention(tokens=22, heads=3, width=10):
+    build, data = Builder(), QType.of(INT8, 0.02, 7)
+    queries, keys, values = (build.input(1, tokens, heads * width, qtype=data) for _ in range(3))
+
+    def by_head(x, order):
+        return transpose(reshape(x, (1, tokens, heads, width)), order)
+
+    scores = MatMulParameters(qtype=QType.of(INT8, 0.2, -9))(
+        by_head(queries, (0, 2, 1, 3)), by_head(keys, (0, 2, 3, 1))
+    )
+    shares = SoftmaxParameters(axis=3, qtype=QType.of(INT8, 1 / 256, -128))(scores)
+    mixed = MatMulParameters(qtype=data)(shares, by_head(values, (0, 2, 1, 3)))
+    return build.graph(reshape(transpose(mixed, (0, 2, 1, 3)), queries.shape))
+
+
+def assert_all_tiled_and_shared(report):
+    assert not any("controller" in note for note in report["notes"])
+    assert all(layer["cores"] > 1 for layer in report["layers"])
+    assert max(layer["tiles"] for layer in report["layers"]) > 1
+
+
+@pytest.mark.parametrize("l1", [2048, 32768])
+def test_integer_lstms(l1):
+    assert_all_tiled_and_shared(checked_report(integer_lstms(), l1=l1, cores=3))
+
+
+def test_float_cells():
+    build, outputs = Builder(), []
+    for cell, batch in (
+        (RNNParameters("reverse"), 1),
+        (GRUParameters(linear_before_reset=True), 2),
+        (LSTMParameters(), 1),
+    ):
+        x = build.input(4, batch, 6)
+        shapes = cell.operand_shapes(x.shape, 19)
+        zeros = constant(np.zeros(shapes[3], np.float32))
+        outputs += cell.apply(x, *(build.weights(*shape) for shape in shapes[:3]), *[zeros] * cell.states)
+    assert_all_tiled_and_shared(checked_report(build.graph(*outputs), l1=4096, cores=2))
+
+
+@pytest.mark.parametrize("target", ["cluster", "pulp"])
+def test_attention(target):
+    assert_all_tiled_and_shared(checked_report(attention(), target, l1=2048, cores=4))
+
+
+def test_a_product_with_a_transposed_or_a_shared_factor():
+    build = Builder()
+    x = build.input(2, 30, 17)
+    outputs = fully_connected(x, build.input(25, 17)), MatMulParameters()(build.input(9, 30), x)
+    assert_all_tiled_and_shared(checked_report(build.graph(*outputs), l1=2048, cores=4))
+
+
+def test_transposes():
+    build = Builder()
+    x, wide = build.input(2, 19, 14, 9, dtype=INT8), build.input(50, 41)
+    orders = (0, 3, 1, 2), (0, 2, 3, 1), (0, 2, 1, 3), (0, 3, 2, 1), (2, 0, 1, 3), (1, 0, 2, 3)
+    graph = build.graph(*(transpose(x, order) for order in orders), transpose(wide, (1, 0)))
+    assert_all_tiled_and_shared(checked_report(graph, l1=1024, cores=4))
+
+
+def test_a_layer_whose_smallest_tile_is_too_large_runs_on_the_controller():
+    assert any("controller" in note for note in checked_report(integer_lstms(units=9), l1=600)["notes"])
+
+
+def test_on_the_rtl():
+    assert_right_on_the_rtl(integer_lstms(units=13), l1=2048, cores=4)
+    assert_right_on_the_rtl(attention(tokens=13), l1=2048, cores=4)
