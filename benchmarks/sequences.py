@@ -101,7 +101,8 @@ def compare(name, folder):
         row(scheme, scores, seconds, graph)
     for calibrator in ("MinMax", "Percentile"):
         start = time.process_time()
-        path = quantized_by_onnx_runtime(case, folder, calibrator=calibrator)
+        # It fails on a grouped transposed convolution if each channel has a scale.
+        path = quantized_by_onnx_runtime(case, folder, calibrator=calibrator, per_channel=name != "gtcrn_simple")
         row(f"ONNX Runtime {calibrator}", onnx_runtime_outputs(path, case.unseen), time.process_time() - start)
     CONSOLE.print(table)
 

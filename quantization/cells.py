@@ -7,9 +7,10 @@ import numpy as np
 
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.nesting import Body, redrafted
-from graphrewrite.core.node import Value
+from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import Array
+from graphrewrite.core.walk import post_order
 from graphrewrite.matchers.analysis.integer_forms import qtype_of, requantized
 from graphrewrite.ops.control import ScanLoopParameters
 from graphrewrite.ops.movement import reshape
@@ -29,6 +30,28 @@ def has_cells(graph: NNGraph, node: object) -> bool:
     x, *rest = graph.operands(node)
     weights = [*rest[:3], *rest[3 + node.states :]]
     return all(value.size for value in (x, *rest)) and all(value.data is not None for value in weights)
+
+
+def state_ends(graph: NNGraph) -> list[Parameters]:
+    """The inputs and outputs through which a caller hands recurrent layers their state from run to run.
+
+    Rounding them to 8 bits would add up over the runs, which no single sample shows.
+    """
+
+    def before(value: Value) -> list[Value]:
+        return [x for x in graph.operands(value.node) if x.dtype.is_float] if value.node.selects else []
+
+    def after(value: Value) -> list[Value]:
+        return [y for user in graph.users(value) if user.selects for y in graph.results(user) if y.dtype.is_float]
+
+    ends: dict[Parameters, None] = {}
+    for node in graph.layers():
+        if isinstance(node, Recurrent):
+            firsts = post_order(graph.operands(node)[4 : 4 + node.states], before)
+            if inputs := [x.node for x in firsts if x in graph.inputs]:
+                lasts = set(post_order(graph.results(node)[1:], after))
+                ends |= dict.fromkeys(inputs + [y for y in graph.output_nodes if graph.operands(y)[0] in lasts])
+    return list(ends)
 
 
 def cell_of(graph: NNGraph, node: Recurrent, direction: int) -> NNGraph:

@@ -12,6 +12,7 @@ from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import INT16, UINT8
 from graphrewrite.quantization.audio import pcm_notes, pcm_types, signal_path
 from graphrewrite.quantization.calibration import Calibration
+from graphrewrite.quantization.cells import state_ends
 from graphrewrite.quantization.convert import Converted, Plan, convert
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
 from graphrewrite.quantization.error import GAINS, NORMALIZATIONS, Judge
@@ -23,7 +24,7 @@ from graphrewrite.quantization.poles import near_poles
 from graphrewrite.quantization.prepare import computes_reals, prepared
 from graphrewrite.quantization.report import report, some_of, widening_note
 from graphrewrite.quantization.samples import check_samples, divided
-from graphrewrite.quantization.schemes import FLOAT, LAYER_SCHEMES, SCHEMES, Scheme
+from graphrewrite.quantization.schemes import FLOAT, INNER, LAYER_SCHEMES, SCHEMES, Scheme
 from graphrewrite.quantization.units import MixedUnitsError, Separation, separation
 
 _MIXED = "the ranges of the channels or parts there differ too much for one scale"
@@ -74,8 +75,8 @@ def quantize(
     if calibrating:
         check_samples(reference, samples)
     used, held_out = (samples, ()) if min_sqnr is None else divided(reference, samples)
-    # Whoever gives an SQNR has said what is good enough, and the search holds each part to it.
     apart, wide, cause = Separation(), SCHEMES["int16x8"], ""
+    # Whoever gives an SQNR has said what is good enough, and the search holds each part to it.
     may_widen = default is SCHEMES["int8"] and min_sqnr is None
     try:
         if integers:
@@ -97,6 +98,8 @@ def quantize(
     layers = [n for n in nodes if n.name in pinned or computes_reals(calibration.graph, n)]
     plan: Plan = {node: pinned.get(node.name, default) for node in layers}
     free = [node for node in plan if node.name not in pinned]
+    states = state_ends(calibration.graph) if default.activation_bits == 8 and not io else []
+    plan = {**plan, **dict.fromkeys(states, INNER)}
     judge = Judge(reference)
     search = Search(calibration, judge, [used, held_out] if held_out else [used], interface)
 
@@ -117,6 +120,8 @@ def quantize(
 
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
     result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
+    if states:
+        summary["notes"].append(widening_note(calibration.graph, states, "they carry a recurrent layer's state"))
     summary["notes"] += pcm_notes(result, pcm)
     if unused := ", ".join(map(repr, sorted(apart.unused))):
         summary["notes"].append(

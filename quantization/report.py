@@ -51,7 +51,8 @@ def widening_note(graph: NNGraph, widened: Sequence[Parameters], cause: str) -> 
     count = sum(map(is_layer, widened))
     ends = [f"{'output' if n in graph.output_nodes else 'input'} {n.name!r}" for n in widened if not is_layer(n)]
     listed = ", ".join([*ends, *[f"{count} layer{'s' * (count > 1)}"] * bool(count)])
-    return f"16 bits were given to {listed}, since {cause}. --min-sqnr sets another goal, and --io int8 the interface."
+    ways = [" --min-sqnr sets another goal."] * bool(count) + [" --io int8 keeps the interface at 8 bits."] * bool(ends)
+    return f"16 bits were given to {listed}, since {cause}.{''.join(ways)}"
 
 
 def _layers(converted: Converted) -> Iterator[dict[str, str]]:

@@ -125,6 +125,17 @@ def test_state_carries_over_in_16_bits(steps):
     assert_executor_matches(quantized, stream=True)
 
 
+def test_state_that_the_caller_keeps_has_16_bits():
+    build = Builder()
+    x, states = build.input(1, 1, 4), [build.input(1, 1, 6) for _ in range(2)]
+    graph = build.graph(*recurrent(build, LSTMParameters(), x, states=states))
+    quantized, report = quantize(graph, samples_of(graph))
+    assert [value.dtype for value in quantized.inputs + quantized.outputs] == [INT8, INT16, INT16] * 2
+    assert "they carry a recurrent layer's state" in report["notes"][0]
+    assert_matches_executor(quantized)
+    assert {value.dtype for value in quantize(graph, samples_of(graph), io="int8").graph.inputs} == {INT8}
+
+
 @pytest.mark.parametrize("frames", [1, 2])
 def test_integer_recurrent_layers_and_norms_carry_their_state_in_a_stream(frames):
     graph = stacked()
