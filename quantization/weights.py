@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphrewrite.core.node import Parameters
+from graphrewrite.core.specializing import at_usual_lengths
 from graphrewrite.core.types import Array, Layout, Shape
 from graphrewrite.ops.convolution import Convolution, ConvParameters
 from graphrewrite.quantization.schemes import Scheme
@@ -48,6 +49,7 @@ class Moments:
 
     def add(self, node: Parameters, x: Array) -> None:
         """Takes in one input of a layer with these weights."""
+        node = at_usual_lengths(node)
         windows = node.patches(x, node.spatial(self._shape)) if isinstance(node, ConvParameters) else x[None]
         places = windows.shape[: x.ndim - 1] if isinstance(node, ConvParameters) else windows.shape[:-1]
         if math.prod(places) > self._quota:

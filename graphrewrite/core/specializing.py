@@ -1,7 +1,7 @@
 """Puts lengths in the place of symbols."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 from attrs import evolve
 
@@ -14,6 +14,7 @@ from graphrewrite.core.registry import Registry
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import Shape, TensorType
 
+NodeType = TypeVar("NodeType", bound=Parameters)
 Reread: TypeAlias = Callable[[OpaqueParameters, Sequence[Value]], Sequence[Value]]
 REREADERS: Registry[Callable[[Binding], Reread]] = Registry("model format", "graphrewrite.importers.onnx.rereading")
 """By format: what reads its opaque nodes again, since they may have a translation once their shapes are fixed."""
@@ -68,6 +69,11 @@ def bound(setting: Any, binding: Binding) -> Any:
     if isinstance(setting, Body) and holds_symbols(setting):
         return _Specializer(binding, rereads=False).body(setting)
     return setting
+
+
+def at_usual_lengths(node: NodeType) -> NodeType:
+    usual = {f.name: f.usual for f in symbols_in(lengths_in(node)) if f.usual is not None}
+    return cast(NodeType, bound(node, usual)) if usual else node
 
 
 def _bound_node(node: Parameters, convert: Callable[[Any], Any]) -> Parameters:

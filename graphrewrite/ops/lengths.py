@@ -141,6 +141,7 @@ def _result(value: Value, qrec: QRec, arrays: Sequence[Array]) -> Array | None:
         return np.array(elements, object).reshape(value.shape)
     if isinstance(node, CastParameters) and value.dtype.bits >= 32:
         return objects[0]
+    results: Array | Sequence[Array]
     if isinstance(node, GatherParameters):
         results = node.evaluate(qrec, objects[0], arrays[1].astype(np.int64))
     elif isinstance(node, Movement | ReduceProdParameters | ReduceSumParameters):

@@ -6,6 +6,7 @@ from functools import singledispatch
 
 import numpy as np
 
+from graphrewrite.core.dimensions import as_usual
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.terminals import constant
@@ -208,7 +209,7 @@ def _scaled(node: Arithmetic, qtype: QType, left: Value, right: Value) -> Value:
 @_form.register(ReduceMeanParameters)
 @_form.register(ReduceSumParameters)
 def _reduction(node: Arithmetic, qtype: QType, x: Value) -> Value:
-    count = x.size / max(node(x).size, 1)
+    count = as_usual(x.size) / max(as_usual(node(x).size), 1)
     require(count * 2**x.dtype.bits < 2**31, "its sums could overflow")
     return node.but(qtype=qtype)(x)
 
