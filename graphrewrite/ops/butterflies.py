@@ -106,9 +106,9 @@ class Numbers:
         turns = np.outer(np.arange(step.groups), np.arange(1, step.radix)) / (step.groups * step.radix)
         return self._roots(sign * turns)
 
-    def split_twiddles(self, points: int, sign: int) -> Array:
-        """[points // 2, 2], for the bins from 1 on."""
-        return self._roots(sign * (np.arange(1, points // 2 + 1) / points + 0.5) / 2)
+    def split_twiddles(self, points: int, sign: int, bins: Array | None = None) -> Array:
+        """[bins, 2], by default for those from 1 to points // 2."""
+        return self._roots(sign * ((np.arange(1, points // 2 + 1) if bins is None else bins) / points + 0.5) / 2)
 
     def butterfly(self, points: Sequence[Complex], twiddles: Sequence[Complex], sign: int) -> list[Complex]:
         """The transform of a few points. With no `twiddles`, they are taken as they are."""

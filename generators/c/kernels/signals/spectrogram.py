@@ -50,11 +50,15 @@ def spectrogram(layer: Layer[SpectrogramParameters]) -> Kernel:
     result = {"level": level_of.name, "needs": [level_of]}
     transform = forward(numbers, workspace, op.length, (fixed or op).window, sample.numpy, "spare", **result)
     filters = fixed.filters if fixed else None if op.filters is None else op.filters.astype(np.float32)
-    rest = SOURCES.render(
+    body = SOURCES.render(
         "spectrogram.c.j2", y=y, result=c_type(y.dtype.numpy), weight_type="uint16_t" if fixed else "float", **values
     )
-    tables = _band_tables(filters) | {"logarithms": log_table()}
-    return over_frames(layer, workspace, transform, y.shape[1], op.hop, rest, **tables)
+    tables = _band_tables(filters) | ({"logarithms": log_table()} if fixed else {})
+    parameters = [f"const {numbers.element} *restrict spare", f"{c_type(y.dtype.numpy)} *restrict y"]
+    parameters += [f"const {c_type(table.dtype)} *{name}" for name, table in tables.items()]
+    bands = function("bands", parameters, body, returns="NOINLINE void")
+    transform = transform.followed_by(bands, ["spare", "y"], tables)
+    return over_frames(layer, workspace, transform, y.shape[1], op.hop)
 
 
 def _banded(layer: Layer[Any], matrix: Array, total: str, **offered: Any) -> Kernel:

@@ -68,9 +68,10 @@ class Listing(Numbers):
     def loaded(self, array: str, index: int = 0) -> Complex:
         return Complex(self._declared(f"{array}[{index}]"), self._declared(f"{array}[{index + 1}]"))
 
-    def weighted(self, sample: str, weight: str | float) -> Term:
+    def weighted(self, sample: Term | str, weight: Term | str | float) -> Term:
         """A sample times the window's weight."""
-        return Term(sample) if weight == 1 else Term(sample) * (Term(weight) if isinstance(weight, str) else weight)
+        x = Term(str(sample))
+        return x if weight == 1 else x * (Term(weight) if isinstance(weight, str) else weight)
 
     def flushed(self) -> str:
         text, self._lines = "\n".join(self._lines), []
@@ -87,8 +88,8 @@ class WordListing(Listing, Words):
     def minus_high(self, total: Term, x: Term, factor: Term) -> Term:
         return Term(f"minus_high_product({total}, {x}, {factor})")
 
-    def weighted(self, sample: str, weight: str | float) -> Term:
-        return Term(sample if weight == 1 else f"weighted_sample({sample}, {weight})")
+    def weighted(self, sample: Term | str, weight: Term | str | float) -> Term:
+        return Term(f"weighted_sample({sample}, {weight})")
 
 
 class FractionListing(Listing, Fractions):

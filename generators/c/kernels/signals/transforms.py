@@ -15,7 +15,7 @@ from graphrewrite.generators.c.kernels.general.matrices import Workspace
 from graphrewrite.generators.c.kernels.general.routine import function
 from graphrewrite.generators.c.kernels.signals.terms import FractionListing, Listing
 from graphrewrite.generators.c.source import Definition, c_type
-from graphrewrite.ops.butterflies import BACKWARD, FORWARD, Complex
+from graphrewrite.ops.butterflies import BACKWARD, FORWARD, Complex, Pass
 from graphrewrite.ops.fourier import Framed, InverseRealFFTParameters, RealFFTParameters, fft_macs, is_fast
 from graphrewrite.ops.micro_signals import FixedFFTParameters
 
@@ -23,6 +23,7 @@ SOURCES = Sources(__file__)
 SOURCES.environment.globals.update(Complex=Complex)
 _UNFUSED = Definition("UNFUSED", SOURCES.render("unfused.h.j2"))
 _INSTRUCTIONS_PER_MAC = 3.5
+_LARGEST_FUSED_RADIX = 5
 
 
 @frozen(eq=False)
@@ -36,6 +37,10 @@ class Transform:
     functions: list[Definition]
     cost: float
 
+    def followed_by(self, step: Definition, arguments: Sequence[str], tables: dict[str, Array]) -> "Transform":
+        statements = f"{self.statements}\n{step.name}({', '.join([*arguments, *tables])});"
+        return Transform(statements, self.arrays, self.offered | tables, [*self.functions, step], self.cost)
+
 
 class _Steps:
     """Chains functions that each read one buffer and write the other."""
@@ -43,6 +48,7 @@ class _Steps:
     def __init__(self, numbers: Listing, length: int, sign: int) -> None:
         self.numbers, self.length, self.sign = numbers, length, sign
         self.points = length if length % 2 else length // 2
+        self.passes = list(numbers.passes(self.points))
         self._calls: list[tuple[Definition, list[str]]] = []
         self._twiddles: list[Array] = []
 
@@ -75,13 +81,22 @@ class _Steps:
             step = function(f"fft_{macro}", parameters, body, needs, "NOINLINE void")
         self._calls.append((step, tables))
 
-    def add_passes(self, window: Array | None = None, weight: float = 1, source: str = "") -> None:
+    def add_passes(
+        self, passes: Sequence[Pass], window: Array | None = None, weight: float = 1, source: str = ""
+    ) -> None:
         """The first pass weights what it reads."""
-        for step in self.numbers.passes(self.points):
+        for step in passes:
             rotates = step.groups > 1 or self.numbers.rotates_first_pass
             twiddles = self.numbers.twiddles(step, self.sign) if rotates else None
             self.add("pass", twiddles, window, source=source, step=step, rotates=rotates, weight=weight)
             window, weight, source = None, 1, ""
+
+    def add_last_pass_with_split(self, step: Pass, **result: Any) -> None:
+        radix, groups, _ = step
+        twiddles, low = self.numbers.twiddles(step, FORWARD), np.arange(1, groups // 2 + 1)
+        splits = self.numbers.split_twiddles(self.points, FORWARD, np.arange(self.points).reshape(radix, groups).T)
+        each = np.concatenate([twiddles[low], twiddles[groups - low], splits[low]], 1)
+        self.add("last_pass", np.append(splits[0, 1 : radix // 2 + 1], each), step=step, **result)
 
     def finished(self, workspace: Workspace, window: Array | None, x: str, y: str) -> Transform:
         # A spectrum has room for the points of an even length, and the step that writes it reads `work`.
@@ -108,41 +123,45 @@ def forward(
         window = np.asarray(window * (1 if length % 2 else 0.5), np.float32)
     uniform = numbers.dtype.numpy == sample and (window == window[0]).all()
     table, weight = (None, window[0]) if uniform else (window, 1)
+    result, (*passes, last) = {"level": None} | result, steps.passes
+    # Only an FPU has the registers for two butterflies.
+    fused = numbers.dtype is FLOAT32 and length % 2 == 0 and bool(passes) and last.radix <= _LARGEST_FUSED_RADIX
+    passes += [last] * (not fused)
     if length % 2 or window.size < length:
         steps.add("frame", window=table, source=source, size=window.size, weight=weight)
-        steps.add_passes()
+        steps.add_passes(passes)
     else:
-        steps.add_passes(table, weight, source)
-    twiddles = None if length % 2 else numbers.split_twiddles(steps.points, FORWARD)
-    steps.add("split", twiddles, **{"level": None} | result)
+        table = None if table is None else table.reshape(passes[0].radix, -1, 2).swapaxes(0, 1).ravel()
+        steps.add_passes(passes, table, weight, source)
+    if fused:
+        steps.add_last_pass_with_split(last, **result)
+    else:
+        steps.add("split", None if length % 2 else numbers.split_twiddles(steps.points, FORWARD), **result)
     return steps.finished(workspace, table, "frame", y)
 
 
 def _backward(numbers: Listing, workspace: Workspace, length: int) -> Transform:
     steps = _Steps(numbers, length, BACKWARD)
     steps.add("join", None if length % 2 else numbers.split_twiddles(steps.points, BACKWARD))
-    steps.add_passes(weight=1 / length if numbers.dtype is FLOAT32 else 1)
+    steps.add_passes(steps.passes, weight=1 / length if numbers.dtype is FLOAT32 else 1)
     if length % 2:
         steps.add("real_parts")
     return steps.finished(workspace, None, "frame", "y")
 
 
-def over_frames(
-    layer: Layer[Any], workspace: Workspace, transform: Transform, frames: int, hop: int, rest: str = "", **offered: Any
-) -> Kernel:
-    """The kernel that transforms so many `frames` of each of the operand's signals, and does the `rest`."""
+def over_frames(layer: Layer[Any], workspace: Workspace, transform: Transform, frames: int, hop: int) -> Kernel:
+    """The kernel that transforms so many `frames` of each of the operand's signals."""
     (x,), (y,) = layer.inputs, layer.outputs
     signals = x.shape[0] if isinstance(layer.op, Framed) else 1
     sizes = {"signals": signals, "frames": frames, "hop": hop, "samples": x.size // signals}
     body = SOURCES.render(
         "frames.c.j2",
         transform=transform,
-        rest=rest,
         sample=c_type(x.dtype.numpy),
         results=y.size // signals // frames,
         **sizes,
     )
-    offered = {"x": x, "y": y, **transform.offered, **offered}
+    offered = {"x": x, "y": y, **transform.offered}
     return workspace.kernel(layer, body, offered, signals * frames * transform.cost, transform.functions)
 
 
