@@ -3,8 +3,10 @@
 import math
 
 import numpy as np
+from attrs import field
 
 from graphrewrite.core import limits
+from graphrewrite.core.dimensions import below
 from graphrewrite.core.errors import check
 from graphrewrite.core.node import Noise, Parameters, Value, operator
 from graphrewrite.core.terminals import constant
@@ -51,6 +53,11 @@ class Framed(Arithmetic):
     hop: int
     """How many samples a frame starts after the one before it."""
 
+    margins: tuple[int, ...] = field(default=(0, 0), kw_only=True)
+    """How many samples are put before and after the signal. Only lowering sets them."""
+    reflects: bool = field(default=False, kw_only=True)
+    """Whether those mirror the signal, or are zeros."""
+
     noise = Noise.MADE
 
     @property
@@ -61,10 +68,17 @@ class Framed(Arithmetic):
         _check_length(self.length)
         check(self.window.ndim == 1 and 0 < self.window.size <= self.length, "its window doesn't fit its length")
         check(self.hop > 0, "the step between its frames must be positive")
-        check(len(x) == 2 and x[1] >= self.window.size, f"a frame of {self.window.size} doesn't fit {list(x)}")
-        return (x[1] - self.window.size) // self.hop + 1
+        check(len(x) == len(self.margins) == 2 and min(self.margins) >= 0, f"{list(x)} is no batch of signals")
+        check(not self.reflects or max(self.margins) < x[1], "its signal is too short to reflect")
+        spare = x[1] + sum(self.margins) - self.window.size
+        check(not below(spare, 0), f"a frame of {self.window.size} doesn't fit {list(x)}")
+        return spare // self.hop + 1
+
+    def with_margins(self, x: Value) -> Value:
+        return pad(x, [(0, 0), self.margins], "reflect" if self.reflects else "constant") if any(self.margins) else x
 
     def frames(self, x: Array) -> Array:
+        x = np.pad(x, np.array([(0, 0), self.margins]), "reflect" if self.reflects else "constant")
         return np.lib.stride_tricks.sliding_window_view(x, self.window.size, 1)[:, :: self.hop]
 
     def spectra(self, x: Array) -> Array:
@@ -92,7 +106,7 @@ class RealFFTParameters(Framed):
             return None
         _check_matrix(self.length)
         basis = as_pairs(np.fft.rfft(np.diag(self.window.astype(np.float64)), self.length))
-        rows = reshape(framed(x, self.window.size, self.hop), [-1, self.window.size])
+        rows = reshape(framed(self.with_margins(x), self.window.size, self.hop), [-1, self.window.size])
         weights = constant(basis.reshape(self.window.size, -1).T, x.dtype)
         return reshape(fully_connected(rows, weights), self.result_shape(x.shape))
 

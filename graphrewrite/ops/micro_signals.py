@@ -184,7 +184,7 @@ class GainControlParameters(Parameters):
         curve = level + (((bend * fraction >> 5) + slope * 32) * fraction + 2**14 >> 15)
         gain = np.where(noise > 2, curve, self.gains[noise & 3]).astype(np.int16).astype(np.uint32)
         ratio = (x.astype(np.uint64) * gain >> self.shift).astype(np.uint32)
-        return np.where(ratio < 2**13, ratio * ratio >> 20, (ratio >> 6) - 64)
+        return np.asarray(np.where(ratio < 2**13, ratio * ratio >> 20, (ratio >> 6) - 64))
 
 
 @cache

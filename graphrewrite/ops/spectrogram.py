@@ -118,7 +118,7 @@ class SpectrogramParameters(Framed):
     def spelled_out(self, x: Value) -> Value | None:
         if x.qtype or self.qtype:
             return None
-        spectra = RealFFTParameters(self.length, self.window, self.hop)(x)
+        spectra = RealFFTParameters(self.length, self.window, self.hop)(self.with_margins(x))
         y = ReduceSumParameters((3,), keep_dims=False)(mul(spectra, spectra))
         y = SqrtParameters()(y) if self.magnitudes else y
         y = y if self.filters is None else fully_connected(y, constant(self.filters, x.dtype))

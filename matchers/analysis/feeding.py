@@ -7,7 +7,6 @@ import numpy as np
 from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.node import Value
-from graphrewrite.core.specializing import specialized, symbols_of
 from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.types import TensorType
 from graphrewrite.matchers.analysis.integer_forms import requantized
@@ -20,16 +19,7 @@ def chosen_input(graph: NNGraph, name: str) -> Value:
     """The first, unless one is named."""
     if not graph.inputs or (name and name not in graph.input_names):
         raise unknown("input", name, graph.input_names)
-    x = graph.inputs[graph.input_names.index(name) if name else 0]
-    if x.type.symbolic or not x.type.static:
-        raise RequestError(f"input {x.name!r} is {x.type}, but needs a fixed shape: give --input-shape")
-    return x
-
-
-def with_usual_lengths(graph: NNGraph) -> NNGraph:
-    """The graph with a symbolic batch taken as 1."""
-    binding = {name: factor.usual for name, factor in symbols_of(graph.inputs).items() if factor.usual is not None}
-    return specialized(graph, binding) if binding else graph
+    return graph.inputs[graph.input_names.index(name) if name else 0]
 
 
 def latest(new: Value, length: int, name: str) -> tuple[Value, State]:

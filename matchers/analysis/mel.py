@@ -25,14 +25,19 @@ def _triangles(places: Array, corners: Array) -> Array:
     return np.stack([np.interp(places, corners[band : band + 3], [0, 1, 0]) for band in range(len(corners) - 2)])
 
 
+def _htk_corners(edges: Array, bands: int) -> Array:
+    low, high = htk_mels(edges)
+    return np.asarray(np.linspace(low, high, bands + 2))
+
+
 def htk_filters(bins: Array, edges: Array, bands: int) -> Array:
     """Triangles in hertz, evenly spaced on HTK's scale between two edges."""
-    return _triangles(bins, 700 * np.expm1(np.linspace(*htk_mels(edges), bands + 2) / 1127))
+    return _triangles(bins, 700 * np.expm1(_htk_corners(edges, bands) / 1127))
 
 
 def warped_filters(bins: Array, edges: Array, bands: int) -> Array:
     """The same, with sides that are straight in mels."""
-    return _triangles(htk_mels(bins), np.linspace(*htk_mels(edges), bands + 2))
+    return _triangles(htk_mels(bins), _htk_corners(edges, bands))
 
 
 def slaney_filters(bins: Array, edges: Array, bands: int) -> Array:

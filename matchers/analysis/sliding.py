@@ -125,7 +125,7 @@ def _window(node: ConvParameters | Pool, site: Site) -> Sliding:
 def _framed(node: Framed, site: Site) -> Sliding:
     if site.only_first() == 0:
         return _unchanged(node, 0)
-    return _unchanged(node, 1, span=node.window.size, stride=node.hop)
+    return _unchanged(node.but(margins=(0, 0)), 1, span=node.window.size, stride=node.hop, offset=-node.margins[0])
 
 
 @sliding.register(PadParameters)

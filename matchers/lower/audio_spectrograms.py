@@ -65,7 +65,8 @@ class FusePowerSpectrum(Matcher):
         require(gain > 0 and (pairs[0] ^ pairs[1] == 1).all(), "its terms are not the two parts of a bin")
         fft, (x,) = spectra.node, graph.operands(spectra.node)
         assert isinstance(fft, RealFFTParameters)
-        powers = SpectrogramParameters(fft.length, fft.window * math.sqrt(gain), fft.hop)(x)
+        framing = {name: getattr(fft, name) for name in ("length", "hop", "margins", "reflects")}
+        powers = SpectrogramParameters(window=fft.window * math.sqrt(gain), **framing)(x)
         require(is_fast(fft.length) and self.needs.takes(powers.node, qrec_of([x], [powers])), "the target lacks it")
         return arranged(powers, pairs[0] // 2)
 
@@ -158,7 +159,7 @@ class FunctionIntoSpectrogram(_Extension):
         if isinstance(node, _AFFINE):
             require(operands[0].data is None or not isinstance(node, binary.DivParameters), "it is a reciprocal")
             with np.errstate(all="ignore"):
-                ends = node.compute(*(np.array([0.0, 1.0]) if x.data is None else _only(x.data) for x in operands))
+                ends = node.compute(*(np.array([0.0, 1.0] if x.data is None else _only(x.data)) for x in operands))
             return _affine(op, _only(np.diff(ends)), float(ends[0]))
         require(not op.logarithm, "it follows the logarithm")
         if isinstance(node, ClipParameters) and node.high >= np.finfo(np.float32).max:

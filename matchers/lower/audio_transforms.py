@@ -1,6 +1,7 @@
 """Fourier transforms as exporters write them, turned into the FFT operator."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from graphrewrite.core.builder import Builder
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Parameters, Value, qrec_of
-from graphrewrite.core.patterns import Const, Maybe, Op
+from graphrewrite.core.patterns import Const, Maybe, Op, Through
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, Array, Layout
 from graphrewrite.matchers.analysis.provenance import carried, provenance
@@ -19,6 +20,7 @@ from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.fourier import (
     AsComplexParameters,
     AsPairsParameters,
+    Framed,
     RealFFTParameters,
     as_pairs,
     framed,
@@ -29,6 +31,7 @@ from graphrewrite.ops.fourier import (
 )
 from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected
 from graphrewrite.ops.movement import (
+    PadParameters,
     ReshapeParameters,
     SliceParameters,
     TransposeParameters,
@@ -156,7 +159,7 @@ class FramesIntoFft(Matcher):
     pattern = Op(RealFFTParameters, "rows", name="fft", result="y")
 
     def replace(self, graph: NNGraph, fft: RealFFTParameters, rows: Value, y: Value) -> Value:
-        require(rows.shape[1] == fft.window.size, "it has frames already")
+        require(rows.shape[1] == fft.window.size and not any(fft.margins), "it has frames already")
         chain = [rows]
         while len(before := carried(graph, chain[-1])) == 1 and len(chain) < _MOST_STEPS:
             chain += before
@@ -186,6 +189,31 @@ class FramesIntoFft(Matcher):
     def examples(self, build: Builder) -> Examples:
         frames = mul(framed(build.input(2, 23), 6, 4), np.hamming(6))
         yield rfft(pad(frames, [(0, 0), (0, 0), (0, 2)]), 8)
+
+
+class PaddingIntoFft(Matcher):
+    """An FFT pads the frames at a signal's ends by itself, which spares a copy of the whole signal."""
+
+    group = "lower"
+    pattern = Op(Framed, Through(Op(ReshapeParameters, Op(PadParameters, "x", name="padding"))), name="fft")
+
+    def replace(self, graph: NNGraph, fft: Framed, padding: PadParameters, x: Value) -> Value:
+        (padded,), (signals,) = graph.results(padding), graph.operands(fft)
+        axes = [axis for axis, ends in enumerate(padding.pads) if any(ends)]
+        require(len(axes) == 1 and not any(fft.margins), "it pads several axes, or twice")
+        (axis,), reflects = axes, padding.mode == "reflect"
+        along = math.prod(padded.shape[axis:]) == padded.shape[axis] == signals.shape[1]
+        require(along and 0 <= min(padding.pads[axis]) <= max(padding.pads[axis]) < x.shape[axis], "it is no margin")
+        zeros = padding.mode == "constant" and padding.value == 0 and not (x.qtype and any(x.qtype.zero_points))
+        require(reflects or zeros, "it pads with something else than zeros or a reflection")
+        return fft.but(margins=tuple(padding.pads[axis]), reflects=reflects)(
+            reshaped(x, (signals.shape[0], x.shape[axis]))
+        )
+
+    def examples(self, build: Builder) -> Examples:
+        fft = RealFFTParameters(8, np.hanning(8).astype(np.float32), 3)
+        yield fft(reshape(pad(build.input(2, 1, 15), [(0, 0), (0, 0), (4, 4)], "reflect"), [2, -1]))
+        yield fft(pad(build.input(2, 15), [(0, 0), (5, 0)]))
 
 
 class ComplexAsPairs(Matcher):

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from graphrewrite.core.errors import RequestError, unknown
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.node import Value
 from graphrewrite.core.progress import note
@@ -14,7 +15,7 @@ from graphrewrite.core.terminals import InputParameters, constant, placeholder
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import FLOAT32, INT8, INT16, INT32, Array
 from graphrewrite.matchers.analysis import mel
-from graphrewrite.matchers.analysis.feeding import chosen_input, fed, latest, with_usual_lengths
+from graphrewrite.matchers.analysis.feeding import chosen_input, fed, latest
 from graphrewrite.matchers.building import transposed
 from graphrewrite.ops import micro_signals as micro
 from graphrewrite.ops.activation import clip
@@ -104,7 +105,7 @@ def add_audio_front_end(
 
     The `preset` names the library. Sizes are in samples and frequencies in hertz, and default to that library's.
     """
-    graph, name, mfcc = with_usual_lengths(graph), preset.lower().replace(".", "-"), features.lower() == "mfcc"
+    graph, name, mfcc = with_fixed_shapes(graph), preset.lower().replace(".", "-"), features.lower() == "mfcc"
     x = chosen_input(graph, input)
     if name not in _PRESETS:
         raise unknown("preset", preset, _PRESETS)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from graphrewrite.core.errors import RequestError
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.node import Value
 from graphrewrite.core.progress import note
 from graphrewrite.core.transform import transform
-from graphrewrite.matchers.analysis.feeding import chosen_input, fed, in_type_of, latest, with_usual_lengths
+from graphrewrite.matchers.analysis.feeding import chosen_input, fed, in_type_of, latest
 from graphrewrite.matchers.building import reshaped
 
 
@@ -17,7 +18,7 @@ def prepend(graph: NNGraph, model: NNGraph, inputs: Sequence[str] = ()) -> NNGra
 
     If it gives one frame where an input takes several, the input gets the latest ones.
     """
-    graph, model = with_usual_lengths(graph), with_usual_lengths(model)
+    graph, model = with_fixed_shapes(graph), with_fixed_shapes(model)
     targets = [chosen_input(graph, name) for name in inputs or graph.input_names[: len(model.outputs)]]
     if not 0 < len(set(targets)) == len(targets) <= len(model.outputs):
         raise RequestError(f"{len(model.outputs)} outputs can't feed the inputs {[x.name for x in targets]}")

@@ -15,7 +15,7 @@ from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.fourier import InverseRealFFTParameters, RealFFTParameters, framed, resized, rfft
 from graphrewrite.ops.linear import fully_connected, matmul
-from graphrewrite.ops.movement import reshape, sliced, split
+from graphrewrite.ops.movement import pad, reshape, sliced, split
 from graphrewrite.ops.spectrogram import SpectrogramParameters
 from graphrewrite.ops.unary import LogParameters
 from tests.support.c import assert_matches_executor, assert_outputs_match, compile_c, random_samples, run_c
@@ -46,12 +46,19 @@ def test_float_kernels_of_every_radix_equal_numpys_transforms():
     assert_matches_executor(build.graph(*results, rfft(build.input(2, 3, 20), 20)), flags=("-O0",), tolerance=1e-6)
 
 
+def test_a_transform_pads_the_ends_of_its_signals_by_itself():
+    build, fft = Builder(), RealFFTParameters(16, hann(16), 5)
+    graph = build.graph(*(fft(pad(build.input(2, 30), [(0, 0), (8, 7)], mode)) for mode in ("reflect", "constant")))
+    assert kinds_in_c(graph) == ["RealFFT"] * 2
+    assert_matches_executor(graph, flags=("-O0",))
+
+
 def test_a_frame_of_512_points_is_small_and_fast_on_a_cortex_m4():
     build = Builder()
     graph = build.graph(RealFFTParameters(512, hann(512), 160)(build.input(1, 512)))
     assert_matches_executor(graph, "cortex-m4", tolerance=1e-6)
     profile = graphrewrite.profile(graph, "cortex-m4")
-    assert profile["instructions"] < 17_000
+    assert profile["modelled_cycles"] - profile["flash_stalls"] < 17_000
     assert profile["flash_bytes"] < 10_000
 
 

@@ -29,7 +29,7 @@ def without_complex_numbers(graph: NNGraph) -> NNGraph:
 @writes(RealFFTParameters)
 def short_time_fourier(context: Context, node: RealFFTParameters, x: Value) -> Written:
     """ONNX's window is as long as its transform, so the last frame needs zeros after the signal."""
-    missing = node.length - node.window.size
+    x, missing = node.with_margins(x), node.length - node.window.size
     signal = reshape(resized(x, 1, x.shape[1] + missing), [x.shape[0], -1, 1])
     window = np.pad(node.window, (0, missing)).astype(x.dtype.numpy)
     return call("STFT", signal, integers(node.hop), window, integers(node.length))

@@ -110,11 +110,15 @@ def read_root(layer: OperatorView, x: Value, bits: Value) -> Value:
 
 @reads("SignalFilterBankSpectralSubtraction")
 def read_noise_reduction(layer: OperatorView, x: Value) -> Results:
+    remaining, bits, extra = _options(layer, "min_signal_remaining", "spectral_subtraction_bits", "smoothing_bits")
     node = micro.NoiseReductionParameters(
         tuple(_options(layer, "smoothing", "alternate_smoothing")),
         tuple(_options(layer, "one_minus_smoothing", "alternate_one_minus_smoothing")),
-        *_options(layer, "min_signal_remaining", "spectral_subtraction_bits", "smoothing_bits"),
-    ).but(clamps=bool(layer.custom_options.get("clamping")))
+        remaining,
+        bits,
+        extra,
+        bool(layer.custom_options.get("clamping")),
+    )
     memory = _memory(layer, _options(layer, "num_channels", least=1)[0], micro.UINT32)
     *results, estimate = node.apply(x, memory)
     return _remembering(layer, x, memory, results, estimate)

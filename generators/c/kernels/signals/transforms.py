@@ -23,7 +23,8 @@ SOURCES = Sources(__file__)
 SOURCES.environment.globals.update(Complex=Complex)
 _UNFUSED = Definition("UNFUSED", SOURCES.render("unfused.h.j2"))
 _INSTRUCTIONS_PER_MAC = 3.5
-_LARGEST_FUSED_RADIX = 5
+_LARGEST_FUSED_RADIX = 4
+"""The code of two larger butterflies and their splits would not fit in a flash cache of 1 KB."""
 
 
 @frozen(eq=False)
@@ -109,7 +110,7 @@ class _Steps:
         statements = "\n".join(calls)
         names = [name for name in ("work", "spare") if name in statements]
         arrays = [workspace.array(name, self.numbers.dtype.numpy, 2 * self.points + 2) for name in names]
-        offered = {"twiddles": np.concatenate(self._twiddles or [[]]), "window": window}
+        offered = {"twiddles": np.concatenate(self._twiddles or [np.zeros(0)]), "window": window}
         functions = [step for step, _ in self._calls]
         return Transform(statements, arrays, offered, functions, _INSTRUCTIONS_PER_MAC * fft_macs(self.length))
 
@@ -152,11 +153,17 @@ def _backward(numbers: Listing, workspace: Workspace, length: int) -> Transform:
 def over_frames(layer: Layer[Any], workspace: Workspace, transform: Transform, frames: int, hop: int) -> Kernel:
     """The kernel that transforms so many `frames` of each of the operand's signals."""
     (x,), (y,) = layer.inputs, layer.outputs
-    signals = x.shape[0] if isinstance(layer.op, Framed) else 1
+    op = layer.op if isinstance(layer.op, Framed) else None
+    signals, edge = (
+        x.shape[0] if op else 1,
+        op and any(op.margins) and workspace.array("edge", x.dtype.numpy, op.window.size),
+    )
     sizes = {"signals": signals, "frames": frames, "hop": hop, "samples": x.size // signals}
     body = SOURCES.render(
         "frames.c.j2",
         transform=transform,
+        op=op,
+        edge=edge,
         sample=c_type(x.dtype.numpy),
         results=y.size // signals // frames,
         **sizes,
