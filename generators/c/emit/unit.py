@@ -101,7 +101,7 @@ class Unit:
         digest = hashlib.sha256()
         for array in self.arrays.values():
             digest.update(f"{array.name} {array.type} {array.data.size}".encode())
-            digest.update(array.data)
+            digest.update(array.data.data)
         name = f"{self.prefix}_weights_{digest.hexdigest()[:16]}"
         self.arrays["mark", b""] = Array(name, np.zeros(1, np.uint8))
         return name

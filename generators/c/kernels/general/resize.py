@@ -55,8 +55,8 @@ def _weighted_sums(
     offered: dict[str, Any] = {"x": x, "y": y}
     loops, counts = [], {axis: indices.shape[1] for axis, (indices, _) in taps.items()}
     for axis, (length, x_step, y_step) in enumerate(zip(y.shape, strides(x.shape), strides(y.shape), strict=True)):
-        rows = {f"row{resampled}": count * (resampled == axis) for resampled, count in counts.items()}
-        loops.append(Loop(length, {"x": 0 if axis in taps else x_step, "y": y_step, **rows}))
+        lines = {f"row{resampled}": count * (resampled == axis) for resampled, count in counts.items()}
+        loops.append(Loop(length, {"x": 0 if axis in taps else x_step, "y": y_step, **lines}))
         if axis in taps:
             offered |= {f"offsets{axis}": narrowest(taps[axis][0] * x_step), f"weights{axis}": taps[axis][1]}
     parts = {"type": total, "element": element, "finish": finish}
