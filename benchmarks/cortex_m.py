@@ -12,7 +12,6 @@ from attrs import evolve
 from rich import box
 from rich.table import Table
 
-import graphrewrite
 from benchmarks.layer_sweep import KINDS
 from benchmarks.microcontrollers import CONSOLE, PEER, load
 from graphrewrite.core.target import TARGETS
@@ -20,20 +19,16 @@ from graphrewrite.generators.c.running.harness import Settings, workshop
 from tests.support.c import assert_outputs_match, compile_c, random_samples
 from tests.support.layers import Layers
 from tests.support.llvm_mca import llvm_mca_cycles
-from tests.support.models import MODELS
 
 PYTORCH = ["causal_tcn", "unet", "yolo_nano"]
 RANDOM = ["1x1", "3x3", "1-D", "first-3", "depthwise-3x3", "depthwise-5x5", "fully-connected"]
 
 
 def graph_of(name, count, seed):
-    if name in PEER:
-        return load(name)
     if name in KINDS:
         layers = Layers(seed)
         return layers.build.graph(*(KINDS[name](layers) for _ in range(count)))
-    graph = graphrewrite.load(MODELS / "pytorch" / f"{name}.onnx")
-    return graphrewrite.quantize(graph, random_samples(graph, 4), io="float")
+    return load(name)
 
 
 def measure(graph, cpu, oracle=False):

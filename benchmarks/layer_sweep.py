@@ -1,18 +1,21 @@
-"""Instructions per MAC over random layer shapes, to show cliffs that the benchmark models would not.
+"""Instructions or modelled cycles per MAC over random layer shapes, to show cliffs that the benchmark models would not.
 
     python -m benchmarks.layer_sweep [--targets cortex-m4] [--formats int8,float32] [--count 12] [--seed 0] [KIND...]
+    python -m benchmarks.layer_sweep --targets cortex-m4 --cycles [--roomy]
 
 Channel counts are drawn from ranges, so most are no multiple of anything. Every run is checked against the executor.
 """
 
 import argparse
+import functools
 import math
 import statistics
 
 from rich import box
 from rich.table import Table
 
-from benchmarks.microcontrollers import CONSOLE, resolve
+from benchmarks.microcontrollers import CONSOLE, ROOMY, modelled, resolve
+from graphrewrite.core.target import TARGETS
 from graphrewrite.core.types import Layout
 from graphrewrite.ops.binary import AddParameters, MulParameters
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
@@ -95,6 +98,17 @@ def sweep(kind, target, number_format, count, seed):
         yield time / (row["macs"] or operands[0].size), shapes
 
 
+def sweep_cycles(kind, target, number_format, count, seed, **budgets):
+    """The same in cycles. Each layer is built alone, so that no other leaves it RAM to spend."""
+    for number in range(count):
+        layers = Layers(seed * count + number, number_format)
+        graph = layers.build.graph(KINDS[kind](layers))
+        compiled, _, cycles = modelled(graph, TARGETS.find(target).cpu, **budgets)
+        operands = graph.operands(next(iter(graph.layers())))
+        shapes = " ".join("x".join(map(str, operand.shape)) for operand in operands[:2])
+        yield sum(cycles) / (compiled.report["macs"] or operands[0].size), shapes
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", nargs="*", default=list(KINDS), metavar="KIND")
@@ -102,13 +116,16 @@ def main():
     parser.add_argument("--formats", default="int8")
     parser.add_argument("--count", type=int, default=12, help="layers of each kind")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cycles", action="store_true", help="modelled cycles, for targets that have a model")
+    parser.add_argument("--roomy", action="store_true", help="with --cycles, 1 MB of flash and 256 KB of RAM to spend")
     arguments = parser.parse_args()
+    measure = functools.partial(sweep_cycles, **(ROOMY if arguments.roomy else {})) if arguments.cycles else sweep
     for name in arguments.targets.split(","):
         for number_format in arguments.formats.split(","):
             title = f"{name}, {number_format}"
             table = Table("kind", "best", "median", "worst", "worst shapes", title=title, box=box.MARKDOWN)
             for kind in arguments.kinds:
-                results = sorted(sweep(kind, resolve(name)[0], number_format, arguments.count, arguments.seed))
+                results = sorted(measure(kind, resolve(name)[0], number_format, arguments.count, arguments.seed))
                 costs = [cost for cost, _ in results]
                 figures = (f"{figure:.2f}" for figure in (costs[0], statistics.median(costs), costs[-1]))
                 table.add_row(kind, *figures, results[-1][1])

@@ -1,4 +1,4 @@
-"""Instructions, RAM and flash on each microcontroller target, against TensorFlow Lite Micro with CMSIS-NN.
+"""Modelled cycles, instructions, RAM and flash on microcontrollers, against TensorFlow Lite Micro with CMSIS-NN.
 
     python -m benchmarks.microcontrollers [--targets cortex-m4,rv32imc] [--layers] [MODEL...]
 
@@ -19,13 +19,18 @@ from rich.table import Table
 import graphrewrite
 from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.target import TARGETS
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.table import Microkernels
+from graphrewrite.generators.c.running.harness import Settings, workshop
 from tests.support.c import assert_outputs_match, compile_c, random_samples, run_compiled
 from tests.support.models import MODELS
 
 PEER = {row["model"]: row for row in csv.DictReader(Path(__file__).with_name("cmsis_nn.tsv").open(), delimiter="\t")}
 BENCHMARK_MODELS = list(PEER)[:7]
-CONSOLE = Console(width=140)
+PYTORCH = ["causal_tcn", "cnn_gru", "mel_cnn", "transformer", "uint8_camera", "unet", "yolo_nano"]
+"""Float models that no kernel was tuned to. They are quantized on random samples, and the peer has no figures."""
+ROOMY = {"max_flash": 1 << 20, "ram": 256 << 10}
+CONSOLE = Console(width=180)
 
 
 def resolve(name):
@@ -36,6 +41,9 @@ def resolve(name):
 
 
 def load(model):
+    if model in PYTORCH:
+        graph = with_fixed_shapes(graphrewrite.load(MODELS / "pytorch" / f"{model}.onnx"))
+        return graphrewrite.quantize(graph, random_samples(graph, 4), io="float")
     return with_fixed_shapes(graphrewrite.load(MODELS / "tflite" / f"{model}.tflite"))
 
 
@@ -75,28 +83,52 @@ def compare(name, models, layers, skip):
     CONSOLE.print(table)
 
 
-def model_cycles(models, skip):
-    table = Table("model", "modelled cycles", "per MAC", "per instruction", title="cortex-m4", box=box.MARKDOWN)
+def modelled(graph, cpu, **options):
+    """What was compiled, how it ran, and each layer's cycles."""
+    compiled, samples = compile_c(graph, cpu, **options), random_samples(graph, 1)
+    with workshop(compiled, Settings(per_layer=True)) as shop:
+        outcome = shop.run(samples)
+        cycles = shop.layer_cycles(cpu.flash)
+    assert_outputs_match(graph, samples, outcome.outputs)
+    return compiled, outcome, [sum(cycles.get(number, ())) for number in range(len(outcome.layer_times))]
+
+
+def compare_cycles(models, skip):
+    """On the Cortex-M4: by default, with flash and RAM to spare, and then with no wait states too."""
+    m4 = TARGETS.find("cortex-m4").cpu
+    builds = [(m4, {}, "m4_cycles"), (m4, ROOMY, "m4_cycles"), (m4.with_flash(Flash()), ROOMY, "m4_cycles_zero_wait")]
+    headings = ["model", "cycles", "per MAC", "times faster", "RAM", "flash", "roomy: per MAC", "times faster", "RAM"]
+    table = Table(*headings, "flash", "no stalls: per MAC", "times faster", title="modelled cycles", box=box.MARKDOWN)
+    ratios = []
     for model in models:
-        profile = graphrewrite.profile(load(model), "cortex-m4", skip=skip)
-        cycles = profile["modelled_cycles"]
-        shares = (f"{cycles / count:.2f}" for count in (int(PEER[model]["macs"]), profile["instructions"]))
-        table.add_row(model, f"{cycles:,}", *shares)
+        graph, peer, cells, gains = load(model), PEER.get(model, {}), [], []
+        for cpu, budgets, column in builds:
+            compiled, outcome, cycles = modelled(graph, cpu, skip=skip, **budgets)
+            gains.append(int(peer[column]) / sum(cycles) if peer.get(column) else None)
+            per_mac = sum(cycles) / int(peer.get("macs") or compiled.report["macs"])
+            ram = compiled.report["arena_bytes"] + outcome.stack_bytes
+            cells += [f"{sum(cycles):,}"] * (not budgets) + [f"{per_mac:.2f}", f"{gains[-1]:.2f}" if gains[-1] else ""]
+            cells += [f"{ram:,}", f"{outcome.flash_bytes:,}"] * (cpu is m4)
+        table.add_row(model, *cells)
+        ratios += [gains] * (model in BENCHMARK_MODELS)
+    if ratios:
+        default, roomy, unstalled = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
+        table.add_row(f"mean of {len(ratios)}", "", "", default, "", "", "", roomy, "", "", "", unstalled)
     CONSOLE.print(table)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", default=list(PEER), metavar="MODEL")
+    parser.add_argument("models", nargs="*", default=[*PEER, *PYTORCH], metavar="MODEL")
     parser.add_argument("--targets", default="cortex-m4,cortex-m55,rv32imc,generic")
     parser.add_argument("--skip", default="", help="matchers to leave out")
     parser.add_argument("--layers", action="store_true", help="time each layer too, which adds to the totals")
     arguments = parser.parse_args()
     targets, skip = arguments.targets.split(","), tuple(filter(None, arguments.skip.split(",")))
-    for name in targets:
-        compare(name, arguments.models, arguments.layers, skip)
     if "cortex-m4" in targets:
-        model_cycles(arguments.models, skip)
+        compare_cycles(arguments.models, skip)
+    for name in targets:
+        compare(name, [model for model in arguments.models if model in PEER], arguments.layers, skip)
 
 
 if __name__ == "__main__":
