@@ -94,6 +94,7 @@ def run_samples(
 ) -> list[list[Array]]:
     """The outputs for each sample. State is reset between them, unless they are a `stream`."""
     if target is None:
+        graph = fixing.fitted_to(graph, samples) if fixing.may_need_lengths(graph) else graph
         return list(executor.run_each(graph, samples, stream))
     graph = fixing.for_generators(fixing.fitted_to(graph, samples))
     conformed = [executor.conform(graph.inputs, sample) for sample in samples]

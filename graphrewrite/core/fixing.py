@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrewrite.core import progress
 from graphrewrite.core.dimensions import Undecided, is_symbolic, symbol
-from graphrewrite.core.errors import RequestError, unknown
+from graphrewrite.core.errors import ModelError, RequestError, unknown
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.nesting import nodes_within
@@ -25,6 +25,7 @@ from graphrewrite.core.types import Array, Shape
 from graphrewrite.core.unsupported import refuse_opaque
 
 Result = TypeVar("Result")
+_OPAQUE = "some layers can be translated only at fixed shapes"
 
 
 def with_input_shapes(graph: NNGraph, shapes: Mapping[str, Shape]) -> NNGraph:
@@ -91,11 +92,18 @@ def keeping_symbols(
     """Does some work on the graph. If that turns out to need lengths, they are the samples', or the usual ones."""
     try:
         return work(graph)
-    except Undecided as reason:
-        if not symbols_of(graph.inputs):
+    except ModelError as error:
+        if not (symbols_of(graph.inputs) and (isinstance(error, Undecided) or may_need_lengths(graph))):
             raise
-        progress.note(f"the symbolic dimensions can't be kept: {reason}")
-    return work(with_fixed_shapes(fitted_to(graph, samples)))
+        reason = error
+    result = work(with_fixed_shapes(fitted_to(graph, samples)))
+    progress.note(f"the symbolic dimensions can't be kept: {reason if isinstance(reason, Undecided) else _OPAQUE}")
+    return result
+
+
+def may_need_lengths(graph: NNGraph) -> bool:
+    """Whether it has a known operator that the reader kept opaque, as it does with one that a symbol leaves open."""
+    return any(isinstance(node, OpaqueParameters) and node.reason for node in nodes_within(graph))
 
 
 def _shape_text(shape: Shape) -> str:

@@ -95,6 +95,16 @@ def test_an_unknown_operators_type_follows_from_its_use():
     assert from_model(parsed(text, 17)).outputs[0].shape == (1, 8, 4)
 
 
+def test_a_layer_that_a_symbol_leaves_opaque_still_runs_and_converts(tmp_path):
+    model = parsed("(float[N, 1, 3] x) => (float[3] y) { s = Squeeze(x) y = Relu(s) }", 17)
+    graph = from_model(model)
+    for inputs in (random_inputs(graph, lengths=lengths) for lengths in SIZES):
+        assert_close(graphrewrite.run(graph, inputs), [np.maximum(inputs[0].squeeze(), 0)])
+    graphrewrite.save(graph, tmp_path / "m.tflite")
+    assert graphrewrite.load(tmp_path / "m.tflite").outputs[0].shape == (3,)
+    assert graphrewrite.quantize(graph, [random_inputs(graph, seed) for seed in range(8)]).outputs[0].qtype
+
+
 def test_generated_code_takes_its_lengths_from_the_samples_or_asks(tmp_path):
     graph = graphrewrite.optimize(from_model(model_of("positions")))
     inputs = random_inputs(graph, lengths=SIZES[1])
