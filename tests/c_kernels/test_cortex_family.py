@@ -95,3 +95,10 @@ def test_a_flag_that_turns_assembly_off_is_named(target, number_format, compiler
 def test_layers_that_round_to_the_nearest(tmp_path, scales, target):
     _, graph = simulated(tmp_path, scales, LAYERS, zero_point=3)
     assert_matches_executor(graph, target, samples_for(graph), **QUICK)
+
+
+def test_the_m7_spends_spare_flash_on_winograd():
+    layers = Layers(6)
+    graph = layers.build.graph(layers.conv(layers.conv(layers.input(1, 9, 11, 18), 22, (3, 3)), 17, (3, 3)))
+    plain = assert_matches_executor(graph, "cortex-m7")
+    assert assert_matches_executor(graph, "cortex-m7", max_flash=1 << 20, ram=1 << 18).time < 0.9 * plain.time
