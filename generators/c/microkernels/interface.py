@@ -46,9 +46,9 @@ class DenseMicrokernel:
     layout: Records
     """How they were packed, for kernels that read or pack them at run time."""
     cost: float
-    """Estimated instructions for one record."""
+    """Estimated cycles for one record."""
     call_cost: float = 20
-    """Estimated instructions for the rest of a call."""
+    """Estimated cycles for the rest of a call."""
     scratch: int = 0
     overread: int = 0
     """How many bytes past the end of a run it may load and ignore."""
@@ -112,7 +112,7 @@ class DepthwiseMicrokernel:
     """How many input channels a record serves. A power of two up to 16."""
     records: NDArray[Any]
     cost: float
-    """Estimated instructions for one output."""
+    """Estimated cycles for one output."""
     overread: int = 0
     repeating: Callable[[Span], Definition] | None = None
     """Makes a function whose last argument is a count of spans, at least one. It does all channels of each in turn."""

@@ -46,7 +46,7 @@ def add_winograd(
         if isinstance(layer.op, ResidualParameters):
             geometry, filters, join = residual_parts(layer)
         else:
-            geometry, filters, join = Geometry.of_window(layer, (3, 3)), filters_of(layer), None  # type: ignore[assignment]
+            geometry, filters, join = Geometry.of_window(layer, (3, 3)), filters_of(layer), None
         plain = all(slide.stride == slide.dilation == 1 for slide in (geometry.rows, geometry.columns))
         require(plain, "it has a stride or a dilation")
         return build(layer, geometry, filters, join)
@@ -77,7 +77,7 @@ def evaluated_weights(filters: Filters) -> NDArray[Any]:
     return np.asarray(weights.reshape(filters.channels, WINDOW**2, -1).astype(filters.weights.dtype))
 
 
-def transforms(filters: Filters, values: str, sums: str, needs: Sequence[Definition] = ()) -> dict[str, Definition]:
+def transforms(filters: Filters, values: str, sums: str, needs: Sequence[Definition] = ()) -> dict[str, Any]:
     """The functions `evaluate` and `interpolate`, for one row or column of a patch, on these C types."""
     shared: dict[str, Any] = {"points": _points(filters), "whole": filters.rescale is not None}
     return {

@@ -6,7 +6,7 @@ three windows that hold it. The upper two inputs are packed for SMLAD where that
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
@@ -112,7 +112,12 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
         parts = (row := _Row(columns, channels, _LONG_TURN if long else _SHORT_TURN)).parts()
         reach = max(column.offset or 0 for part in parts for column in part)
         require(reach + (len(existing) - 1) * columns.inputs * channels <= LARGEST_OFFSET, "its rows are too long")
-        values = {"records": records, "geometry": geometry, "existing": existing, "several": kinds[existing] > 1}
+        values: dict[str, Any] = {
+            "records": records,
+            "geometry": geometry,
+            "existing": existing,
+            "several": kinds[existing] > 1,
+        }
         twin = SOURCES.define("depthwise_row.c.j2", "depthwise_row", records.needs, parameters=_PARAMETERS, **values)
         return assemble("depthwise_row.S.j2", twin, _PARAMETERS, row=row, parts=parts, **values)
 

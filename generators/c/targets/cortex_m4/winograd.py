@@ -57,7 +57,7 @@ def winograd_convolution(layer: Layer[Any], geometry: Geometry, filters: Filters
         raise Declined("it needs more scratch than is spare")
 
     records = _records(filters, tile, depth)
-    values = {"records": records, "tile": tile, "pairs": pairs}
+    values: dict[str, Any] = {"records": records, "tile": tile, "pairs": pairs}
     twin = SOURCES.define(
         "winograd_products.c.j2", "winograd_products", records.needs, parameters=_PARAMETERS, **values
     )
