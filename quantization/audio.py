@@ -16,14 +16,6 @@ from graphrewrite.quantization.io import io_type
 from graphrewrite.quantization.observe import Sample, observe
 from graphrewrite.quantization.schemes import Scheme
 
-SPECTRAL_RULES = (
-    "dft-to-fft",
-    "dft-pair-to-fft",
-    "frames-into-fft",
-    "fuse-power-spectrum",
-    "filter-bank-into-spectrogram",
-    "function-into-spectrogram",
-)
 _QUIETEST = 2**-10
 """Samples that never get louder than this are in some other unit than full scale."""
 

@@ -11,6 +11,7 @@ from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import QRec
 from graphrewrite.core.walk import post_order
+from graphrewrite.matchers.analysis.framing import SPECTRAL_RULES
 from graphrewrite.matchers.building import as_depthwise, transposed
 from graphrewrite.ops.accumulation import Accumulating, Weighted
 from graphrewrite.ops.activation import ClipParameters, HardSigmoidParameters, SigmoidParameters, SiluParameters
@@ -34,7 +35,6 @@ from graphrewrite.ops.pooling import AveragePoolParameters
 from graphrewrite.ops.reduction import ReduceMeanParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.ops.unary import SqrtParameters
-from graphrewrite.quantization.audio import SPECTRAL_RULES
 
 SCALED = "scaled_outputs"
 """A prepared graph's metadata has this key if its last layers' results were multiplied, which folding hides."""

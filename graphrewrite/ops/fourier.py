@@ -54,7 +54,7 @@ class Framed(Arithmetic):
     """How many samples a frame starts after the one before it."""
 
     margins: tuple[int, ...] = field(default=(0, 0), kw_only=True)
-    """How many samples are put before and after the signal. Only lowering sets them."""
+    """How many samples are put before and after the signal."""
     reflects: bool = field(default=False, kw_only=True)
     """Whether those mirror the signal, or are zeros."""
 

@@ -16,9 +16,11 @@ from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Array, TensorType
+from graphrewrite.matchers.analysis.framing import SPECTRAL_RULES, with_edge_frames_apart
 from graphrewrite.matchers.analysis.streams import Signal, Streams
 from graphrewrite.ops.axes import inverse, with_length
 from graphrewrite.ops.composite import Subgraph
+from graphrewrite.ops.fourier import Framed
 from graphrewrite.ops.history import HistoryParameters
 from graphrewrite.ops.movement import sliced, transpose
 from graphrewrite.ops.window import Window
@@ -43,9 +45,14 @@ def make_streaming(graph: NNGraph, axis: int, frames: int = 1, carry: bool = Fal
     if not 1 <= frames < length:
         raise RequestError(f"frames must be at least 1, and fewer than the {length} steps on axis {axis} of {first}")
     graph = graph.copy()
-    optimize(graph, select(["cleanup", "spell-out"]), Needs(takes=lambda node, _: not isinstance(node, Subgraph)))
+    rules = select(["cleanup", "spell-out", "padding-into-fft", *SPECTRAL_RULES])
+    optimize(graph, rules, Needs(takes=lambda node, _: not isinstance(node, Subgraph)))
     moving = [x for x in graph.inputs if x.shape[axis : axis + 1] == (length,)]
-    streams = Streams(graph, dict.fromkeys(moving, Signal(axis, Fraction(frames), range(length))), carry)
+    signal = Signal(axis, Fraction(frames), range(length))
+    streams = Streams(graph, dict.fromkeys(moving, signal), carry)
+    if centred := [node for node in streams.stops if isinstance(node, Framed) and any(node.margins)]:
+        graph = with_edge_frames_apart(graph, centred)
+        streams = Streams(graph, {graph.results(graph.node(x.node.name))[0]: signal for x in moving}, carry)
     streamed = _Builder(streams).graph()
     names = ", ".join(repr(x.name) for x in moving)
     note(f"{names}: {frames} of {length} steps in a run; results are valid from run {-(-length // frames)} on")

@@ -95,6 +95,17 @@ def test_a_front_end_streams(network_first):
     assert streamed.inputs[0].shape == (1, 40)
 
 
+@pytest.mark.parametrize(("preset", "hop"), [("torchaudio", 16), ("torchaudio", 40), ("librosa", 24)])
+def test_only_the_centred_frames_at_a_windows_ends_are_computed_again(preset, hop):
+    x = placeholder("features", (1, 6, 30))
+    whole = add_audio_front_end(NNGraph([x], [mean(x, (2,))]), preset, fft=64, hop=hop, decibels=False)
+    streamed, sound = make_streaming(whole, 1, hop), chirps(1, 40 * hop)
+    *_, (found,) = map(Executor(streamed).run, ([x] for x in np.split(sound, 40, 1)))
+    (expected,) = graphrewrite.run(whole, [sound[:, -whole.inputs[0].size :]])
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert compile_c(streamed).report["macs"] < compile_c(whole).report["macs"] / 5
+
+
 def test_a_streamed_micro_front_end_carries_its_noise_estimate():
     pcm = as_pcm(SOUND)
     whole = add_audio_front_end(passing(1, 5, 40, dtype=INT8), "micro")
