@@ -19,6 +19,7 @@ from graphrewrite.ops.movement import (
     ConcatParameters,
     ReshapeParameters,
     SliceParameters,
+    Span,
     SplitParameters,
     concat,
     reshape,
@@ -54,10 +55,10 @@ def piece_of(graph: NNGraph, value: Value) -> Piece | None:
             return None
         start = indices[0].array.item() % length
         return Piece(whole, node.axis, start, start + 1)
-    cut = [(axis, taken) for axis, taken in enumerate(node.ranges) if taken != range(whole.shape[axis])]
-    if len(cut) != 1 or (cut[0][1].step != 1 and len(cut[0][1]) > 1):
+    cut = [(axis, taken) for axis, taken in enumerate(node.spans) if taken != Span(0, whole.shape[axis])]
+    if len(cut) != 1 or (cut[0][1].step != 1 and cut[0][1].size != 1):
         return None
-    return Piece(whole, cut[0][0], cut[0][1].start, cut[0][1].start + len(cut[0][1]))
+    return Piece(whole, cut[0][0], cut[0][1].start, cut[0][1].start + cut[0][1].size)
 
 
 def joining_axis(shapes: Sequence[Shape], rows: int) -> int | None:
