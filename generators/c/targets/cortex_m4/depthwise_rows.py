@@ -63,6 +63,11 @@ class _Row:
         turns = (last - self.first) // (self.turn * slide.stride)
         return turns if turns > 1 else 0
 
+    @property
+    def reach(self) -> int:
+        """The largest offset of a column."""
+        return max(column.offset or 0 for part in self.parts() for column in part)
+
     def parts(self) -> list[list[_Column]]:
         stride, looped = self.slide.stride, self.turns * self.turn
         end = (self.slide.outputs - 1) * stride + _TAPS
@@ -109,9 +114,10 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
 
     def function(existing: range) -> Definition:
         long = layer.spare_flash or (len(existing) == _TAPS and columns.stride == 1)
-        parts = (row := _Row(columns, channels, _LONG_TURN if long else _SHORT_TURN)).parts()
-        reach = max(column.offset or 0 for part in parts for column in part)
-        require(reach + (len(existing) - 1) * columns.inputs * channels <= LARGEST_OFFSET, "its rows are too long")
+        room = LARGEST_OFFSET - (len(existing) - 1) * columns.inputs * channels
+        turns = (_LONG_TURN, _SHORT_TURN) if long else (_SHORT_TURN,)
+        reachable = [row for turn in turns if (row := _Row(columns, channels, turn)).reach <= room]
+        require(reachable, "its rows are too long for a load's offset")
         values: dict[str, Any] = {
             "records": records,
             "geometry": geometry,
@@ -119,7 +125,7 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
             "several": kinds[existing] > 1,
         }
         twin = SOURCES.define("depthwise_row.c.j2", "depthwise_row", records.needs, parameters=_PARAMETERS, **values)
-        return assemble("depthwise_row.S.j2", twin, _PARAMETERS, row=row, parts=parts, **values)
+        return assemble("depthwise_row.S.j2", twin, _PARAMETERS, row=reachable[0], parts=reachable[0].parts(), **values)
 
     functions = {kind: function(kind) for kind in kinds}
     packed = records.pack()
