@@ -73,6 +73,8 @@ class Instance(NamedTuple):
     name: str
     parameters: Mapping[str, int | str]
     ports: Mapping[str, str]
+    kept: bool
+    """Each of its outputs is one LUT of six inputs. Beside slower logic, Yosys would split these into several."""
     kind: str = "instance"
 
 
@@ -144,11 +146,12 @@ class Circuit:
         self.strobes.append(Strobe(name, origin))
         return self.strobes[-1]
 
-    def add(self, module: str, parameters: Mapping[str, int | str], **ports: Signal | str) -> None:
+    def add(self, module: str, parameters: Mapping[str, int | str], kept: bool = False, /, **ports: Signal | str) -> None:
         shared = ["clk"] * (module not in _CLOCKLESS) + ["rst"] * (module in _RESETTING)
         wires = {port: wire if isinstance(wire, str) else wire.text for port, wire in ports.items()}
         name = self._unique(f"u_{module}")
-        self.items.append(Instance(f"stream_{module}", name, parameters, {port: port for port in shared} | wires))
+        kept = kept and self.family.lut_inputs == 6
+        self.items.append(Instance(f"stream_{module}", name, parameters, {port: port for port in shared} | wires, kept))
 
     def converted(self, x: Signal, element: Element, shift: int = 0) -> Signal:
         """The same numbers, times a power of two, in lanes of another type."""
@@ -188,8 +191,10 @@ class Circuit:
         return f'"{path}"'
 
     def rom(self, file: str, words: int, bits: int, address: str, data: str) -> None:
-        self.add("rom", {"WORDS": words, "BITS": bits, "FILE": file}, address=address, data=data)
-        self.spend(blocks=costs.rom(self.family, words, bits))
+        cost = costs.rom(self.family, words, bits)
+        kept = words > 32 and not cost.brams
+        self.add("rom", {"WORDS": words, "BITS": bits, "FILE": file}, kept, address=address, data=data)
+        self.spend(blocks=cost)
 
     def constants(
         self, name: str, element: Element, shape: tuple[int, int], words: Callable[[], Array], each: Strobe, time: int

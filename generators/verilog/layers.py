@@ -250,6 +250,6 @@ def _(layer: movement.SlidingWindow, circuit: Circuit, folding: Folding, claims:
     circuit.add("window", sizes, **_HANDSHAKE, x=x, y=y)
     address = max((settings["BUFFERED_PIXELS"] * settings["FOLDS"] - 1).bit_length(), 1)
     checks = sum(size.bit_length() + 2 for size in layer.shape[1:3]) * layer.window.padded
-    circuit.spend(logic=40 + 2 * address + folding.simd * (address + checks), adders=(2 + folding.simd) * address)
+    circuit.spend(logic=20 + 2 * address + folding.simd * (address + checks), adders=(2 + folding.simd) * address)
     circuit.spend(registers=y.width + 30, blocks=costs.ram(circuit.family, 2**address, x.width) * folding.simd)
     return y

@@ -93,7 +93,7 @@ class Products(NamedTuple):
             for name, plane in factors
             for n in range(plane.lanes // lanes)
         }
-        return counted(circuit, slices, x, weight, *self.folding)
+        return counted(circuit, slices, x, weight, *self.folding, constant=self._passes == 1)
 
     def _in_pairs(self, x: Signal, first: Element, second: Element) -> Signal:
         circuit, pairs = self.circuit, self._lanes // 2

@@ -98,7 +98,8 @@ def synthesized(project: Project, build: Build) -> Build:
 
 
 def _counted(statistics: dict[str, Any]) -> dict[str, Any]:
-    cells = statistics["design"]["num_cells_by_type"]
+    # Names with a dollar are modules that were kept, whose own cells are in the list too.
+    cells = {kind: count for kind, count in statistics["design"]["num_cells_by_type"].items() if "$" not in kind}
     totals = {
         f"synthesized_{resource}": sum(
             count * size for cell, count in cells.items() for kind, size in sizes.items() if re.fullmatch(kind, cell)

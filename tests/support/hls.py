@@ -11,6 +11,7 @@ from graphrewrite.core.target import CompileOptions
 from graphrewrite.generators.dataflow.design import Hardware
 from graphrewrite.generators.dataflow.folding import MAX_CYCLES, Choices
 from graphrewrite.generators.hls.target import HLS
+from graphrewrite.interface import with_fixed_shapes
 
 NAME, NUMBER = r"\w+", r"[1-9]\d*"
 PRAGMAS = (
@@ -34,7 +35,7 @@ HEADERS = ("stdint.h", "ap_axi_sdata.h", "ap_int.h", "hls_stream.h")
 
 
 def project_of(graph, target=HLS, **options):
-    return target.project(graph, CompileOptions(**options))
+    return target.project(with_fixed_shapes(graph), CompileOptions(**options))
 
 
 def randomly_folded(graph, seed, target=HLS, **options):

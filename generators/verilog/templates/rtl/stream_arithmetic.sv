@@ -145,6 +145,20 @@ module stream_count #(
   end
 endmodule
 
+// The first stage, whose bits are gates: ANDs, or XORs where XOR is set, and perhaps INVERTED. Three fit a LUT.
+module stream_count_gates #(
+    parameter int LANES = 1, GROUPS = 1, REST = 0,
+    parameter logic [(3*GROUPS+REST)*LANES-1:0] XOR = 0,
+    parameter logic [(3*GROUPS+REST)*LANES-1:0] INVERTED = 0
+) (
+    input logic clk,
+    input logic [(3*GROUPS+REST)*LANES-1:0] a, b,
+    output logic [(GROUPS+REST)*LANES-1:0] ones,
+    output logic [GROUPS*LANES-1:0] twos
+);
+  stream_count #(LANES, 3, GROUPS, REST) count (.clk, .x((XOR & (a ^ b) | ~XOR & a & b) ^ INVERTED), .ones, .twos, .fours());
+endmodule
+
 // Sums the words of some passes, from START. The sum comes a cycle after the `last`.
 module stream_accumulate #(
     parameter int LANES = 1, X_BITS = 1, Y_BITS = 1,
