@@ -3,7 +3,7 @@
 import math
 
 from graphrewrite.generators.dataflow.layers.arithmetic import Operation
-from graphrewrite.generators.dataflow.resources import Resources
+from graphrewrite.generators.dataflow.resources import ECP5, Resources
 from graphrewrite.generators.verilog.circuit import Circuit, Signal, signed
 from graphrewrite.matchers.analysis.ranges import Range
 
@@ -54,9 +54,10 @@ def multiply(circuit: Circuit, a: Signal, b: Signal, result: Range) -> Signal:
 
     wide, narrow = circuit.family.dsp_bits
     dsp = min((wide, narrow), (narrow, wide), key=pieces)
-    y = circuit.signal("product", signed(result), a.lanes, a.time + 2 + (pieces(dsp) - 1).bit_length())
+    spaced = circuit.family is ECP5
+    y = circuit.signal("product", signed(result), a.lanes, a.time + 2 + 2 * spaced + (pieces(dsp) - 1).bit_length())
     widths = {"A_BITS": a.bits, "B_BITS": b.bits, "Y_BITS": y.bits, "DSP_A": dsp[0], "DSP_B": dsp[1]}
-    circuit.add("multiply", {"LANES": a.lanes, **widths}, a=a, b=b, y=y)
+    circuit.add("multiply", {"LANES": a.lanes, **widths, "SPACED": int(spaced)}, a=a, b=b, y=y)
     joining = (pieces(dsp) - 1) * (y.bits - narrow + 1) * a.lanes
     circuit.spend(adders=joining, blocks=Resources(dsps=pieces(dsp) * a.lanes))
     return y

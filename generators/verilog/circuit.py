@@ -146,7 +146,9 @@ class Circuit:
         self.strobes.append(Strobe(name, origin))
         return self.strobes[-1]
 
-    def add(self, module: str, parameters: Mapping[str, int | str], kept: bool = False, /, **ports: Signal | str) -> None:
+    def add(
+        self, module: str, parameters: Mapping[str, int | str], kept: bool = False, /, **ports: Signal | str
+    ) -> None:
         shared = ["clk"] * (module not in _CLOCKLESS) + ["rst"] * (module in _RESETTING)
         wires = {port: wire if isinstance(wire, str) else wire.text for port, wire in ports.items()}
         name = self._unique(f"u_{module}")

@@ -90,10 +90,14 @@ class _Heap:
             circuit.assign(self._new(column, rest), side_by_side(texts), registered=True)
             return
         flags = {"XOR": [gate.xor for gate in gates], "INVERTED": [gate.inverted != gate.negative for gate in gates]}
-        masks = {key: side_by_side(f"{{{copies * lanes}{{1'b{bit:d}}}}}" for bit in bits) for key, bits in flags.items()}
+        masks = {
+            key: side_by_side(f"{{{copies * lanes}{{1'b{bit:d}}}}}" for bit in bits) for key, bits in flags.items()
+        }
         a, b = side_by_side(gate.a for gate in gates), side_by_side(gate.b for gate in gates)
         counts = {"ones": self._new(column, groups + rest), "twos": self._new(column + 1, groups)}
-        circuit.add("count_gates", {"LANES": lanes, "GROUPS": groups, "REST": rest, **masks}, self.kept, a=a, b=b, **counts)
+        circuit.add(
+            "count_gates", {"LANES": lanes, "GROUPS": groups, "REST": rest, **masks}, self.kept, a=a, b=b, **counts
+        )
 
     def count(self, column: int, bits: Bits) -> None:
         """Puts the counts of groups of six bits on the heap, a cycle later. Five bits are nearly a group."""
@@ -115,7 +119,9 @@ class _Heap:
         return max(sum(part.height for part in parts) for parts in self.columns.values())
 
 
-def counted(circuit: Circuit, planes: dict[str, str], x: Signal, w: Element, pe: int, simd: int, constant: bool) -> tuple[Signal, int]:
+def counted(
+    circuit: Circuit, planes: dict[str, str], x: Signal, w: Element, pe: int, simd: int, constant: bool
+) -> tuple[Signal, int]:
     """Sums `simd` products in each of `pe` lanes. Gives the sums, and by how much each product makes them too great.
 
     `planes` has each bit of the factors, as [simd, pe]. Synthesis must see into the gates of `constant` weights.

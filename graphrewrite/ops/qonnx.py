@@ -15,9 +15,11 @@ from numpy.typing import ArrayLike
 from graphrewrite.core.errors import check
 from graphrewrite.core.intervals import Interval
 from graphrewrite.core.node import Noise, Parameters, Permuted, Singularity, Value, operator
-from graphrewrite.core.types import BIPOLAR, FLOAT32, Array, Axes, DType, QRec, Shape, TensorType
+from graphrewrite.core.types import BIPOLAR, FLOAT32, INT64, Array, Axes, DType, QRec, Shape, TensorType
+from graphrewrite.ops.activation import clip
+from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.axes import broadcast, check_axes
-from graphrewrite.ops.binary import add, mul
+from graphrewrite.ops.binary import add, div, mul
 from graphrewrite.ops.broadcasting import at_rank, compact
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.pooling import AveragePoolParameters, Pool, pool
@@ -262,6 +264,37 @@ class ThresholdParameters(Parameters):
         return Interval(np.array(self.bias), np.array(self.bias)).including(
             self.bias + self.scale * qrec.inputs[1].shape[1]
         )
+
+
+@operator
+class RequantParameters(Elementwise):
+    """(x * factor + term) / 2**shift on plain integers, rounded and clipped. It stands for a wide quantizer."""
+
+    shift: int
+    low: int
+    high: int
+    ties_to_even: bool = False
+    """They go up otherwise."""
+
+    def compute(self, *operands: Array) -> Array:
+        x, factor, term = (operand.astype(np.int64) for operand in operands)
+        raised = x * factor + term + (1 << self.shift >> 1)
+        odd_tie = self.ties_to_even & (raised % (2 << self.shift) == 1 << self.shift)
+        return np.asarray(np.clip((raised >> self.shift) - odd_tie, self.low, self.high))
+
+    def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
+        return Interval(np.array(self.low), np.array(self.high))
+
+    def spelled_out(self, x: Value, factor: Value, term: Value) -> Value:
+        """A division rounds towards zero, so it counts from an even number of steps below the least result."""
+        step, base = 1 << self.shift, (self.low - 2) & -2
+        x, factor, term = (cast(operand, INT64) for operand in (x, factor, term))
+        raised = add(add(mul(x, factor), term), step // 2 - base * step)
+        if self.ties_to_even:
+            steps = add(div(raised, 2 * step), div(add(raised, step - 1), 2 * step))
+        else:
+            steps = div(raised, step)
+        return cast(clip(add(steps, base), self.low, self.high), self.dtype or INT64)
 
 
 @operator

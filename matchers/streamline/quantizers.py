@@ -1,5 +1,7 @@
 """Each quantizer splits into the choice of an integer, and the scale that this integer stands for."""
 
+import math
+
 import numpy as np
 
 from graphrewrite.core.builder import Builder
@@ -7,17 +9,20 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import Op
-from graphrewrite.core.types import BIPOLAR, FLOAT32, DType
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import BIPOLAR, FLOAT32, INT8, Array, DType
 from graphrewrite.matchers.analysis.ranges import Range, narrow_constant
 from graphrewrite.matchers.analysis.scaled import Scaled, example
 from graphrewrite.matchers.analysis.staircases import Channels, thresholds_of
+from graphrewrite.ops.activation import ClipParameters, relu
 from graphrewrite.ops.binary import add, div
-from graphrewrite.ops.broadcasting import compact
+from graphrewrite.ops.broadcasting import at_rank, compact
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.qonnx import (
     BipolarQuantParameters,
     IntQuantParameters,
     Quantizer,
+    RequantParameters,
     ScaledParameters,
     ThresholdParameters,
     TruncParameters,
@@ -27,6 +32,13 @@ from graphrewrite.ops.qonnx import (
 
 MAX_THRESHOLD_BITS = 10
 """The widest quantizer that becomes thresholds. A wider one divides and rounds, since its table would be huge."""
+MAX_REQUANT_BITS = 16
+"""The widest that does so on integers. Beyond it, float32's own rounding decides the last bits."""
+_MOST_TIE_BITS = 12
+"""With more bits after the point, float32 can't tell a tie from its neighbours, so ties go up, which is cheaper."""
+_NUDGES = {"ROUND": (0, 0), "HALF_UP": (0, 0), "HALF_DOWN": (0, -1)}
+_NUDGES |= {"FLOOR": (-1, 0), "DOWN": (-1, 0), "CEIL": (1, -1), "UP": (1, -1)}
+"""The half steps and the units that turn a rounding with ties up into this one, for numbers that aren't negative."""
 
 
 class SplitsQuantizer(Matcher):
@@ -91,8 +103,51 @@ def _codes_reached(graph: NNGraph, quantizer: Quantizer, real: Value) -> Range:
     return Range.of(np.stack(ends))
 
 
+class WideQuantizerOnIntegers(SplitsQuantizer):
+    """A quantizer with too many steps for thresholds multiplies scaled integers, and shifts them."""
+
+    pattern = "IntQuant(y, node=quantizer)"
+
+    def replace(self, graph: NNGraph, quantizer: IntQuantParameters, y: Value) -> Value:
+        require(MAX_THRESHOLD_BITS < quantizer.bits <= MAX_REQUANT_BITS, "it is not that wide, or wider still")
+        clipping, real = (
+            (y.node, graph.operands(y.node)[0]) if isinstance(y.node, ClipParameters) else (ClipParameters(), y)
+        )
+        require(isinstance(real.node, ScaledParameters), "its operand is no scaled integer")
+        ends = [quantizer.codes(np.array(bound, np.float32)) for bound in (clipping.low, clipping.high)]
+        require(all(end.min() == end.max() for end in ends), "its operand is clipped to other codes in each channel")
+        low, high = limits = Range.of(np.stack(ends))
+        require(low >= 0 or quantizer.rounding in ("ROUND", "FLOOR", "CEIL"), "its rounding depends on the sign")
+        x = Scaled.of(graph, real)
+        scale, zero = (compact(at_rank(array, x.rank)) for array in (quantizer.scale, quantizer.zero_point))
+        shift, factor, term = _as_fractions(x.range, x.scale / scale, x.offset / scale + zero)
+        halves, units = _NUDGES[quantizer.rounding]
+        even = quantizer.rounding == "ROUND" and shift <= _MOST_TIE_BITS
+        term = term + halves * (1 << shift >> 1) + units
+        constants = (constant(array, Range.of(array).dtype) for array in (factor, term))
+        return _standing_for(
+            quantizer, RequantParameters(shift, low, high, even, dtype=limits.dtype)(x.integers, *constants)
+        )
+
+    def examples(self, build: Builder) -> Examples:
+        yield int_quant(scaled(build.input(2, 5, dtype=INT8), 2.5, 4), 12, 1.0)
+        yield int_quant(relu(scaled(build.input(2, 5, dtype=INT8), 0.375)), 16, 0.25, 3, rounding="FLOOR")
+
+
+def _as_fractions(x: Range, scale: Array, offset: Array) -> tuple[int, Array, Array]:
+    """A shift, and the scale and the offset times two to its power, as integers whose results fit 62 bits."""
+    reach, greatest = max(-x.low, x.high, 1), float(np.abs(scale).max())
+    require(np.isfinite(scale + offset).all(), "its scale is zero")
+    shift = min(60 - math.frexp(reach * greatest + np.abs(offset).max() + 2**17)[1], 31 - math.frexp(greatest)[1])
+    require(shift >= reach.bit_length() + 6, "its integers are too wide for its scale")
+    factor, term = (np.asarray(np.rint(np.ldexp(array, shift)), np.int64) for array in (scale, offset))
+    used = int(np.bitwise_or.reduce(np.ravel(factor | term))) | 1 << (shift - 1)
+    zeros = (used & -used).bit_length() - 1
+    return shift - zeros, factor >> zeros, term >> zeros
+
+
 class WideQuantizerToCast(SplitsQuantizer):
-    """A quantizer with too many steps for thresholds rounds to whole numbers, which are then cast."""
+    """Any other wide quantizer rounds to whole numbers, which are then cast."""
 
     pattern = "not_used_by(IntQuant(x, node=quantizer), Cast)"
 

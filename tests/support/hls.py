@@ -7,11 +7,11 @@ from attrs import evolve
 
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.executor import Executor
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.target import CompileOptions
 from graphrewrite.generators.dataflow.design import Hardware
 from graphrewrite.generators.dataflow.folding import MAX_CYCLES, Choices
 from graphrewrite.generators.hls.target import HLS
-from graphrewrite.interface import with_fixed_shapes
 
 NAME, NUMBER = r"\w+", r"[1-9]\d*"
 PRAGMAS = (

@@ -32,7 +32,9 @@ def small_network():
 def test_a_small_network_is_routed_on_an_up5k(tmp_path):
     options = {"part": "ice40-up5k", "cycles": 400, "clock_mhz": 24}
     report = graphrewrite.compile(small_network(), "verilog", tmp_path, synth=True, **options)
-    assert report["routed_mhz"] >= 24 and report["routed_logic_cells"] == pytest.approx(report["estimated_luts"], rel=0.3)
+    assert report["routed_mhz"] >= 24 and report["routed_logic_cells"] == pytest.approx(
+        report["estimated_luts"], rel=0.3
+    )
     bitstream = (tmp_path / "model.bin").read_bytes()
     assert len(bitstream) == report["bitstream_bytes"] and bytes.fromhex("7eaa997e") in bitstream[:64]
 

@@ -66,9 +66,13 @@ def test_a_wide_residual_block_keeps_its_interval():
 def test_unrolled_layers_have_no_multipliers():
     build = Quantized()
     inputs = [scaled(build.input(1, 4, 3, 3, dtype=dtype)) for dtype in (DType.of("int8"), BIPOLAR)]
-    outputs = [build.conv(x, 4, 2, (bits, None), groups=groups) for x in inputs for bits, groups in ((8, 1), (1, 1), (5, 4))]
+    outputs = [
+        build.conv(x, 4, 2, (bits, None), groups=groups) for x in inputs for bits, groups in ((8, 1), (1, 1), (5, 4))
+    ]
     graph = build.graph(*outputs)
-    layers = [layer for layer in project_of(graph, VERILOG, cycles=10**6).design.netlist.layers if isinstance(layer, Weighted)]
+    layers = [
+        layer for layer in project_of(graph, VERILOG, cycles=10**6).design.netlist.layers if isinstance(layer, Weighted)
+    ]
     project = project_of(graph, VERILOG, cycles=10**6, folding={layer.name: layer.weights.shape for layer in layers})
     assert len(layers) == 6 and project.design.hardware.cost.dsps == 0
     assert not any("multiply" in text for path, text in project.sources().items() if "_layer" in path)

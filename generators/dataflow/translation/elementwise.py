@@ -8,7 +8,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import Array, QRec, Shape, TensorType
-from graphrewrite.generators.dataflow.epilogue import Affine, Clamp, EpilogueOp, Lookup, Requantize, Thresholds
+from graphrewrite.generators.dataflow.epilogue import Affine, Clamp, EpilogueOp, Lookup, Requantize, Scale, Thresholds
 from graphrewrite.generators.dataflow.layers.arithmetic import MAX_PERIOD
 from graphrewrite.generators.dataflow.lowering import SHORT_TABLE
 from graphrewrite.matchers.analysis.ranges import Range
@@ -18,7 +18,7 @@ from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import AddParameters, BinaryFunction, MulParameters, SubParameters
 from graphrewrite.ops.broadcasting import at_rank, compact, shape_along
 from graphrewrite.ops.conversion import CastParameters, Conversion, QuantizeParameters, ReinterpretParameters
-from graphrewrite.ops.qonnx import ThresholdParameters
+from graphrewrite.ops.qonnx import RequantParameters, ThresholdParameters
 
 MAX_TABLE_ENTRIES = 2**20
 
@@ -136,6 +136,15 @@ def _(node: QuantizeParameters, qrec: QRec, slot: Slot, x: Range) -> list[Epilog
     if qrec.in_q().scale == qrec.out_q().scale:
         return requantized(Affine(1, -zero_point(qrec.inputs[0])), qrec.output)
     return [Affine(1, -zero_point(qrec.inputs[0])), *requantized(Requantize(*rescale), qrec.output)]
+
+
+@_steps.register
+def _(node: RequantParameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueOp]:
+    """A multiplier of 2**30 lets a tie be tipped by less than one unit, wherever the result isn't clipped."""
+    require(not node.ties_to_even or max(-node.low, node.high) << node.shift < 2**29, "its ties are too fine")
+    halving = Scale(2**30, 30 + node.shift, "even") if node.ties_to_even else Scale(1, node.shift)
+    affine = Affine(*(periodic(array, qrec.output.shape) for array in slot.constants))
+    return [affine, halving, Clamp(Range(node.low, node.high))]
 
 
 @_steps.register

@@ -66,8 +66,10 @@ module stream_tree #(
 endmodule
 
 // Factors are cut into pieces for DSPs of DSP_A by DSP_B bits. It takes 2 cycles, and a tree's for the pieces.
+// SPACED adds two, for DSPs whose own registers synthesis doesn't use: the registers beside one can then lie close to it.
 module stream_multiply #(
-    parameter int LANES = 1, A_BITS = 2, B_BITS = 2, Y_BITS = 4, DSP_A = 18, DSP_B = 18
+    parameter int LANES = 1, A_BITS = 2, B_BITS = 2, Y_BITS = 4, DSP_A = 18, DSP_B = 18,
+    parameter bit SPACED = 0
 ) (
     input logic clk,
     input logic [LANES*A_BITS-1:0] a,
@@ -81,15 +83,21 @@ module stream_multiply #(
     localparam int A_LOW = n / B_PIECES * (DSP_A - 1), B_LOW = n % B_PIECES * (DSP_B - 1);
     localparam bit A_TOP = n / B_PIECES == A_PIECES - 1, B_TOP = n % B_PIECES == B_PIECES - 1;
     localparam int A = A_TOP ? A_BITS - A_LOW : DSP_A, B = B_TOP ? B_BITS - B_LOW : DSP_B;
-    logic [LANES*A-1:0] left;
-    logic [LANES*B-1:0] right;
-    logic [LANES*(A+B)-1:0] product;
+    logic [LANES*A-1:0] left, near_left;
+    logic [LANES*B-1:0] right, near_right;
+    logic [LANES*(A+B)-1:0] product, near_product;
     always_ff @(posedge clk)
       for (int i = 0; i < LANES; i++) begin
         left[i*A+:A] <= {A_TOP && a[i*A_BITS+A_BITS-1], a[i*A_BITS+A_LOW+:A-1]};
         right[i*B+:B] <= {B_TOP && b[i*B_BITS+B_BITS-1], b[i*B_BITS+B_LOW+:B-1]};
-        product[i*(A+B)+:A+B] <= $signed(left[i*A+:A]) * $signed(right[i*B+:B]);
+        near_product[i*(A+B)+:A+B] <= $signed(near_left[i*A+:A]) * $signed(near_right[i*B+:B]);
       end
+    if (SPACED) begin : spaced
+      (* keep *) always_ff @(posedge clk) {near_left, near_right} <= {left, right};
+      always_ff @(posedge clk) product <= near_product;
+    end else begin : adjacent
+      assign {near_left, near_right, product} = {left, right, near_product};
+    end
     stream_convert #(.LANES(LANES), .X_BITS(A + B), .X_SIGNED(1), .Y_BITS(Y_BITS), .SHIFT(A_LOW + B_LOW)) placed (
         .x(product), .y(terms[n*LANES*Y_BITS+:LANES*Y_BITS])
     );
