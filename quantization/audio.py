@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value, qrec_of
@@ -18,6 +19,12 @@ from graphrewrite.quantization.schemes import Scheme
 
 _QUIETEST = 2**-10
 """Samples that never get louder than this are in some other unit than full scale."""
+
+
+def check_lengths(graph: NNGraph) -> None:
+    """The rules that make a spectrogram follow each element, so they need lengths. The caller then tries with those."""
+    if any(x.type.symbolic for x in graph.inputs) and any(isinstance(node, Framed) for node in graph):
+        raise Undecided("a spectrogram is quantized at fixed lengths")
 
 
 def signal_path(graph: NNGraph, scheme: Scheme, io: str | None) -> list[Parameters]:

@@ -10,7 +10,7 @@ from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import INT16, UINT8
-from graphrewrite.quantization.audio import pcm_notes, pcm_types, signal_path
+from graphrewrite.quantization.audio import check_lengths, pcm_notes, pcm_types, signal_path
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.cells import state_ends
 from graphrewrite.quantization.convert import Converted, Plan, convert
@@ -59,6 +59,7 @@ def quantize(
     if min_sqnr is not None and math.isnan(min_sqnr):
         raise RequestError("the least SQNR must be a number")
     reference = prepared(graph)
+    check_lengths(reference)
     delicate = near_poles(reference) if default.activation_bits else set()
     asked = {
         node.name: _scheme(name, LAYER_SCHEMES)

@@ -4,18 +4,22 @@ import pytest
 import graphrewrite
 from graphrewrite.commands.transform_calls import transformed
 from graphrewrite.core.builder import Builder
+from graphrewrite.core.dimensions import symbol
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.executor import Executor
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.terminals import placeholder
+from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import FLOAT32, INT8, INT16, QType
 from graphrewrite.matchers.transforms.audio import add_audio_front_end
 from graphrewrite.matchers.transforms.joining import prepend
 from graphrewrite.matchers.transforms.streaming import make_streaming
 from graphrewrite.ops.activation import relu
-from graphrewrite.ops.binary import mul
+from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.convolution import conv
-from graphrewrite.ops.reduction import mean
+from graphrewrite.ops.fourier import RealFFTParameters
+from graphrewrite.ops.linear import fully_connected
+from graphrewrite.ops.reduction import ReduceSumParameters, mean
+from graphrewrite.ops.unary import LogParameters, SqrtParameters
 from tests.support.c import assert_matches_executor, compile_c
 from tests.support.signals import as_pcm, chirps
 
@@ -68,6 +72,24 @@ def test_a_front_end_is_quantized_to_take_pcm_and_needs_no_floats(scale, step):
     error = quantized.outputs[0].qtype.dequantize(found) - expected
     assert 10 * np.log10(np.square(expected).sum() / np.square(error).sum()) > 25
     assert "float" not in compile_c(quantized).files["model_kernels.h"]
+
+
+@pytest.mark.parametrize("batch", [1, symbol("N", 1)])
+@pytest.mark.parametrize("epsilon", [0, 1e-9])
+def test_a_models_own_spectrum_keeps_its_range_whether_or_not_it_becomes_one_layer(batch, epsilon):
+    x = placeholder("x", (batch, 256))
+    spectra = RealFFTParameters(64, np.hanning(64).astype(np.float32), 32)(x)
+    magnitudes = SqrtParameters()(add(ReduceSumParameters((3,), keep_dims=False)(mul(spectra, spectra)), epsilon))
+    bands = fully_connected(magnitudes, constant(np.repeat(np.eye(11, dtype=np.float32), 3, 1)))
+    graph, samples = NNGraph([x], [LogParameters()(add(bands, 1e-5))]), [[x[None]] for x in chirps(16, 256)]
+    quantized = graphrewrite.quantize(graph, samples)
+    assert any(node.kind == "Log" for node in quantized.layers()) == bool(epsilon)
+    for (sound,) in samples:
+        (found,), (expected,) = (
+            graphrewrite.run(quantized, [as_pcm(sound)]),
+            graphrewrite.run(graph, [as_pcm(sound) / np.float32(2**15)]),
+        )
+        np.testing.assert_allclose(quantized.outputs[0].type.real(found), expected, atol=0.1)
 
 
 def test_io_int16_gives_a_waveform_model_pcm_and_other_inputs_their_own_range():
