@@ -18,7 +18,7 @@ from graphrewrite.core.node import Noise, Parameters, Permuted, Singularity, Val
 from graphrewrite.core.types import BIPOLAR, FLOAT32, INT64, Array, Axes, DType, QRec, Shape, TensorType
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.arithmetic import Elementwise
-from graphrewrite.ops.axes import broadcast, check_axes
+from graphrewrite.ops.axes import check_axes, stretches
 from graphrewrite.ops.binary import add, div, mul
 from graphrewrite.ops.broadcasting import at_rank, compact
 from graphrewrite.ops.conversion import cast
@@ -56,7 +56,7 @@ class Grid(Parameters):
 
     def infer(self, x: TensorType) -> TensorType:
         for name, array in self.arrays.items():
-            check(broadcast(x.shape, array.shape) == x.shape, f"a {name} of shape {list(array.shape)} doesn't fit {x}")
+            check(not stretches(x.shape, array.shape), f"a {name} of shape {list(array.shape)} doesn't fit {x}")
         return TensorType(x.shape, FLOAT32)
 
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted:
