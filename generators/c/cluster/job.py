@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -90,7 +91,7 @@ class Operand:
         return self.item * math.prod(extent.size for extent in self.extents)
 
 
-@frozen(eq=False)
+@frozen(eq=False, slots=False)
 class Job:
     call: Call
     tiling: Windowed
@@ -98,19 +99,19 @@ class Job:
     weights: NDArray[Any]
     """The records for all input channels at once."""
 
-    @property
+    @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
         """The length of each `Loop`."""
         return (*self.tiling.output, self.tiling.depth, self.call.batches)
 
-    @property
+    @functools.cached_property
     def granules(self) -> Box:
         """What the tiles and the cores' shares start at multiples of."""
         tiling = self.tiling
         multiplier = tiling.output.channels // tiling.input.channels if tiling.channelwise else 1
         return Box(1, 1, math.lcm(tiling.channel_granule, multiplier))
 
-    @property
+    @functools.cached_property
     def sequential(self) -> bool:
         """Whether each image needs results of the one before."""
         return any(operand.carried is not None for operand in self.operands)

@@ -150,18 +150,18 @@ def _most_read(extent: Extent, outputs: int) -> int:
 
 def _moves(stage: Stage, operand: Operand, bands: Sequence[Rows]) -> list[int]:
     """The bytes of each of its transfers."""
-    job = stage.job
+    job, loop, scale = stage.job, stage.loop, stage.scale
     if operand.role is Role.RECORDS:
         return [job.weights.nbytes]
 
     def length(extent: Extent, band: Rows) -> int:
         if extent.follows is None:
             return extent.size
-        cut = extent.follows is stage.loop
-        first, last = extent.span(*((row * stage.scale for row in band) if cut else (0, job.sizes[extent.follows])))
+        cut = extent.follows is loop
+        first, last = extent.span(*((row * scale for row in band) if cut else (0, job.sizes[extent.follows])))
         return last - first
 
-    changes = stage.loop in job.loops_of(operand)
+    changes = loop in job.loops_of(operand)
     return [
         operand.item * math.prod(length(each, band) for each in operand.extents)
         for band in bands[: None if changes else 1]
