@@ -8,6 +8,7 @@ import numpy as np
 import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.types import INT16, QType
+from graphrewrite.matchers.transforms.streaming import make_streaming
 from graphrewrite.ops.fourier import InverseRealFFTParameters, RealFFTParameters
 from graphrewrite.ops.micro_signals import FixedFFTParameters
 from graphrewrite.reports.terminal import Terminal
@@ -45,6 +46,7 @@ def main():
     quantized = graphrewrite.quantize(model, [[x[None]] for x in chirps(64, 16000, seed=1)])
     rows.append(cost("mel_cnn in floats", model))
     rows += [cost("mel_cnn quantized", quantized, target) for target in ("cortex-m4", "rv32imc")]
+    rows.append(cost("mel_cnn quantized, streamed by 320 samples", make_streaming(quantized, 1, 320)))
     Terminal().table(rows)
     print(f"mel_cnn quantized, on other chirps: {sqnr(model, quantized, chirps(64, 16000, seed=2)):.1f} dB")
 

@@ -36,7 +36,7 @@ def _filter_banks(graph: NNGraph, values: Sequence[Value]) -> set[Parameters]:
             spectral.update([] if isinstance(node, SpectrogramParameters) and node.logarithm else [node])
         elif _is_light(node) and not isinstance(node, LogParameters) and spectral.intersection(_sources(graph, node)):
             spectral.add(node)
-    banks = [
+    banks: list[Parameters] = [
         x.node for x in values if isinstance(x.node, Accumulating) and spectral.intersection(_sources(graph, x.node))
     ]
     return set(post_order(banks, lambda node: [source for source in _sources(graph, node) if source in spectral]))
