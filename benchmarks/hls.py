@@ -1,9 +1,9 @@
-"""HLS designs beside FINN's published figures, and every public model in simulation.
+"""FPGA designs beside FINN's published figures, through the open tools, and every public model in simulation.
 
-    python -m benchmarks.hls [folding] [agreement] [simulation]
+    python -m benchmarks.hls [folding] [agreement] [simulation] [rtl] [synthesis] [routing]
 
 FINN's figures are from the finn-plus project's CI (Vivado 2024.2, RFSoC2x2, 100 MHz). Its synthesized LUTs include
-its shell. Ours are estimates: nothing here goes through synthesis.
+its shell. The first three parts are of HLS, whose resources are estimates, and the others of Verilog.
 """
 
 import argparse
@@ -17,11 +17,15 @@ from rich.table import Table
 
 import graphrewrite
 from graphrewrite.core.executor import Executor
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.target import CompileOptions
 from graphrewrite.generators.dataflow.design import streamlined
 from graphrewrite.generators.hls.target import HLS
+from graphrewrite.generators.verilog.target import VERILOG
+from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.quantization.observe import as_inputs
-from tests.support.hls import assert_simulates, project_of
+from tests.support.cli import INT8_MODEL
+from tests.support.hls import assert_simulates, project_of, randomly_folded
 from tests.support.models import model_path
 from tests.support.qonnx import (
     CLASSIFIERS,
@@ -33,7 +37,9 @@ from tests.support.qonnx import (
     qonnx_path,
     real_samples,
 )
+from tests.support.random_qonnx import random_qonnx
 from tests.support.tflite import run_micro
+from tests.support.verilog import assert_runs
 
 FRAMES = 3
 INT8_MODELS = {"kws_ref_model": "kws_mfcc_test1000", "pretrainedResnet_quant": "cifar10_train1000"}
@@ -55,7 +61,24 @@ FINN = {
 }
 
 
+CYCLES = {
+    "TFC w1a1": 64,
+    "TFC w2a2": 64,
+    "CNV w1a1": 32_768,
+    "int8 ResNet": 98_304,
+    "4-bit ResNet": 4096,
+    "digits": 2000,
+}
+
+
 def network(name):
+    paths = {
+        "int8 ResNet": lambda: model_path("tflite/pretrainedResnet_quant.tflite"),
+        "4-bit ResNet": lambda: qonnx_path("nn2fpga_resnet8_a4w4b32"),
+        "digits": lambda: INT8_MODEL,
+    }
+    if name in paths:
+        return graphrewrite.load(paths[name]())
     bits = int(name[-1])
     return cnv(bits) if name.startswith("CNV") else graphrewrite.load(qonnx_path(f"TFC_{bits}W{bits}A"))
 
@@ -97,7 +120,9 @@ def agreement():
     yield "model", "samples", "equal to qonnx's top-1 (or element), %"
     for name in SAMPLES:
         samples = real_samples(name)
-        executor = Executor(streamlined(graphrewrite.load(qonnx_path(name)), HLS.needs, CompileOptions()))
+        executor = Executor(
+            streamlined(with_fixed_shapes(graphrewrite.load(qonnx_path(name))), HLS.needs, CompileOptions())
+        )
         found, expected = np.concatenate([executor.run(sample)[0] for sample in samples]), qonnx_outputs(name, samples)
         equal = labels(found) == labels(expected) if name in CLASSIFIERS else np.isclose(found, expected, atol=1e-6)
         yield name, len(samples), f"{100 * equal.mean():.2f}"
@@ -109,7 +134,7 @@ def simulation():
     paths = {name: qonnx_path(name) for name in (*CLASSIFIERS, SUPER_RESOLUTION)}
     for name, path in (paths | {name: model_path(f"tflite/{name}.tflite") for name in INT8_MODELS}).items():
         start = seconds()
-        project = project_of(graph := graphrewrite.load(path))
+        project = project_of(graph := with_fixed_shapes(graphrewrite.load(path)))
         report, generated = project.build().report, seconds()
         if name in INT8_MODELS:
             reals = np.load(model_path(f"data/{INT8_MODELS[name]}.npz"))["x"][:FRAMES].astype(np.float32)
@@ -128,7 +153,42 @@ def simulation():
         yield name, *(report[key] for key in keys), f"{generated - start:.2f}", f"{seconds() - generated:.1f}"
 
 
-PARTS = {part.__name__: part for part in (folding, agreement, simulation)}
+def rtl():
+    """Each is bit-exact, also under stalls and across a reset, and within 1% of its interval, or this fails."""
+    yield "network", "cycles", "latency", "s"
+    projects = {name: project_of(network(name), VERILOG, cycles=cycles) for name, cycles in CYCLES.items()}
+    projects |= {f"random {seed}": randomly_folded(from_model(random_qonnx(seed)), seed, VERILOG) for seed in range(20)}
+    for name, project in projects.items():
+        start = seconds()
+        assert_runs(project)
+        yield name, *project.design.hardware.timing[:2], f"{seconds() - start:.0f}"
+
+
+def synthesized(name, **options):
+    return VERILOG.compile(with_fixed_shapes(network(name)), CompileOptions(synth=True, **options)).report
+
+
+def synthesis():
+    keys = [f"{how}_{what}" for what in ("luts", "bram18", "dsps") for how in ("synthesized", "estimated")]
+    yield "network", "cycles", *keys
+    for name in ("TFC w1a1", "TFC w2a2", "CNV w1a1", "int8 ResNet"):
+        report = synthesized(name, cycles=CYCLES[name])
+        yield name, report["interval_cycles"], *map(report.get, keys)
+
+
+def routing():
+    keys = "routed_mhz", "routed_logic_cells", "estimated_luts", "synthesized_bram18", "synthesized_dsps"
+    yield "network", "part", "cycles", *keys
+    for name, part, cycles, mhz in (
+        ("TFC w1a1", "ecp5-25k", 64, 140),
+        ("digits", "ecp5-25k", 2000, 140),
+        ("TFC w1a1", "ice40-up5k", 1024, 30),
+    ):
+        report = synthesized(name, part=part, cycles=cycles, clock_mhz=mhz)
+        yield name, part, report["interval_cycles"], *map(report.get, keys)
+
+
+PARTS = {part.__name__: part for part in (folding, agreement, simulation, rtl, synthesis, routing)}
 
 
 def main():

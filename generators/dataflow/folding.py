@@ -1,6 +1,6 @@
 """Chooses how much each layer does in a cycle: the least hardware that meets a number of cycles for each frame."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -24,7 +24,7 @@ USUAL_DEPTH = 8
 """FIFOs are sized after folding, which prices each at this depth."""
 
 
-class Estimator(Protocol):
+class Estimator(Hashable, Protocol):
     """What a back end's hardware takes."""
 
     def layer(self, layer: StreamLayer, folding: Folding) -> tuple[Resources, int]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import define
@@ -17,6 +17,9 @@ READ_CYCLES = 2
 """A FIFO or a memory gives a word so many cycles after it is asked."""
 _CLOCKLESS = {"convert", "spread", "transpose"}
 _RESETTING = {"counter", "phase", "regroup", "repeat", "window", "accumulate", "combine", "labels"}
+
+
+Parameters: TypeAlias = Mapping[str, int | str]
 
 
 class Signal(NamedTuple):
@@ -71,7 +74,7 @@ class Assignment(NamedTuple):
 class Instance(NamedTuple):
     module: str
     name: str
-    parameters: Mapping[str, int | str]
+    parameters: Parameters
     ports: Mapping[str, str]
     kept: bool
     """Each of its outputs is one LUT of six inputs. Beside slower logic, Yosys would split these into several."""
@@ -146,9 +149,7 @@ class Circuit:
         self.strobes.append(Strobe(name, origin))
         return self.strobes[-1]
 
-    def add(
-        self, module: str, parameters: Mapping[str, int | str], kept: bool = False, /, **ports: Signal | str
-    ) -> None:
+    def add(self, module: str, parameters: Parameters, kept: bool = False, /, **ports: Signal | str) -> None:
         shared = ["clk"] * (module not in _CLOCKLESS) + ["rst"] * (module in _RESETTING)
         wires = {port: wire if isinstance(wire, str) else wire.text for port, wire in ports.items()}
         name = self._unique(f"u_{module}")

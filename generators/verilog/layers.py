@@ -11,7 +11,7 @@ from graphrewrite.generators.dataflow.lowering import lowered
 from graphrewrite.generators.dataflow.resources import Family, Resources
 from graphrewrite.generators.verilog import costs
 from graphrewrite.generators.verilog.arithmetic import named, operate, spend_on, tree
-from graphrewrite.generators.verilog.circuit import READ_CYCLES, Circuit, Signal, Strobe, number, signed
+from graphrewrite.generators.verilog.circuit import READ_CYCLES, Circuit, Parameters, Signal, Strobe, number, signed
 from graphrewrite.generators.verilog.epilogues import through
 from graphrewrite.generators.verilog.products import Products
 from graphrewrite.matchers.analysis.ranges import Range
@@ -137,7 +137,11 @@ def _(layer: arithmetic.MatrixVector, circuit: Circuit, folding: Folding, claims
         return _finished(circuit, layer, circuit.converted(terms, signed(layer.raw)), claims)
     circuit.heading("Sums")
     sums = circuit.signal("sums", signed(layer.raw), folding.pe, terms.time + 1)
-    widths = {"X_BITS": terms.bits, "Y_BITS": sums.bits, "START": number(-excess * layer.weights.shape[1], sums.bits)}
+    widths: Parameters = {
+        "X_BITS": terms.bits,
+        "Y_BITS": sums.bits,
+        "START": number(-excess * layer.weights.shape[1], sums.bits),
+    }
     strobes = {"pass": passes.at(terms.time), "last": claims.at(terms.time)}
     circuit.add("accumulate", {"LANES": folding.pe, **widths}, **strobes, x=terms, y=sums)
     circuit.spend(adders=sums.width, registers=sums.width)
@@ -181,7 +185,13 @@ def _(layer: arithmetic.PerChannel, circuit: Circuit, folding: Folding, claims: 
         start = {"Maximum": layer.raw.low, "Minimum": layer.raw.high}.get(operation, 0)
     circuit.heading("Partial results")
     y = circuit.signal("results", result, folding.pe, terms.time + 1)
-    sizes = {"FOLDS": folds, "LANES": y.lanes, "X_BITS": terms.bits, "Y_BITS": y.bits, "START": number(start, y.bits)}
+    sizes: Parameters = {
+        "FOLDS": folds,
+        "LANES": y.lanes,
+        "X_BITS": terms.bits,
+        "Y_BITS": y.bits,
+        "START": number(start, y.bits),
+    }
     strobes = {"next": passes.at(terms.time - READ_CYCLES), "first": circuit.strobe(first).at(terms.time)}
     circuit.add("combine", {"OPERATION": named(operation), **sizes}, **strobes, x=terms, y=y)
     spend_on(circuit, operation, y.width)
@@ -246,7 +256,7 @@ def _(layer: movement.SlidingWindow, circuit: Circuit, folding: Folding, claims:
     settings, x = layer.settings(folding), circuit.converted(x, layer.outputs[0].element)
     fill = number(int(layer.fill > 0) if x.element.bipolar else layer.fill, x.bits)
     y = circuit.signal("windows", x.element, x.lanes * folding.simd, x.time + 3)
-    sizes = {"BITS": x.width, "TAPS": folding.simd, **settings, "FILL": f"{{{x.lanes}{{{fill}}}}}"}
+    sizes: Parameters = {"BITS": x.width, "TAPS": folding.simd, **settings, "FILL": f"{{{x.lanes}{{{fill}}}}}"}
     circuit.add("window", sizes, **_HANDSHAKE, x=x, y=y)
     address = max((settings["BUFFERED_PIXELS"] * settings["FOLDS"] - 1).bit_length(), 1)
     checks = sum(size.bit_length() + 2 for size in layer.shape[1:3]) * layer.window.padded

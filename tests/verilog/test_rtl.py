@@ -11,7 +11,7 @@ from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.ops.binary import add
 from graphrewrite.ops.qonnx import scaled
 from graphrewrite.quantization.observe import as_inputs
-from tests.hls.test_layers import filters, int8_layers, pools, streamlined_layers, with_constants
+from tests.hls.test_layers import filters, int8_layers, pair, pools, streamlined_layers, with_constants
 from tests.support.hls import project_of, randomly_folded
 from tests.support.layers import Layers
 from tests.support.models import model_path
@@ -29,6 +29,15 @@ def test_wide_layers_on_narrow_multipliers():
     layers = Layers(0, "int16x8")
     outputs = [*list(filters(layers))[3:], *list(pools(layers))[1:4], *list(with_constants(layers))[::3]]
     assert_runs(randomly_folded(layers.build.graph(*outputs), 0, VERILOG, part="ecp5-85k"))
+
+
+def test_windows_that_are_mostly_border():
+    """Some reach the last row at once, and some lie wholly in the padding."""
+    layers, outputs = Layers(3), []
+    for height, width in ((1, 4), (2, 2), (2, 3), (3, 1), (4, 4), (3, 5)):
+        window = {"strides": pair(layers, 1, 2), "pads": ((layers.pick(1, 1, 4), 2), (layers.pick(1, 1, 4), 2))}
+        outputs.append(layers.conv(layers.input(2, height, width, 2), 1, (3, 3), **window))
+    assert_runs(randomly_folded(layers.build.graph(*outputs), 3, VERILOG))
 
 
 def test_streamlined_layers():

@@ -183,7 +183,7 @@ module stream_window #(
   function automatic [ADDRESS+1:0] loading(input int words);
     loading = {words != 0, (ADDRESS + 1)'(words - 2)};
   endfunction
-  wire new_row = first_y || (!past_bottom && (at_top || past_top));
+  wire new_row = first_y || (AT_TOP != 0 && !past_bottom && (at_top || past_top));
   logic [ADDRESS+1:0] upcoming;
   always_comb
     if (finishing) upcoming = loading(AT_END);
