@@ -1,4 +1,4 @@
-"""Graph rewriting that takes trained neural networks to C and HLS.
+"""Graph rewriting that takes trained neural networks to C, Verilog and HLS.
 
 These names load on first use, so that importing the package costs nothing.
 """

@@ -96,7 +96,7 @@ def _overview() -> argparse.ArgumentParser:
     parser = Parser(
         prog="graphrewrite",
         usage="graphrewrite [--plugin FILE] [COMMAND ...]",
-        description="Takes a trained network to C for microcontrollers and HLS for FPGAs, by rewriting its graph.",
+        description="Takes a trained network to C for microcontrollers and Verilog or HLS for FPGAs.",
         epilog="commands:\n" + "\n".join(f"  {name:<12}{summary}" for name, summary in summaries.items()),
     )
     parser.add_argument("--version", action="version", version=f"graphrewrite {version('graphrewrite')}")

@@ -71,8 +71,9 @@ class ProcessorTarget(Target):
         return Build(compiled.files, compiled.report)
 
     def generate(self, graph: NNGraph, options: CompileOptions) -> Compiled:
-        if options.folding or any(each is not None for each in (options.cycles, options.fps, options.part)):
-            raise RequestError(f"--cycles, --fps, --part and --fold are for hls, not for {self.name}")
+        if any((options.cycles, options.fps, options.part, options.folding, options.port_bits, options.synth)):
+            flags = "--cycles, --fps, --part, --fold, --port-bits and --synth"
+            raise RequestError(f"{flags} are for hls and verilog, not for {self.name}")
         interface = Interface.of(graph, options)
         lowered = lower(graph, options, self.cpu)
         compiled = self.realize(Selection(lowered, self.cpu, self.tiled).program(), interface, options)
