@@ -70,7 +70,8 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 
 def needs(graph: NNGraph, options: WriteOptions) -> Needs:
-    return Needs(Layout.NCHW, takes=partial(is_one_node, dialect_for(graph, options.opset)), keeps_defaults=True)
+    takes = partial(is_one_node, dialect_for(graph, options.opset))
+    return Needs(Layout.NCHW, takes=takes, keeps_defaults=True, dispatches=True)
 
 
 WRITERS.add(".onnx", Writer(write, needs, keeps_symbols=True))

@@ -24,6 +24,8 @@ class Needs:
     """Whether it has this operator, for these types."""
     keeps_defaults: bool = False
     """Whether inputs with default values must stay inputs. Otherwise they fold like any constant."""
+    dispatches: bool = False
+    """Whether a runtime fuses idioms and then calls a kernel for each node, so that fewer nodes are worth a copy."""
 
 
 @frozen(kw_only=True)

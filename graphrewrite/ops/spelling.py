@@ -132,12 +132,16 @@ def _batch_norm(node: BatchNormParameters, x: Value, *vectors: Value) -> Value:
 
 @spells(LayerNormParameters)
 @spells(RMSNormParameters)
-def _layer_norm(node: Norm, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
+def norm_formula(
+    node: Norm, x: Value, scale: Value | None = None, offset: Value | None = None, *, by_power: bool = False
+) -> Value:
+    """ONNX Runtime fuses it only if it squares `by_power`, as an RMS norm always does."""
     if x.dtype is FLOAT16:
-        return cast(_layer_norm(node, *(widened(value) for value in (x, scale, offset) if value)), FLOAT16)
+        wide = [widened(value) for value in (x, scale, offset) if value]
+        return cast(norm_formula(node, *wide, by_power=by_power), FLOAT16)
     centred = sub(x, mean(x, node.axes)) if node.centres else x
-    # ONNX Runtime fuses an RMS norm only if it has a Pow.
-    squares = mul(centred, centred) if node.centres else binary.PowParameters()(x, binary.as_value(2, x))
+    powered = by_power or not node.centres
+    squares = binary.PowParameters()(centred, binary.as_value(2, x)) if powered else mul(centred, centred)
     result = div(centred, unary.SqrtParameters()(add(mean(squares, node.axes), node.epsilon)))
     result = mul(result, scale) if scale else result
     return add(result, offset) if offset else result

@@ -94,6 +94,9 @@ class RemoveDequantizeQuantize(Matcher):
         require(x.qtype == y.qtype, "the quantization changes")
         require(x.dtype.bits <= 16 and reals.dtype.bits >= 32, f"{reals.dtype} would round some of the steps")
         require(not (between and x.qtype and x.qtype.axis is not None), "there is a scale for each channel")
+        # ONNX Runtime runs the layers on both sides in floats unless a Dequantize directly follows each int8 Quantize.
+        parts = between and x.dtype is INT8 and isinstance(x.node, QuantizeParameters)
+        require(not (parts and self.needs.dispatches), "it would part a Quantize from its Dequantize")
         return replayed(between, x)
 
     def examples(self, build: Builder) -> Examples:

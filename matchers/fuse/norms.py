@@ -140,7 +140,8 @@ class FuseRmsNorm(Fusion):
     def replace(self, x: Value, y: Value, second: Reduction, guard: Affine) -> Value:
         like = _layer_norm(x, y, [second], guard)
         result = RMSNormParameters(like.axes, like.epsilon)(x)
-        require(self.needs.takes(result.node, qrec_of([x], [result])), "the target has no RMS norm")
+        takes = self.needs.takes(result.node, qrec_of([x], [result]))
+        require(takes or (self.needs.dispatches and max(like.axes) == x.rank - 1), "the target has no RMS norm")
         return result
 
     def examples(self, build: Builder) -> Examples:

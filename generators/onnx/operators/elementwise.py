@@ -36,6 +36,16 @@ def clip(context: Context, node: activation.ClipParameters, x: Value) -> Written
 
 
 @writes(activation.GeluParameters)
+def gelu_formula(context: Context, node: activation.GeluParameters, x: Value) -> Written:
+    """For an opset with no Gelu. ONNX Runtime fuses the formulas only in PyTorch's order."""
+    if node.approximate:
+        cubic = binary.add(x, binary.mul(binary.PowParameters()(x, binary.as_value(3, x)), 0.044715))
+        gate = activation.TanhParameters()(binary.mul(cubic, math.sqrt(2 / math.pi)))
+        return binary.mul(binary.mul(x, 0.5), binary.add(gate, 1))
+    return binary.mul(binary.mul(x, binary.add(unary.ErfParameters()(binary.div(x, math.sqrt(2))), 1)), 0.5)
+
+
+@writes(activation.GeluParameters)
 def gelu(context: Context, node: activation.GeluParameters, x: Value) -> Written:
     return call("Gelu", x, approximate="tanh" if node.approximate else None)
 

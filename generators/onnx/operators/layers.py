@@ -14,13 +14,15 @@ from graphrewrite.ops.axes import broadcast, with_length
 from graphrewrite.ops.binary import AffineParameters, add, mul
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 from graphrewrite.ops.movement import ExpandParameters, reshape, transpose
-from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters, LRNParameters
+from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters, LRNParameters, RMSNormParameters
 from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.ops.reduction import ReduceMeanParameters, ReduceSumParameters, Reduction
 from graphrewrite.ops.scan import Scan
 from graphrewrite.ops.softmax import LogSoftmaxParameters, SoftmaxParameters
+from graphrewrite.ops.spelling import norm_formula
 
 _AXES_ARE_AN_INPUT_SINCE = 18
+_RMS_NORM_SINCE = 23
 
 
 @writes(MatMulParameters)
@@ -90,9 +92,31 @@ def _filled(affine: tuple[Value, ...], x: Value, shape: tuple[int, ...]) -> list
     return [value if value.shape == shape else ExpandParameters(shape)(value) for value in both]
 
 
+def _trailing(affine: tuple[Value, ...], x: Value, first: int) -> list[Value]:
+    """The scale, given or neutral, and any offset, in the shape of the axes from the first on."""
+    if affine and all(value.shape == x.shape[first:] for value in affine):
+        return list(affine)
+    filled = _filled(affine, x, (1,) * first + x.shape[first:])
+    return [reshape(value, x.shape[first:]) for value in filled[: max(1, len(affine))]]
+
+
+@writes(RMSNormParameters)
+def rms_norm(context: Context, node: RMSNormParameters, x: Value, *affine: Value) -> Written:
+    """It always gets a scale: the operator needs one, and so does ONNX Runtime to fuse the formula."""
+    first = x.rank - len(node.axes)
+    if min(node.axes, default=None) != first or not _within(affine, (1,) * first + x.shape[first:]):
+        return None
+    if len(affine) == 2:
+        return add(node(x, affine[0]), affine[1])
+    (scale,) = _trailing(affine, x, first)
+    if context.opset < _RMS_NORM_SINCE:
+        return norm_formula(node, x, scale)
+    return call("RMSNormalization", x, scale, axis=first, epsilon=float(node.epsilon))
+
+
 @writes(LayerNormParameters)
 def layer_norm(context: Context, node: LayerNormParameters, x: Value, *affine: Value) -> Written:
-    """An opset with no LayerNormalization has InstanceNormalization, which is fewer nodes than the formula."""
+    """An opset with no LayerNormalization gets the formula if ONNX Runtime fuses that, or InstanceNormalization."""
     first, epsilon = x.rank - len(node.axes), float(node.epsilon)
     if not node.axes or (context.opset < 17 and x.dtype not in (FLOAT16, FLOAT32)):
         return None
@@ -101,9 +125,9 @@ def layer_norm(context: Context, node: LayerNormParameters, x: Value, *affine: V
         return between_transposes(context, node, (*others, *node.axes), x, *affine)
     inner = (1,) * first + x.shape[first:]
     if context.opset >= 17 and _within(affine, inner):
-        given = [value if value.shape == x.shape[first:] else None for value in affine]
-        spread = [reshape(value, x.shape[first:]) for value in _filled(affine, x, inner)][: max(1, len(affine))]
-        return call("LayerNormalization", x, *(given if given and all(given) else spread), axis=first, epsilon=epsilon)
+        return call("LayerNormalization", x, *_trailing(affine, x, first), axis=first, epsilon=epsilon)
+    if len(affine) == 2 and all(value.shape == x.shape[first:] for value in affine):
+        return norm_formula(node, x, *affine, by_power=True)
     channels = with_length((1,) * x.rank, 1, x.shape[1]) if first == 2 else ()
     if channels and not is_symbolic(channels) and _within(affine, channels):
         vectors = [reshape(value, [-1]) for value in _filled(affine, x, channels)]

@@ -20,7 +20,7 @@ from graphrewrite.ops.elementary import IsInfParameters
 from graphrewrite.ops.half_floats import half_batch_norm, widened
 from graphrewrite.ops.indexing import ArgMaxParameters
 from graphrewrite.ops.movement import ExpandParameters, IdentityParameters, reshape
-from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters, LRNParameters
+from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters, LRNParameters, RMSNormParameters
 from graphrewrite.ops.reduction import ReduceMaxParameters, ReduceSumParameters, reduce
 from graphrewrite.ops.softmax import LogSoftmaxParameters, SoftmaxParameters
 from graphrewrite.ops.unary import AbsParameters, ExpParameters, LogParameters, SqrtParameters
@@ -122,6 +122,12 @@ def batch_norm(node: Node, x: Value, scale: Value, offset: Value, centre: Value,
 def layer_norm(node: Node, x: Value, scale: Value, offset: Value | None = None) -> Value:
     axes = tuple(range(node.axis(x.rank, -1), x.rank))
     return LayerNormParameters(axes, node.real("epsilon", 1e-5))(x, scale, offset)
+
+
+@reads("RMSNormalization")
+def rms_norm(node: Node, x: Value, scale: Value) -> Value:
+    require(x.dtype is scale.dtype, "its scale has another type")
+    return RMSNormParameters(tuple(range(node.axis(x.rank, -1), x.rank)), node.real("epsilon", 1e-5))(x, scale)
 
 
 @reads("InstanceNormalization")
