@@ -22,3 +22,9 @@ def require_plain(x: Value, y: Value) -> None:
 
 def relu_of(x: Pattern | str) -> Pattern:
     return Op(ClipParameters, x, where=lambda node: (node.low, node.high) == (0, math.inf))
+
+
+def require_floats(result: Value, *operands: Value | None) -> None:
+    alike = all(value is None or value.dtype is result.dtype for value in operands)
+    require(result.dtype.is_float and alike, "the layer doesn't compute in floats throughout")
+    require(all(value is None or value.size for value in operands), "an operand is empty")

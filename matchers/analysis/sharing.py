@@ -2,12 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from typing import Self
 
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.matcher import Faithfulness, Match, Matcher, Replacements, require
 from graphrewrite.core.nesting import Nested
-from graphrewrite.core.node import Value
+from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.terminals import ConstantParameters
 from graphrewrite.core.types import Array, fingerprint
+
+FEW_ELEMENTS = 256
+"""A fold may add this many to the model's constants, since it saves a node."""
 
 
 class ConstantUses:
@@ -46,3 +51,30 @@ class ConstantUses:
 def _glance(array: Array) -> Hashable:
     """No transpose or reshape moves the first or the last element. They tell most weights apart at no cost."""
     return array.size, array.item(0), array.item(-1)
+
+
+class WeightFolding(Matcher):
+    """A rule that makes new weights. It declines where other layers would still need the old ones."""
+
+    group = "fold"
+    faithfulness = Faithfulness.ROUNDING
+    _uses: ConstantUses | None = None
+
+    def for_body(self, around: NNGraph) -> Self:
+        inner = super().for_body(around)
+        inner._uses = self._uses = self._uses or ConstantUses(around)
+        return inner
+
+    def propose(self, match: Match, graph: NNGraph) -> Replacements:
+        replacements = super().propose(match, graph)
+        before = {x for node in match.nodes for x in graph.operands(node) if x.data is not None and x.size}
+        after = {x for draft in drafts_behind([*replacements.values()]) for x in draft.operands if x.data is not None}
+        if (added := sum(value.size for value in after - before)) > FEW_ELEMENTS:
+            self._uses = self._uses or ConstantUses(graph)
+            uses = {value: self._uses.of(value, graph) for value in before - after}
+            freed = sum(value.size / count for value, count in uses.items())
+            # If all of the constants are shared, as in an unrolled loop, their other uses fold to the same weights.
+            sharers = min(uses.values(), default=1)
+            if any(count > sharers and value.size > FEW_ELEMENTS for value, count in uses.items()):
+                require(added / sharers <= freed + FEW_ELEMENTS, "the shared weights would be stored twice")
+        return replacements

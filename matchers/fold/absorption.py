@@ -1,15 +1,13 @@
 """Scales and offsets go into the weights of the layer before or after them."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.chains import Chain, Link, replayed
-from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Declined, Examples, Match, Matcher, Replacements, require
-from graphrewrite.core.node import Parameters, Value, drafts_behind
+from graphrewrite.core.matcher import Declined, Examples, Match, Matcher, require
+from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import Const, Maybe, Op, Rest
 from graphrewrite.core.types import INT8, INT32, Array, Layout
 from graphrewrite.matchers.analysis.affine import (
@@ -23,7 +21,8 @@ from graphrewrite.matchers.analysis.affine import (
     per_channel,
 )
 from graphrewrite.matchers.analysis.commuting import CROSSABLE, pulled_back
-from graphrewrite.matchers.analysis.sharing import ConstantUses
+from graphrewrite.matchers.analysis.idioms import require_floats
+from graphrewrite.matchers.analysis.sharing import FEW_ELEMENTS, WeightFolding
 from graphrewrite.matchers.bases import Folding, batch_norm
 from graphrewrite.matchers.building import raised, transposed
 from graphrewrite.ops.accumulation import Weighted
@@ -37,14 +36,6 @@ from graphrewrite.ops.normalization import LayerNormParameters, Norm
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 
 _BETWEEN = (*CROSSABLE, MatMulParameters)
-_FEW_ELEMENTS = 256
-"""A fold may add this many to the model's constants, since it saves a node."""
-
-
-def _require_floats(result: Value, *operands: Value | None) -> None:
-    alike = all(value is None or value.dtype is result.dtype for value in operands)
-    require(result.dtype.is_float and alike, "the layer doesn't compute in floats throughout")
-    require(all(value is None or value.size for value in operands), "an operand is empty")
 
 
 def _per_input(layer: Weighted, weights: Value, channels: Array) -> Array:
@@ -71,31 +62,6 @@ def _scaled(weights: Array, scale: Array, like: Value) -> Value:
 
 def _bias(sums: Array, like: Value) -> Value | None:
     return finite_constant(sums, like.dtype) if np.count_nonzero(sums) else None
-
-
-class WeightFolding(Folding):
-    """A rule that makes new weights. It declines where other layers would still need the old ones."""
-
-    _uses: ConstantUses | None = None
-
-    def for_body(self, around: NNGraph) -> Self:
-        inner = super().for_body(around)
-        inner._uses = self._uses = self._uses or ConstantUses(around)
-        return inner
-
-    def propose(self, match: Match, graph: NNGraph) -> Replacements:
-        replacements = super().propose(match, graph)
-        before = {x for node in match.nodes for x in graph.operands(node) if x.data is not None and x.size}
-        after = {x for draft in drafts_behind([*replacements.values()]) for x in draft.operands if x.data is not None}
-        if (added := sum(value.size for value in after - before)) > _FEW_ELEMENTS:
-            self._uses = self._uses or ConstantUses(graph)
-            uses = {value: self._uses.of(value, graph) for value in before - after}
-            freed = sum(value.size / count for value, count in uses.items())
-            # If all of the constants are shared, as in an unrolled loop, their other uses fold to the same weights.
-            sharers = min(uses.values(), default=1)
-            if any(count > sharers and value.size > _FEW_ELEMENTS for value, count in uses.items()):
-                require(added / sharers <= freed + _FEW_ELEMENTS, "the shared weights would be stored twice")
-        return replacements
 
 
 class MatmulToFullyConnected(Matcher):
@@ -131,7 +97,7 @@ class AffineIntoProducer(WeightFolding):
         between: Sequence[Link],
         f: Affine,
     ) -> Value:
-        _require_floats(y, x, weights, bias)
+        require_floats(y, x, weights, bias)
         for link in between:
             f = pulled_back(f, link)
         f = early.merged(f, y.dtype)
@@ -174,7 +140,7 @@ class AffineIntoConsumer(WeightFolding):
         bias: Value | None,
         layer: Weighted,
     ) -> Value:
-        _require_floats(x, weights, bias)
+        require_floats(x, weights, bias)
         require(layer.qtype is None and layer.dtype is None, "the result has a type of its own")
         if f.shifts and layer.skips_weights:
             require(f.scales and f.scale.all(), "an offset can't enter a padded or a transposed convolution")
@@ -204,7 +170,7 @@ class AffineIntoLayerNorm(Folding):
     pattern = AffineOf(Op(Norm, "x", Rest(Const("own")), name="norm", result="y"), "f")
 
     def replace(self, x: Value, own: tuple[Value, ...], norm: Norm, y: Value, f: Affine) -> Value:
-        _require_floats(y, x, *own)
+        require_floats(y, x, *own)
         normalized = tuple(length if axis in norm.axes else 1 for axis, length in enumerate(x.shape))
         room = raised(broadcast(*(value.shape for value in own)), x.rank) if own else normalized
         if not any(broadcast(shape, room, f.scale.shape, f.offset.shape) == shape for shape in (room, normalized)):
@@ -217,6 +183,40 @@ class AffineIntoLayerNorm(Folding):
         x = build.input(2, 3, 4)
         yield add(mul(LayerNormParameters((2,))(x), build.weights(4)), build.weights(4))
         yield mul(LayerNormParameters((2,))(x, build.weights(3, 1), build.weights(3, 1)), 2)
+
+
+class PointwiseConvIntoFullyConnected(WeightFolding):
+    """A 1x1 convolution before a flatten is part of the layer after it, if that takes hardly more weights."""
+
+    pattern = (
+        "FullyConnected(rows := Reshape(y := Conv(x, const(inner), maybe(const(early)), groups=1, strides=1, pads=0,"
+        " layout='NCHW')), const(outer), maybe(const(late)), node=layer)"
+    )
+
+    def replace(
+        self,
+        x: Value,
+        y: Value,
+        rows: Value,
+        inner: Value,
+        early: Value | None,
+        outer: Value,
+        late: Value | None,
+        layer: Parameters,
+    ) -> Value:
+        require_floats(rows, x, inner, early, outer, late)
+        require(x.shape[2:] == y.shape[2:] and rows.shape[:-1] == x.shape[:1], "it is no 1x1 layer before a flatten")
+        added = outer.size // inner.shape[0] * inner.shape[1] - outer.size - inner.size
+        require(added <= FEW_ELEMENTS, "one layer would take more weights")
+        mixing = _for_weights(outer.array.reshape(outer.shape[0], inner.shape[0], -1), inner.array)
+        weights = (inner.array.reshape(inner.shape[:2]).T @ mixing).reshape(len(mixing), -1)
+        check_no_underflow(weights, x.dtype, (1,))
+        sums = (mixing.sum(2) @ early.array if early else np.zeros(len(mixing))) + (late.array if late else 0)
+        return layer(reshape(x, [x.shape[0], weights.shape[1]]), finite_constant(weights, x.dtype), _bias(sums, x))
+
+    def examples(self, build: Builder) -> Examples:
+        hidden = conv(build.input(2, 3, 5), build.weights(4, 3, 1), build.weights(4))
+        yield fully_connected(reshape(hidden, [2, 20]), build.weights(6, 20), build.weights(6))
 
 
 class MergeLinearLayers(WeightFolding):
@@ -240,7 +240,7 @@ class MergeLinearLayers(WeightFolding):
         outer: Value,
         late: Value | None,
     ) -> Value:
-        _require_floats(x, inner, early, outer, late)
+        require_floats(x, inner, early, outer, late)
         require(type(first) is type(second), "the layers are of different kinds")
         channels = inner.shape[0]
         if isinstance(first, ConvParameters) and isinstance(second, ConvParameters):

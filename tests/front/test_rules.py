@@ -30,9 +30,12 @@ def with_example(name, group, model, folder):
     (path := folder / "model.onnx").write_bytes(model.SerializeToString())
     graphrewrite.load_plugin(EXAMPLES / f"{name}.py")
     graph = graphrewrite.load(path)
-    result = written(graphrewrite.optimize(graph, [*DEFAULT_GROUPS, group], verify=True))
+    skip = ["sum-parallel-convs"]  # It would do an example's work.
+    result = written(graphrewrite.optimize(graph, [*DEFAULT_GROUPS, group], skip=skip, verify=True))
     assert_close(run_onnx(result, random_inputs(graph)), run_onnx(model, random_inputs(graph)))
-    assert op_types(written(graphrewrite.optimize(graph))) != op_types(result), "its group runs only when asked"
+    assert op_types(written(graphrewrite.optimize(graph, skip=skip))) != op_types(result), (
+        "its group runs only when asked"
+    )
     return op_types(result)
 
 

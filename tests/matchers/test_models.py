@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphrewrite
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.testing import random_inputs
 from tests.support.models import model_path, models_in
@@ -49,10 +50,10 @@ def test_layers_stay_between_dequantize_and_quantize(name):
         assert {user.kind for user in graph.successors(node)} == {"Quantize"}
 
 
-def test_residual_chain_ends_with_three_nodes_a_block_and_two_transposes():
+def test_residual_chain_ends_with_two_nodes_a_block_and_two_transposes():
     source = residual_chain(150)
     graph = graphrewrite.optimize(from_model(source))
-    assert kinds(graph) == ["Transpose", *["Conv", "Add", "Tanh"] * 150, "Transpose"]
+    assert kinds(graph) == ["Transpose", *["Conv", "Tanh"] * 150, "Transpose"]
     inputs = random_inputs(graph)
     assert_close(run_onnx(written(graph), inputs), run_onnx(source, inputs))
 
@@ -60,7 +61,7 @@ def test_residual_chain_ends_with_three_nodes_a_block_and_two_transposes():
 @pytest.mark.parametrize(("name", "share"), [("vww_96_int8", 0.5), ("mcunet_vww", 0.95), ("person_detect", 0.99)])
 def test_folded_channels_save_work_and_change_no_bit(name, share):
     path = model_path(f"tflite/{name}.tflite")
-    graph = graphrewrite.load(path)
+    graph = with_fixed_shapes(graphrewrite.load(path))
     folded = graphrewrite.optimize(graph, verify=True)
     before, after = (sum(node.macs(each.qrec(node)) for node in each.layers()) for each in (graph, folded))
     assert after < share * before

@@ -1,4 +1,4 @@
-"""A long ONNX model of ten nodes a block, for which three a block and two transposes are enough."""
+"""A long ONNX model of ten nodes a block, for which two a block and two transposes are enough."""
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper

@@ -1,0 +1,105 @@
+"""Layers that read one value side by side become one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.matcher import Examples, require
+from graphrewrite.core.node import Value
+from graphrewrite.core.target import Needs
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import Array, Layout
+from graphrewrite.matchers.analysis.affine import Affine, finite_constant
+from graphrewrite.matchers.analysis.idioms import require_floats
+from graphrewrite.matchers.analysis.sharing import WeightFolding
+from graphrewrite.matchers.bases import batch_norm
+from graphrewrite.ops.binary import add
+from graphrewrite.ops.convolution import ConvParameters, conv
+from graphrewrite.ops.linear import fully_connected
+from graphrewrite.ops.movement import split
+
+
+class MergeSiblingLayers(WeightFolding):
+    """Fully connected layers on one value, as for queries, keys and values, are one layer and a split."""
+
+    pattern = "siblings(y := FullyConnected(x, const(weights), maybe(const(biases))), x)"
+    example_needs = Needs(dispatches=True)
+
+    def replace(
+        self, x: Value, weights: tuple[Value, ...], biases: tuple[Value | None, ...], y: tuple[Value, ...]
+    ) -> Sequence[Value]:
+        require(self.needs.dispatches, "the split would cost the target a copy, and save it nothing")
+        require_floats(x, *weights, *biases, *y)
+        require(len(weights) > 2 or (x.rank > 2 and all(biases)), "it would save no node")
+        sizes = [each.shape[0] for each in weights]
+        offsets = [bias.array if bias else np.zeros(size) for bias, size in zip(biases, sizes, strict=True)]
+        bias = constant(np.concatenate(offsets), x.dtype) if any(biases) else None
+        return split(fully_connected(x, constant(np.concatenate([w.array for w in weights]), x.dtype), bias), -1, sizes)
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(2, 3, 4)
+        yield [fully_connected(x, build.weights(n, 4), build.weights(n) if n > 2 else None) for n in (5, 2, 3)]
+
+
+def _place(wide: ConvParameters, kernel: Sequence[int], narrow: ConvParameters, taps: Array) -> tuple[slice, ...]:
+    """Where the narrow layer's filters lie in the wide one's."""
+    window, whole = [], slice(None)
+    for axis, size in enumerate(kernel):
+        count, dilation = narrow.spatial(taps.shape)[axis], wide.dilations[axis]
+        first, between = divmod(wide.pads[axis][0] - narrow.pads[axis][0], dilation)
+        require(not between and (count == 1 or narrow.dilations[axis] == dilation), "their taps don't coincide")
+        require(0 <= first <= size - count, "neither window holds the other")
+        window.append(slice(first, first + count))
+    return (whole, whole, *window) if wide.layout is Layout.NCHW else (whole, *window, whole)
+
+
+class SumParallelConvs(WeightFolding):
+    """conv(x, w) + conv(x, v) = conv(x, w + v) if one window holds the other. x or its batch norm is a 1x1 conv."""
+
+    _wide = "y := Conv(x, const(w), maybe(const(b)), node=wide)"
+    _narrow = "z := (Conv(x, const(v), maybe(const(c)), node=narrow) | (f := maybe_affine(x)))"
+    pattern = f"total := sum({_wide}, {_narrow}, *rest)"
+
+    def replace(
+        self,
+        x: Value,
+        y: Value,
+        wide: ConvParameters,
+        w: Value,
+        b: Value | None,
+        z: Value,
+        narrow: ConvParameters | None,
+        v: Value | None,
+        c: Value | None,
+        f: Affine | None,
+        rest: tuple[Value, ...],
+        total: Value,
+    ) -> Value:
+        require_floats(x, y, z, w, b, v, c, total, *rest)
+        require(y.shape == z.shape and w.size, "the branches differ in shape")
+        kernel, channels, depth = wide.spatial(w.shape), w.shape[0], wide.channels(w.shape)
+        if narrow and v:
+            alike = (wide.layout, wide.strides, wide.groups) == (narrow.layout, narrow.strides, narrow.groups)
+            require(alike, "the branches differ in layout, strides or groups")
+            taps, offset = v.array, c.array if c else np.zeros(channels)
+        else:
+            require(max(wide.strides) == 1 and x.shape == y.shape, "the convolution moves the pixels")
+            # In integers, the diagonal's 1 would take the range that the other weights need.
+            require(max(kernel) > 1, "a pointwise layer's residual costs little, and quantizes better apart")
+            f = (f or Affine()).along(x.shape, wide.channel_axis(x.rank))
+            diagonal = np.eye(depth, dtype=bool)[np.arange(channels) % depth] * f.scale.reshape(-1, 1)
+            taps, offset = diagonal.reshape(wide.shape_of(channels, [1] * len(kernel), depth)), f.offset
+            narrow = wide.but(pads=((0, 0),) * len(kernel))
+        place, summed = _place(wide, kernel, narrow, taps), w.array.copy()
+        summed[place] += taps
+        weights = finite_constant(summed, x.dtype)
+        offsets = np.broadcast_to(offset + b.array if b else offset, channels)
+        return sum(rest, wide(x, weights, finite_constant(offsets, x.dtype) if offsets.any() else None))
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(1, 3, 6, 6)
+        yield add(conv(x, build.weights(3, 3, 3, 3), pads=1), batch_norm(build, x))
+        yield add(x, conv(x, build.weights(3, 1, 3, 3), build.weights(3), pads=2, dilations=2, groups=3))
+        narrow = conv(x, build.weights(4, 3, 1, 1), build.weights(4), strides=2)
+        yield add(add(narrow, build.input(4, 1, 1)), conv(x, build.weights(4, 3, 3, 3), pads=1, strides=2))

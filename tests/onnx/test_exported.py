@@ -1,0 +1,157 @@
+"""The idioms of exported models: what they become, and that ONNX Runtime agrees and still fuses them."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import graphrewrite
+from graphrewrite.core.formats import WRITERS, WriteOptions
+from graphrewrite.importers.onnx.reader import from_model
+from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
+
+RANDOM = np.random.default_rng(0)
+LOWEST = np.finfo(np.float32).min
+
+
+def floats(*shape):
+    return RANDOM.uniform(-1, 1, shape).astype(np.float32)
+
+
+def ints(*numbers):
+    return np.array(numbers, np.int64)
+
+
+def optimized(model, opset=None):
+    graph = from_model(model)
+    needs = WRITERS[".onnx"].needs(graph, WriteOptions(opset=opset))
+    return written(graphrewrite.optimize(graph, needs=needs, verify=True), opset)
+
+
+def kinds_left(model, opset, *samples):
+    result = optimized(model, opset)
+    for inputs in samples:
+        assert_close(run_onnx(result, inputs), run_onnx(model, inputs))
+    return Counter(op_types(result))
+
+
+def kernels(model, folder):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "fused.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return op_types(onnx.load(folder / "fused.onnx"))
+
+
+@pytest.mark.parametrize("opset", [17, 23])
+@pytest.mark.parametrize("batch", ["N", "1"])
+def test_attention_has_one_projection_and_keeps_a_row_that_is_masked_throughout(opset, batch):
+    heads = " ".join(
+        f"{n}1 = MatMul(x, w{n})  {n}2 = Reshape({n}1, apart)  {n} = Transpose<perm = [0, 2, 1, 3]>({n}2)"
+        for n in "qkv"
+    )
+    text = f"""(float[{batch}, S, 8] x, float[{batch}, 1, 1, S] mask) => (float[{batch}, S, 8] y) {{ {heads}
+        t = Transpose<perm = [0, 1, 3, 2]>(k)  s = MatMul(q, t)  d = Div(s, two)  m = Add(d, mask)  p = Softmax(m)
+        o = MatMul(p, v)  u = Transpose<perm = [0, 2, 1, 3]>(o)  y = Reshape(u, joined) }}"""
+    weights = {f"w{n}": floats(8, 8) for n in "qkv"}
+    model = parsed(text, apart=ints(0, 0, 2, 4), joined=ints(0, 0, 8), two=np.float32(2), **weights)
+    sizes = [(1, 1), (1, 5), (3, 4)][: 3 if batch == "N" else 2]
+    samples = [[floats(n, s, 8), LOWEST * (floats(n, 1, 1, s) > limit)] for n, s in sizes for limit in (0, -2)]
+    left = kinds_left(model, opset, *samples)
+    assert (left["Attention"], left["MatMul"], left["Split"]) == ((1, 1, 1) if opset == 23 else (0, 3, 1))
+
+
+@pytest.mark.parametrize("opset", [17, 23])
+@pytest.mark.parametrize("mask_heads", [1, 6])
+def test_heads_share_keys_without_a_copy(opset, mask_heads):
+    repeated = " ".join(
+        f"{n}1 = Unsqueeze({n}, two)  {n}2 = Expand({n}1, thrice)  {n}3 = Reshape({n}2, six)" for n in "kv"
+    )
+    text = f"""(float[N, 6, S, 4] q, float[N, 2, T, 4] k, float[N, 2, T, 4] v, float[N, {mask_heads}, S, T] mask)
+        => (float[N, 6, S, 4] y) {{ {repeated}
+        t = Transpose<perm = [0, 1, 3, 2]>(k3)  s = MatMul(q, t)  m = Add(s, mask)  p = Softmax(m)
+        y = MatMul(p, v3) }}"""
+    model = parsed(text, two=ints(2), thrice=ints(1, 1, 3, 1, 1), six=ints(0, 6, -1, 4))
+    samples = [
+        [floats(n, 6, s, 4), floats(n, 2, t, 4), floats(n, 2, t, 4), floats(n, mask_heads, s, t)]
+        for n, s, t in ((1, 1, 1), (2, 3, 5))
+    ]
+    left = kinds_left(model, opset, *samples)
+    assert (left["Attention"], left["Expand"]) == (opset == 23, 0)
+
+
+@pytest.mark.parametrize("opset", [17, 23])
+@pytest.mark.parametrize("alike", [True, False])
+def test_a_rotary_embedding_needs_the_same_angles_in_both_halves(opset, alike):
+    text = """(float[N, 2, 3, 8] x) => (float[N, 2, 3, 8] y) {
+        a = Slice(x, zero, four, last)  b = Slice(x, four, eight, last)  n = Neg(b)  t = Concat<axis = -1>(n, a)
+        c = Mul(x, cos)  s = Mul(t, sin)  y = Add(c, s) }"""
+    angles = np.tile(floats(3, 4), 2) if alike else floats(3, 8)
+    bounds = {"zero": ints(0), "four": ints(4), "eight": ints(8), "last": ints(-1)}
+    model = parsed(text, cos=np.cos(angles), sin=np.sin(angles), **bounds)
+    left = kinds_left(model, opset, [floats(1, 2, 3, 8)], [floats(3, 2, 3, 8)])
+    assert (left["RotaryEmbedding"], left["Neg"]) == (alike and opset == 23, not alike)
+
+
+def test_an_rms_norm_is_one_kernel_at_any_opset(tmp_path):
+    text = """(float[N, 3, 8] x) => (float[N, 3, 8] y) {
+        p = Mul(x, x)  m = ReduceMean<axes = [-1]>(p)  e = Add(m, tiny)  r = Sqrt(e)  i = Reciprocal(r)
+        y = Mul(x, i) }"""
+    model = parsed(text, tiny=np.float32(1e-6))
+    assert kinds_left(model, 23, [floats(2, 3, 8)]) == {"RMSNormalization": 1}
+    assert kernels(optimized(model), tmp_path) == ["SimplifiedLayerNormalization"]
+    assert op_types(optimized(optimized(model, 23), 23)) == ["RMSNormalization"]
+
+
+@pytest.mark.parametrize(("form", "kernel"), [("none", "Gelu"), ("tanh", "FastGelu")])
+def test_a_layer_norm_and_a_gelu_still_fuse_at_an_old_opset(form, kernel, tmp_path):
+    text = f"""(float[N, S, 8] x) => (float[N, S, 8] y) {{
+        n = LayerNormalization(x, g, b)  a = Gelu<approximate = "{form}">(n)  y = Sin(a) }}"""
+    model = parsed(text, 20, g=floats(8), b=floats(8))
+    assert kinds_left(model, 14, [floats(2, 3, 8)])["Pow"]
+    assert kernels(optimized(model, 14), tmp_path) == ["LayerNormalization", kernel, "Sin"]
+
+
+def test_a_dequantize_still_follows_each_quantize():
+    pairs = "q{0} = QuantizeLinear({1}, scale, zero)  d{0} = DequantizeLinear(q{0}, scale, zero)".format
+    text = f"""(float[N, 2, 4] x) => (float[N, 8] y) {{
+        {pairs(0, "x")}  r = Flatten(d0)  {pairs(1, "r")}  y = Sigmoid(d1) }}"""
+    left = op_types(optimized(parsed(text, scale=np.float32(0.01), zero=np.int8(3))))
+    assert {left[at + 1] for at, kind in enumerate(left) if kind == "QuantizeLinear"} == {"DequantizeLinear"}
+
+
+@pytest.mark.parametrize("index", [0, -1])
+def test_only_the_token_that_is_read_is_computed(index):
+    text = """(float[N, S, 64] x) => (float[N, 64] y) {
+        a = MatMul(x, w)  t = Tanh(a)  b = MatMul(t, v)  s = Add(b, x)  n = LayerNormalization(s, g)
+        y = Gather<axis = 1>(n, index) }"""
+    model = parsed(text, w=floats(64, 64), v=floats(64, 64), g=floats(64), index=np.int64(index))
+    kinds_left(model, None, [floats(1, 1, 64)], [floats(2, 7, 64)])
+    graph = graphrewrite.optimize(from_model(model))
+    assert sum(node.macs(graph.qrec(node)) for node in graph.layers()) == 2 * 64 * 64 * graph.inputs[0].shape[0]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_windows_before_a_crop_give_the_same_pixels(seed):
+    random, layers = np.random.default_rng(seed), []
+    for n, kind in enumerate(["Conv", *random.choice(["Conv", "MaxPool", "AveragePool"], 2)]):
+        window = f"kernel_shape = [3], strides = [{random.integers(1, 3)}], pads = {random.integers(0, 3, 2).tolist()}"
+        more = {"Conv": f"dilations = [{random.integers(1, 3)}]", "AveragePool": f"count_include_pad = {seed % 2}"}
+        operands = f"h{n}, w{n}" if kind == "Conv" else f"h{n}"
+        layers.append(f"t{n} = {kind}<{window}, {more.get(kind, 'ceil_mode = 0')}>({operands})  h{n + 1} = Tanh(t{n})")
+    start, stop = [(0, 2), (3, 5), (-2, 1000)][seed % 3]
+    text = f"(float[1, 16, 96] h0) => (float[1, 16, 2] y) {{ {' '.join(layers)}  y = Slice(h3, start, stop, axis) }}"
+    weights = {f"w{n}": floats(16, 16, 3) / 4 for n in range(3)}
+    model = parsed(text, start=ints(start), stop=ints(stop), axis=ints(2), **weights)
+    kinds_left(model, None, [floats(1, 16, 96)])
+    assert op_types(optimized(model))[0] == "Slice"
+
+
+def test_a_repvgg_block_is_one_convolution():
+    text = """(float[N, 4, H, W] x) => (float[N, 4, H, W] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w)  b = Conv(x, v, g)  c = BatchNormalization(x, g, g, g, variance)
+        t = Add(b, c)  y = Add(t, a) }"""
+    model = parsed(text, w=floats(4, 4, 3, 3), v=floats(4, 4, 1, 1), g=floats(4), variance=floats(4) + 2)
+    assert kinds_left(model, None, [floats(1, 4, 1, 1)], [floats(2, 4, 5, 3)]) == {"Conv": 1}
