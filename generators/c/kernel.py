@@ -130,7 +130,7 @@ class Kernel:
     call_cost: float = 50
     """Estimated cycles that each further call adds when the layer is cut into rows."""
     can_spend: bool = False
-    """Whether `Layer.spare_ram` or `Layer.spare_flash` may make it faster, so that the planner should ask again."""
+    """Whether `Layer.spare_ram` may make it faster, so that the planner should ask again."""
     can_fail: bool = False
     """Whether the function returns an `int` that is not 0 for invalid operands. It must then have no `tiling`."""
 
