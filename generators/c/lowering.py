@@ -69,6 +69,10 @@ class Selection:
                 except Declined as declined:
                     self.refusals.append((node, str(declined)))
 
+    def kernels(self) -> list[dict[str, str]]:
+        """A row for each layer that a kernel took. A reshape needs none."""
+        return [{"name": call.name, "kind": call.kind, "kernel": call.kernel.function.name} for call in self._calls]
+
     def program(self) -> Program:
         """Raises one error that lists every refused layer."""
         graph = self._graph

@@ -16,7 +16,8 @@ def plan_report(plan: Plan, constant_bytes: Sequence[int]) -> dict[str, Any]:
     schedule = plan.schedule
     needs = live_bytes(schedule.moments)[1:]
     layers = [
-        {"name": call.name, "kind": call.kind, "macs": call.macs, "ram_bytes": schedule.reserved + need}
+        {"name": call.name, "kind": call.kind, "kernel": call.kernel.function.name}
+        | {"macs": call.macs, "ram_bytes": schedule.reserved + need}
         | ({"stripe_rows": task.stripes.height} if task.stripes else {})
         for task, need in zip(schedule.tasks, needs, strict=False)
         for call in task.calls

@@ -64,7 +64,11 @@ class ProcessorTarget(Target):
         return needs_of(self.cpu)
 
     def refusals(self, graph: NNGraph) -> list[tuple[Parameters, str]]:
-        return Selection(lower(graph, CompileOptions(), self.cpu), self.cpu, self.tiled).refusals
+        return self.select(graph).refusals
+
+    def select(self, graph: NNGraph) -> Selection:
+        """The kernels that take the layers, before any budget has a say."""
+        return Selection(lower(graph, CompileOptions(), self.cpu), self.cpu, self.tiled)
 
     def compile(self, graph: NNGraph, options: CompileOptions) -> Build:
         compiled = self.generate(graph, options)

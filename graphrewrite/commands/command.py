@@ -114,7 +114,9 @@ class Command:
         """Runs it so that a failure or Ctrl-C leaves the session's graph as it was."""
         if self.scope is not Scope.CHANGES:
             _protect_inputs(session, args)
-        with session.transaction(), in_file(session.path or self.name):
+        # A pager waits for a key, which neither a script nor a file that is still to be written should.
+        pages = not session.script_depth and not getattr(args, "output", None)
+        with session.transaction(), in_file(session.path or self.name), session.out.paging(pages):
             self._act(session, args)
             if self.scope is Scope.CHANGES and args.output:
                 session.save(args.output, args.opset)

@@ -37,14 +37,14 @@ def _is_named(node: Parameters, text: str) -> bool:
     "show --type Conv",
     Argument("node", metavar="NODE", nargs="?", completes=arguments.node_names, help="one node, in detail"),
     *FILTERS,
-    arguments.target("say which layers this target can't take"),
+    arguments.target("say which kernel takes each layer on this target, and which layers none takes"),
     arguments.JSON,
 )
 def show(session: Session, args: Namespace) -> None:
     """Lists the model's inputs, outputs and layers."""
     graph, out = session.graph, session.out
     if args.target:
-        _show_refusals(session, args)
+        _show_on_target(session, args)
     elif args.node:
         details = describe.node_details(graph, graph.node(args.node))
         out.json(details) if args.json else out.pairs(describe.node_lines(graph, graph.node(args.node)))
@@ -57,12 +57,20 @@ def show(session: Session, args: Namespace) -> None:
         out.say(describe.headline(graph))
 
 
-def _show_refusals(session: Session, args: Namespace) -> None:
+def _show_on_target(session: Session, args: Namespace) -> None:
+    from graphrewrite.generators.c.target import ProcessorTarget
+
     target = api.find_target(args.target)
-    rows = [{"name": node.name, "kind": node.kind, "reason": why} for node, why in target.refusals(session.graph)]
-    if args.json:
-        session.out.json({"target": target.name, "refusals": rows})
+    if isinstance(target, ProcessorTarget):
+        selection = target.select(session.graph)
+        taken, refusals = selection.kernels(), selection.refusals
     else:
+        taken, refusals = [], target.refusals(session.graph)
+    rows = [{"name": node.name, "kind": node.kind, "reason": why} for node, why in refusals]
+    if args.json:
+        session.out.json({"target": target.name, "kernels": taken, "refusals": rows})
+    else:
+        session.out.table(taken)
         session.out.table(rows)
         session.out.say(
             f"{target.name} {target.on_refusal} {len(rows)} of the layers"

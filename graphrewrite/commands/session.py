@@ -10,9 +10,16 @@ from attrs import evolve, field, frozen
 from graphrewrite import api
 from graphrewrite.core.engine import Rewrite
 from graphrewrite.core.errors import RequestError
+from graphrewrite.core.formats import NODE_COUNTERS
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.reports.terminal import Terminal
 from graphrewrite.samples import Samples
+
+
+def nodes_in(path: Path) -> int | None:
+    """How many nodes an ONNX or a TFLite file has. A layer may be several of them, and constants are no layers."""
+    count = NODE_COUNTERS.loaded(path.suffix.lower())
+    return count(path) if count and path.is_file() else None
 
 
 @frozen
@@ -88,7 +95,8 @@ class Session:
 
     def save(self, path: Path, opset: int | None) -> None:
         api.save(self.graph, path, opset=opset)
-        self.out.say(f"wrote {path}")
+        count = nodes_in(path)
+        self.out.say(f"wrote {path}" + ("" if count is None else f", with {count} node{'s' * (count != 1)}"))
 
     @contextmanager
     def showing(self, graph: NNGraph) -> Iterator[None]:

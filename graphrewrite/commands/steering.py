@@ -7,7 +7,7 @@ from collections import Counter
 from graphrewrite import api
 from graphrewrite.commands import arguments
 from graphrewrite.commands.command import Argument, Scope, command
-from graphrewrite.commands.session import Session
+from graphrewrite.commands.session import Session, nodes_in
 from graphrewrite.core import engine
 from graphrewrite.core.errors import MatcherError
 from graphrewrite.core.explaining import explain, nearest
@@ -61,6 +61,7 @@ def optimize(session: Session, args: Namespace) -> None:
     """Applies the default matchers until none fits, and says what fired."""
     graph = session.editable_graph()
     before, needs = _kinds(graph), needs_of(graph, args)
+    in_file = nodes_in(session.present.path) if len(session.past) == 1 else None
     rules = select(DEFAULT_GROUPS if args.matchers is None else args.matchers, args.skip)
     outcome = engine.optimize(graph, rules, needs, verify=args.verify)
     if args.free_layout:
@@ -72,6 +73,8 @@ def optimize(session: Session, args: Namespace) -> None:
     session.out.table(
         [{"kind": k, "before": before[k], "after": after[k]} for k in before | after if before[k] != after[k]]
     )
+    if in_file is not None:
+        session.out.say(f"the file's {in_file} nodes were read as {before.total()} layers")
     session.out.say(f"{before.total()} layers became {after.total()}; {outcome.reason}")
 
 

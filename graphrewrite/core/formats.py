@@ -43,3 +43,5 @@ _FORMATS = ("tflite", "grw", "nnir", "onnx")
 MODEL_SUFFIXES = tuple(f".{name}" for name in _FORMATS)
 READERS: Registry[Reader] = Registry("model format", *(f"graphrewrite.importers.{name}.reader" for name in _FORMATS))
 WRITERS: Registry[Writer] = Registry("model format", *(f"graphrewrite.generators.{name}.writer" for name in _FORMATS))
+NODE_COUNTERS: Registry[Callable[[Path], int]] = Registry("model format")
+"""They count a file's nodes as other tools do. A format's reader adds its own."""

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from rich.style import Style
 
 from graphrewrite.core import progress
 from graphrewrite.core.errors import GraphRewriteError
+from graphrewrite.reports.names import shortened
 
 NARROWEST_COLUMN = 16
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -70,6 +71,7 @@ class Terminal:
     def __init__(self) -> None:
         self._errors = _Console(stderr=True)
         self._console = _Console()
+        self._pages = False
 
     def say(self, line: str) -> None:
         _write(self._console, [(printable(line), "")])
@@ -92,13 +94,12 @@ class Terminal:
         if self._console.is_terminal:
             widths = _squeezed(widths, self._console.width - 2 * len(widths))
         numeric = [any(isinstance(row.get(heading), int | float) for row in rows) for heading in headings]
-        padded = [
-            [_fitted(text, *layout) for text in column]
-            for column, *layout in zip(columns, widths, numeric, strict=True)
-        ]
+        padded = [_fitted(*layout) for layout in zip(columns, widths, numeric, strict=True)]
         lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
         if lines:
-            _write(self._console, [(lines[0], "bold cyan"), ("\n".join(lines[1:]) + "\n", "")])
+            is_long = self._pages and self._console.is_terminal and len(lines) >= self._console.height
+            with self._console.pager() if is_long else nullcontext():
+                _write(self._console, [(lines[0], "bold cyan"), ("\n".join(lines[1:]) + "\n", "")])
 
     def report(self, report: Mapping[str, Any], as_json: bool = False, table: str | None = "layers") -> None:
         """A report's table, then its totals and its notes."""
@@ -119,6 +120,15 @@ class Terminal:
             yield
         finally:
             self._console = usual
+
+    @contextmanager
+    def paging(self, wanted: bool) -> Iterator[None]:
+        """Meanwhile, a table that is longer than the screen goes to the pager."""
+        usual, self._pages = self._pages, wanted
+        try:
+            yield
+        finally:
+            self._pages = usual
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -166,11 +176,11 @@ def _squeezed(widths: list[int], room: int) -> list[int]:
     return [min(width, max(limit, NARROWEST_COLUMN)) for width in widths]
 
 
-def _fitted(text: str, width: int, to_the_right: int) -> str:
-    if len(text) > width:
-        text = f"{text[: width // 2]}…{text[len(text) - (width - 1) // 2 :]}"
-    padding = " " * (width - cell_len(text))
-    return padding + text if to_the_right else text + padding
+def _fitted(column: list[str], width: int, to_the_right: bool) -> list[str]:
+    if max(map(len, column)) > width:
+        column = list(map(shortened(column, width).__getitem__, column))
+    paddings = ((text, " " * (width - cell_len(text))) for text in column)
+    return [padding + text if to_the_right else text + padding for text, padding in paddings]
 
 
 def _as_json(entry: object) -> object:

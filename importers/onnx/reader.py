@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from graphrewrite.core.errors import ModelError, check
-from graphrewrite.core.formats import READERS, ReadOptions
+from graphrewrite.core.formats import NODE_COUNTERS, READERS, ReadOptions
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import DefaultInputParameters
@@ -97,3 +97,4 @@ def _unused_defaults(source: Source, values: Mapping[str, Value | None]) -> dict
 
 
 READERS.add(".onnx", read)
+NODE_COUNTERS.add(".onnx", lambda path: len(ModelProto.FromString(path.read_bytes()).graph.node))

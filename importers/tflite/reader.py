@@ -7,7 +7,7 @@ from pathlib import Path
 from graphrewrite.core import progress
 from graphrewrite.core.dimensions import Undecided, shapes_differ, symbol
 from graphrewrite.core.errors import ModelError, RequestError, check, unknown
-from graphrewrite.core.formats import READERS, ReadOptions
+from graphrewrite.core.formats import NODE_COUNTERS, READERS, ReadOptions
 from graphrewrite.core.graph import NNGraph, distinct
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import InputParameters
@@ -98,3 +98,4 @@ def _with_symbols(inputs: dict[Tensor, Value], free: Mapping[Tensor, Axes], usab
 
 
 READERS.add(".tflite", read)
+NODE_COUNTERS.add(".tflite", lambda path: len(parse(path.read_bytes()).subgraphs[0].operators))
