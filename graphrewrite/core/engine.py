@@ -12,6 +12,7 @@ from graphrewrite.core import limits
 from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.dimensions import Undecided, shapes_differ
 from graphrewrite.core.errors import GraphRewriteError, MatcherError, located
+from graphrewrite.core.excerpts import Excerpt
 from graphrewrite.core.exposure import GUARDED, Exposure
 from graphrewrite.core.graph import Edit, NNGraph, is_layer
 from graphrewrite.core.matcher import Declined, GraphMatcher, Match, Matcher, Replacements, Rule
@@ -42,16 +43,16 @@ class Rewrite(NamedTuple):
 
     matcher: str
     at: str
-    removed_layers: list[Parameters]
-    added_layers: list[Parameters]
+    before: Excerpt
+    after: Excerpt
 
     @property
     def removed(self) -> tuple[str, ...]:
-        return tuple(map(repr, self.removed_layers))
+        return tuple(map(repr, self.before.layers))
 
     @property
     def added(self) -> tuple[str, ...]:
-        return tuple(map(repr, self.added_layers))
+        return tuple(map(repr, self.after.layers))
 
 
 @define
@@ -366,8 +367,9 @@ class _Engine:
                 self.changed.append((len(self.outcome.steps) + 1, later.added + later.rewired))
             self.exposure = None
         at = next(iter(replacements)).node.name
-        removed, added = list(filter(is_layer, edit.removed)), list(filter(is_layer, edit.added))
-        self.outcome.steps.append(Rewrite(rule.name, at, removed, added))
+        before = Excerpt.of([draft for draft in edit.before if is_layer(draft.node)], replacements)
+        after = Excerpt.of([draft for draft in edit.after if is_layer(draft.node)], replacements.values())
+        self.outcome.steps.append(Rewrite(rule.name, at, before, after))
         if self.once:
             raise _Stopped(Stop.ONCE)
         if len(self.outcome.steps) > self.budget:

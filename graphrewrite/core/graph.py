@@ -37,6 +37,9 @@ class Edit(NamedTuple):
     """Nodes that got another operand."""
     relieved: list[Parameters]
     """Nodes that lost a user and live on."""
+    before: list[Draft]
+    """The nodes that were removed, with the operands that they had."""
+    after: list[Draft]
 
 
 class NNGraph(Wiring):
@@ -184,11 +187,11 @@ class NNGraph(Wiring):
             for user, port in uses:
                 self._disconnect(old, user, port)
                 self._connect(new, user, port)
-        removed, relieved = self._drop_dead([old.node for old, _, _ in moves])
-        added = [draft.node for draft in drafts]
+        dead, relieved = self._drop_dead([old.node for old, _, _ in moves])
+        added, removed = [draft.node for draft in drafts], [draft.node for draft in dead]
         if added:
             self._credit(added, removed, {new.node: old.node for old, new, _ in moves}, matcher)
-        return Edit(added, removed, [use.node for _, _, uses in moves for use in uses], relieved)
+        return Edit(added, removed, [use.node for _, _, uses in moves for use in uses], relieved, dead, drafts)
 
     def may_retype(self, old: Value, new: Value) -> bool:
         """Whether a replacement only tells what was unknown: an opaque result's type, or its lengths as an output."""
@@ -217,7 +220,7 @@ class NNGraph(Wiring):
         self._add(node, (value,), ())
         return node
 
-    def _drop_dead(self, suspects: list[Parameters]) -> tuple[list[Parameters], list[Parameters]]:
+    def _drop_dead(self, suspects: list[Parameters]) -> tuple[list[Draft], list[Parameters]]:
         removed, survivors = [], []
         while suspects:
             node = suspects.pop()
@@ -226,9 +229,9 @@ class NNGraph(Wiring):
             if self.successors(node) or isinstance(node, InputParameters):
                 survivors.append(node)
                 continue
+            removed.append(Draft(node, self.operands(node), self.results(node)))
             suspects += self._remove(node)
             del self._named[node.name]
-            removed.append(node)
         return removed, [node for node in survivors if node in self]
 
     def _credit(

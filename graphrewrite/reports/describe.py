@@ -12,6 +12,7 @@ from graphrewrite.core.engine import Rewrite
 from graphrewrite.core.foreign import attributes_of
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.types import Array
 from graphrewrite.reports import costs
 
 
@@ -78,6 +79,18 @@ def _attributes(node: Parameters) -> dict[str, object]:
     return {name: _setting(setting) for name, setting in settings.items() if setting is not None}
 
 
+def _elements(array: Array | None) -> str:
+    """A constant's first and last elements, and the range of a long one."""
+    if array is None:
+        return ""
+    listed = " ".join(str(_setting(array)).split())
+    if array.size <= 8 or array.dtype.kind not in "iuf":
+        return listed
+    return (
+        f"{listed}, from {array.min():.4g} to {array.max():.4g}, {1 - np.count_nonzero(array) / array.size:.0%} zeros"
+    )
+
+
 def node_lines(graph: NNGraph, node: Parameters) -> dict[str, object]:
     """Everything about one node, as labelled lines."""
 
@@ -87,7 +100,8 @@ def node_lines(graph: NNGraph, node: Parameters) -> dict[str, object]:
     lines: dict[str, object] = {"name": node.name, "kind": node.kind} | {
         k: str(v) for k, v in _attributes(node).items()
     }
-    lines |= {f"operand {port}": spelt(value) for port, value in enumerate(graph.operands(node))}
+    for port, value in enumerate(graph.operands(node)):
+        lines |= {f"operand {port}": spelt(value), f"elements {port}": _elements(value.data)}
     lines |= {f"result {port}": spelt(value) for port, value in enumerate(graph.results(node))}
     cost = costs.layer_cost(graph, node)
     lines |= {key: cost[key] for key in ("macs", "weight_bytes", "activation_bytes")}

@@ -9,7 +9,7 @@ import jinja2
 
 from graphrewrite.core.engine import Rewrite
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.reports import describe, drawing
+from graphrewrite.reports import describe, diagrams
 from graphrewrite.reports.terminal import cell, totals_of
 
 COST_MEASURES = ("instructions", "modelled_cycles", "cycles", "macs")
@@ -28,10 +28,9 @@ _TEMPLATES.filters["cell"] = cell
 
 def html(graph: NNGraph, steps: Sequence[Rewrite], figures: Mapping[str, Any]) -> str:
     """`figures` may hold a build's report, and `qerror`'s rows under "errors"."""
-    details = [describe.node_lines(graph, node) for node in drawing.drawn_nodes(graph)]
-    by_matcher: dict[str, list[Rewrite]] = {}
-    for step in steps:
-        by_matcher.setdefault(step.matcher, []).append(step)
+    by_matcher: dict[str, list[tuple[int, Rewrite]]] = {}
+    for number, step in enumerate(steps):
+        by_matcher.setdefault(step.matcher, []).append((number, step))
     layers = figures.get("layers", [])
     errors = [
         row | {key: _plotted(row[key]) for key in ("alone_db", "accumulated_db")} for row in figures.get("errors", [])
@@ -39,8 +38,7 @@ def html(graph: NNGraph, steps: Sequence[Rewrite], figures: Mapping[str, Any]) -
     return _TEMPLATES.get_template("report.html").render(
         title=graph.name,
         headline=describe.headline(graph),
-        picture=drawing.svg(graph),
-        details=[[(label, cell(line)) for label, line in lines.items()] for lines in details],
+        data={"model": diagrams.of_model(graph), "rewrites": list(map(diagrams.of_rewrite, steps))},
         by_matcher=by_matcher,
         totals=totals_of(figures),
         notes=figures.get("notes", []),

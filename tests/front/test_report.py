@@ -7,7 +7,10 @@ import re
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
+
 import graphrewrite
+from graphrewrite import ops
 from graphrewrite.ops.activation import ClipParameters
 from graphrewrite.testing import Builder
 from tests.support.cli import DIGITS, FLOAT_MODEL, succeed
@@ -15,6 +18,17 @@ from tests.support.cli import DIGITS, FLOAT_MODEL, succeed
 HOSTILE = "</script><script>window.broken=1</script><img src=x onerror=window.broken=1> \\N [red]\x1b[2J\"'&"
 PROBE = """<script>
 const seen = {}, box = () => picture.getAttribute("viewBox"), start = box();
+const boxes = () => [...picture.querySelectorAll(".node")], texts = () => boxes().map((node) => node.textContent);
+const frame = canvas.getBoundingClientRect(), click = (node) => node?.dispatchEvent(new Event("click"));
+seen.whole = boxes().map((node) => node.getBoundingClientRect()).every((r) =>
+  r.left >= frame.left && r.right <= frame.right && r.top >= frame.top && r.bottom <= frame.bottom);
+seen.first = texts();
+click(picture.querySelector(".scope"));
+seen.unfolded = texts();
+click(document.querySelector("#scopes button:last-child"));
+seen.refolded = texts();
+click(document.querySelector("[data-rewrite]"));
+seen.sides = [...document.querySelectorAll("dialog[open] svg")].map((svg) => svg.textContent);
 canvas.dispatchEvent(new WheelEvent("wheel", {deltaY: -300, clientX: 100, clientY: 100}));
 const zoomed = box();
 canvas.dispatchEvent(new PointerEvent("pointermove", {buttons: 1, movementX: 30}));
@@ -34,7 +48,7 @@ document.getElementById("seen").textContent = JSON.stringify(seen);
 
 
 def browse(page):
-    """What a user finds who zooms, pans and searches for "fully"."""
+    """What a user finds who unfolds and folds a scope, opens a rewrite, zooms, pans and searches for "fully"."""
     text = page.read_text()
     assert not re.search(r"(src|href)=[\"']?https?:", text)
     page.write_text(text.replace("</body>", f"{PROBE}</body>"))
@@ -69,6 +83,25 @@ def test_the_report_pans_zooms_searches_and_shows_a_build(tmp_path):
     assert seen["zooms"] and seen["pans"] and seen["hits"] >= 2
     assert "scale" in seen["details"]
     assert seen["sections"] == ["errors", "arena", "costs", "rewrites"]
+
+
+def test_a_deep_model_opens_whole_and_folded_and_shows_its_rewrites(tmp_path):
+    build = Builder()
+    x = first = build.input(1, 4)
+    for number in range(30):
+        x = ops.fully_connected(x, np.eye(4, dtype=np.float32) * number, name=f"/net/block.{number}/fully")
+        gate = ops.sigmoid(x, name=f"/net/block.{number}/gate")
+        x = ops.add(ops.mul(x, gate, name=f"/net/block.{number}/gated"), first, name=f"/net/block.{number}/sum")
+    graphrewrite.save(build.graph(x), tmp_path / "deep.grw")
+    (tmp_path / "steps.grs").write_text("open $1/deep.grw\nmatch fuse-silu\ndraw -o $1/report.html")
+    succeed("script", tmp_path / "steps.grs", tmp_path)
+    seen = browse(tmp_path / "report.html")
+    assert seen["whole"] and len(seen["first"]) == 32 and "block.03 layers16 weights" in seen["first"][1]
+    assert len(seen["unfolded"]) == 34 and "#1 float32[4x4]" in seen["unfolded"][1]
+    assert seen["refolded"] == seen["first"]
+    before, after = seen["sides"]
+    assert "Sigmoid" in before and "Silu" not in before and "Silu" in after and "Sigmoid" not in after
+    assert "from 0 to 0, 100% zeros" in seen["details"]
 
 
 def test_a_models_text_stays_text(tmp_path):
