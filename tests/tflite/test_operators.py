@@ -7,6 +7,7 @@ from graphrewrite.generators.tflite.serialize import serialize
 from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
 from graphrewrite.importers.tflite.reader import from_bytes
 from graphrewrite.importers.tflite.table import CODES
+from tests.audio.test_micro_signals import CASES as SIGNAL_CASES
 from tests.support.c import assert_matches_executor
 from tests.support.tflite import assert_executor_matches, run_litert, run_micro
 from tests.support.tflite_cases import MAKERS, cases
@@ -15,6 +16,8 @@ from tests.support.tflite_cases.drawing import side_by_side
 TESTED_ELSEWHERE = {
     *("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE"),
     *("BROADCAST_ARGS", "RANK", "RANGE", "SELECT", "LOCAL_RESPONSE_NORMALIZATION"),
+    *("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS"),
+    *(code for code, *_ in SIGNAL_CASES.values()),
 }
 
 
