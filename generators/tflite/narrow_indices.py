@@ -9,10 +9,16 @@ from graphrewrite.core.terminals import InputParameters, constant
 from graphrewrite.core.types import INT32, INT64, TensorType
 from graphrewrite.ops.binary import Comparison
 from graphrewrite.ops.conversion import CastParameters, cast
-from graphrewrite.ops.indexing import ArgMaxParameters, GatherNDParameters, GatherParameters, TopKParameters
+from graphrewrite.ops.indexing import (
+    ArgMaxParameters,
+    GatherElementsParameters,
+    GatherNDParameters,
+    GatherParameters,
+    TopKParameters,
+)
 from graphrewrite.ops.movement import Movement
 
-_GATHERS = (GatherParameters, GatherNDParameters)
+_GATHERS = (GatherParameters, GatherElementsParameters, GatherNDParameters)
 
 
 def with_int32_indices(graph: NNGraph, keep_interface: bool) -> NNGraph:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from attrs import field
+
 from graphrewrite.core.executor import run_body
 from graphrewrite.core.nesting import Body, Nested
 from graphrewrite.core.node import Value, operator
@@ -33,6 +35,8 @@ class CompositeParameters(Subgraph):
     op_type: str
     payload: bytes = b""
     """Whatever the writer needs."""
+    domain: str = field(default="", kw_only=True)
+    """The operator set that it is from, unless that is the format's standard one."""
 
     @property
     def kind(self) -> str:
@@ -47,9 +51,16 @@ class StatefulCompositeParameters(CompositeParameters):
     """One whose last operand and result are a state, which its own format keeps inside the layer."""
 
 
+@operator
+class QuantizingCompositeParameters(CompositeParameters):
+    """One that rounds to a number format. It stays on constant weights, whose format would otherwise be lost."""
+
+    foldable = False
+
+
 def composite(
-    format: str, op_type: str, payload: bytes, operands: Sequence[Value], results: Sequence[Value]
+    format: str, op_type: str, payload: bytes, operands: Sequence[Value], results: Sequence[Value], domain: str = ""
 ) -> tuple[Value, ...]:
     """One node that does the work of the drafts between the operands and the results."""
     body = with_float32_inside(Body.between(operands, results))
-    return CompositeParameters(body, format, op_type, payload).apply(*operands)
+    return CompositeParameters(body, format, op_type, payload, domain=domain).apply(*operands)

@@ -218,7 +218,7 @@ class Node:
         wanted = [result for name, result in zip(self.outputs, results, strict=False) if name]
         require(len(wanted) == sum(map(bool, self.outputs)), "it has optional outputs")
         payload = self.packed(list(operands)).SerializeToString()
-        given = iter(composite("onnx", self.op_type, payload, list(operands.values()), wanted))
+        given = iter(composite("onnx", self.op_type, payload, list(operands.values()), wanted, self.domain))
         return tuple(next(given) if name else result for name, result in zip(self.outputs, results, strict=False))
 
 

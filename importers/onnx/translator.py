@@ -1,10 +1,12 @@
 """Turns ONNX nodes into drafts, one handler call at a time."""
 
+import math
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
-from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper
+import numpy as np
+from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, helper
 
 from graphrewrite.core import limits
 from graphrewrite.core.dimensions import Undecided
@@ -12,6 +14,7 @@ from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import DefaultInputParameters, constant
+from graphrewrite.core.types import Array
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.naming import credit
 from graphrewrite.importers.onnx import functions
@@ -64,13 +67,28 @@ class Translator:
 
     def graph(self, graph: GraphProto, scope: Scope) -> list[Value]:
         """The graph's outputs. Its inputs must be in the scope."""
-        check(not graph.sparse_initializer, "sparse initializers are not supported")
+        for sparse in graph.sparse_initializer:
+            check_text(name := sparse.values.name)
+            scope.values[name] = constant(self._dense(sparse), name=name)
         given = {entry.name for entry in graph.input if entry.name in scope.values}
         for tensor in graph.initializer:
             check_text(name := tensor.name)
             if name not in given:
                 scope.values[name] = self._initializer(tensor, name, scope)
         return self._nodes(graph.node, [output.name for output in graph.output], scope)
+
+    def _dense(self, sparse: SparseTensorProto) -> Array:
+        """Its indices are flat, or a row of coordinates for each value."""
+        shape, what = tuple(sparse.dims), f"the sparse initializer {sparse.values.name!r}"
+        check({sparse.values.data_type, sparse.indices.data_type} <= DTYPES.keys(), f"{what} is not of numbers")
+        values, indices = (decode(part, self._source.folder) for part in (sparse.values, sparse.indices))
+        check(math.prod(map(abs, shape)) <= limits.MAX_TENSOR_ELEMENTS, f"{what} is past the limit of size")
+        try:
+            dense = np.zeros(shape, values.dtype)
+            dense.flat[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise ModelError(f"the indices of {what} don't fit its shape") from error
+        return dense
 
     def _initializer(self, tensor: TensorProto, name: str, scope: Scope) -> Value | None:
         if dtype := DTYPES.get(tensor.data_type):

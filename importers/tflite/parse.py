@@ -22,6 +22,7 @@ from graphrewrite.importers.tflite.model import (
     Tensor,
 )
 from graphrewrite.importers.tflite.schema import Source, Table
+from graphrewrite.importers.tflite.sparsity import stored_places
 
 Item = TypeVar("Item")
 
@@ -96,7 +97,6 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
     with located(f"tensor {name!r}"):
         type_name = schema.names("TensorType").get(table["type"], str(table["type"]))
         check(type_name in ELEMENT_TYPES, f"element type {type_name} is not supported")
-        check("sparsity" not in table, "sparse tensors are not supported")
         check(not table["external_buffer"], "its data is in another file, which is not supported")
         dtype, shape = ELEMENT_TYPES[type_name], tuple(table.vector("shape"))
         check(len(shape) <= limits.MAX_RANK, f"rank {len(shape)} is past the limit of {limits.MAX_RANK}")
@@ -105,7 +105,10 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
             shape, dtype, _quantization(table.table("quantization", "QuantizationParameters"), dtype, shape)
         )
         raw = _at(buffers, table["buffer"], "buffer") if table["buffer"] else np.empty(0, np.uint8)
-        data = _array(raw, tensor) if raw.size and not table["is_variable"] else None
+        data = _array(raw, tensor) if raw.size and not (table["is_variable"] or "sparsity" in table) else None
+        if sparsity := table.table("sparsity", "SparsityParameters"):
+            places, data = stored_places(sparsity, shape), np.zeros(shape, dtype.numpy)
+            data.put(places, _array(raw, TensorType(places.shape, dtype)))
         positive = tensor.qtype is None or min(tensor.qtype.scales) > 0
         check(positive or data is not None, "only a constant's scale may be negative")
     free = tuple(axis for axis, length in enumerate(table.vector("shape_signature")) if length == -1)

@@ -10,14 +10,14 @@ from tests.support.cli import fail, succeed
 from tests.support.onnx import parsed
 
 TEXT = """(float[1, 2] x) => (float[1, 2] y) {
-    [scale] s = ai.onnx.ml.Scaler<offset = [1.0, 2.0], scale = [0.5, 2.0]>(x)
+    [scale] s = ai.onnx.ml.SVMRegressor<coefficients = [1.0, 2.0], rho = [0.5]>(x)
     [dense] m = MatMul(s, w)
     [defined] d = Shrink(m)
     [size] n = Shape(d)
     [fixed] r = Reshape(d, shape)
     [lengths] l = Shape(r)
     [fill] z = ConstantOfShape(n)
-    [second] g = com.microsoft.FastGelu(z)
+    [second] g = com.microsoft.Inverse(z)
     [sum] a = Add(g, r)
     [last] y = Reshape(a, l)
 }"""
@@ -47,15 +47,15 @@ def model(tmp_path, monkeypatch):
 )
 def test_every_command_names_only_the_causes(model, words):
     command, *options = words.split()
-    expected = "model.onnx: unsupported operators: ai.onnx.ml::Scaler in 'scale'; com.microsoft::FastGelu in 'second'"
-    assert fail(command, model, *options).endswith(expected)
+    expected = "unsupported operators: ai.onnx.ml::SVMRegressor in 'scale'; com.microsoft::Inverse in 'second'"
+    assert fail(command, model, *options).endswith(f"model.onnx: {expected}")
 
 
 @pytest.mark.parametrize("target", ["generic", "hls"])
 def test_show_lists_only_the_causes(model, target):
     rows = json.loads(succeed("show", model, "--target", target, "--json"))["refusals"]
     assert [row["name"] for row in rows] == ["scale", "second"]
-    assert "ai.onnx.ml::Scaler" in rows[0]["reason"]
+    assert "ai.onnx.ml::SVMRegressor" in rows[0]["reason"]
 
 
 def test_a_known_operator_that_is_at_fault_itself_is_named(tmp_path):

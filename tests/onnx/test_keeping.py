@@ -64,7 +64,7 @@ def test_doc_strings_metadata_and_denotations_are_kept(tmp_path):
 @pytest.mark.parametrize("shape, last", [("1, 4", "Relu(a)"), ("1, found", "Identity(a)"), ("2, count", "NonZero(x)")])
 def test_an_output_behind_an_unknown_operator_keeps_its_declared_shape(shape, last):
     dtype = "int64" if "NonZero" in last else "float"
-    model = parsed(f"(float[1, 4] x) => ({dtype}[{shape}] y) {{ a = com.microsoft.FastGelu(x)  y = {last} }}")
+    model = parsed(f"(float[1, 4] x) => ({dtype}[{shape}] y) {{ a = com.microsoft.Inverse(x)  y = {last} }}")
     assert optimized(model).graph.output == model.graph.output
 
 

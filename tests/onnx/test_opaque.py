@@ -41,13 +41,13 @@ def test_a_subgraph_follows_the_values_that_it_captures(opset, tmp_path):
 
 def test_rules_work_on_both_sides_of_a_custom_operator_whose_shape_is_stated(tmp_path):
     text = """(float[2, 3] x) => (float[2, 3] y) <float[2, 3] g>
-              { a = Identity(x)  g = com.microsoft.Gelu(a)  t = Transpose(g)  y = Transpose(t) }"""
-    assert op_types(survives(parsed(text), [X], None, tmp_path)) == ["Gelu"]
+              { a = Identity(x)  g = com.microsoft.Trilu(a)  t = Transpose(g)  y = Transpose(t) }"""
+    assert op_types(survives(parsed(text), [X], None, tmp_path)) == ["Trilu"]
 
 
 @pytest.mark.parametrize("opset", [None, 20])
 def test_known_operators_behind_an_unknown_type_move_to_the_new_opset(opset, tmp_path):
-    body = """{ g = com.microsoft.Gelu(x)  r = Relu(g)  u = Unsqueeze<axes = [0]>(r)  s = Softmax(u)
+    body = """{ g = com.microsoft.Trilu(x)  r = Relu(g)  u = Unsqueeze<axes = [0]>(r)  s = Softmax(u)
                 i = ArgMax(s)  t = Squeeze<axes = [0]>(i)  f = Cast<to = 1>(t)  y = Add(s, f) }"""
     survives(parsed("(float[2, 3] x) => (float[1, 2, 3] y)" + body, 11), [X], opset, tmp_path)
 

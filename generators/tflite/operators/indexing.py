@@ -13,10 +13,11 @@ from graphrewrite.importers.tflite import schema
 from graphrewrite.importers.tflite.spelling import emit, emit_several, indices
 from graphrewrite.importers.tflite.table import Results, writes
 from graphrewrite.ops.axes import inverse
-from graphrewrite.ops.binary import add, sub
+from graphrewrite.ops.binary import LessParameters, add, mul, sub
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.indexing import (
     ArgMaxParameters,
+    GatherElementsParameters,
     GatherNDParameters,
     GatherParameters,
     TopKParameters,
@@ -36,6 +37,22 @@ def write_gather(node: GatherParameters, y: TensorType, x: Value, positions: Val
     if is_wide(x):
         return picked_in_floats(node, y, x, positions)
     return emit("GATHER", y, x, _narrowed(positions, x.shape[node.axis]), axis=node.axis)
+
+
+@writes(GatherElementsParameters)
+def write_gather_elements(node: GatherElementsParameters, y: TensorType, x: Value, positions: Value) -> Value:
+    """A gather from the flattened tensor. Each index is added to the place at which its line starts."""
+    length, stride = x.shape[node.axis], math.prod(x.shape[node.axis + 1 :])
+    grid = np.indices(positions.shape)
+    grid[node.axis] = 0
+    starts, steps = np.ravel_multi_index(tuple(grid), x.shape).ravel(), _narrowed(positions, length)
+    if steps.data is not None:
+        places = indices(starts + steps.data.ravel() * stride)
+    else:
+        steps = reshape(steps, [-1])
+        from_the_end = cast(LessParameters()(steps, indices([0])), INT32)
+        places = add(mul(add(steps, mul(from_the_end, length)), stride), starts)
+    return reshape(GatherParameters(0)(reshape(x, [-1]), places), y.shape)
 
 
 @writes(GatherNDParameters)

@@ -1,12 +1,16 @@
 """Convolutions."""
 
+import struct
+
+from attrs import evolve
+
 from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
-from graphrewrite.core.types import FLOAT32
+from graphrewrite.core.types import FLOAT32, Shape
 from graphrewrite.importers.tflite.layer import OperatorView, check_rank, folded, integers
 from graphrewrite.importers.tflite.operators import weighted
-from graphrewrite.importers.tflite.operators.windows import window_of
+from graphrewrite.importers.tflite.operators.windows import SAME, VALID, window_of
 from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters
 from graphrewrite.ops.hybrid import DynamicRoundParameters
@@ -58,13 +62,29 @@ def read_conv_3d(layer: OperatorView, x: Value, weights: Value, bias: Value | No
 
 @reads("TRANSPOSE_CONV")
 def read_transposed(layer: OperatorView, shape: Value, weights: Value, x: Value, bias: Value | None = None) -> Value:
+    return _transposed(layer, tuple(integers(shape, "output shape", 4)[1:3]), x, weights, bias)
+
+
+@reads("Convolution2DTransposeBias")
+def read_mediapipe_transposed(layer: OperatorView, x: Value, weights: Value, bias: Value) -> Value:
+    """MediaPipe's options are a C struct: the padding (1 for SAME, 2 for VALID), and the strides across and down."""
+    check_rank(4, x, weights)
+    check(len(packed := layer.operator.custom_options or b"") >= 12, "its custom options are damaged")
+    padding, across, down = struct.unpack_from("<3i", packed)
+    check(padding in (1, 2) and min(across, down) > 0, "its custom options are damaged")
+    axes = zip(x.shape[1:3], (down, across), weights.shape[1:3], strict=True)
+    lengths = tuple(n * stride if padding == 1 else (n - 1) * stride + size for n, stride, size in axes)
+    options = {"padding": SAME if padding == 1 else VALID, "stride_w": across, "stride_h": down}
+    return _transposed(evolve(layer, options=options | {"fused_activation_function": 0}), lengths, x, weights, bias)
+
+
+def _transposed(layer: OperatorView, lengths: Shape, x: Value, weights: Value, bias: Value | None) -> Value:
     check_rank(4, x, weights)
     weighted.check_types(layer, x, weights, bias)
     bias = weighted.bias_for_weights(layer, bias)
     require(weighted.has_no_zero_points(layer), "its weights have a zero point")
     if weighted.is_hybrid(x, weights):
         x = DynamicRoundParameters(axis=1, asymmetric=True)(x)
-    lengths = tuple(integers(shape, "output shape", 4)[1:3])
     window = window_of(layer, lengths, weights.shape[1:3])
     axes = zip(x.shape[1:3], window["strides"], weights.shape[1:3], window["pads"], lengths, strict=True)
     window["pads"] = tuple((cut, (n - 1) * stride + size - cut - length) for n, stride, size, (cut, _), length in axes)

@@ -48,7 +48,7 @@ def rolled_loop(layer: Layer[ScanLoopParameters]) -> Kernel:
     require(_stays_rolled(op, qrec_of(layer.inputs, layer.outputs)), "it is too long to unroll")
     selection = Selection(op.body, cast(Cpu, layer.cpu), tiled=False)
     require(not selection.refusals, "; ".join(f"{node.kind} in its body: {why}" for node, why in selection.refusals))
-    step = _Step(body := selection.program())
+    step = Step(body := selection.program())
     step.offered |= {f"x{port}": x for port, x in enumerate(layer.inputs)}
     step.offered |= {f"y{port}": y for port, y in enumerate(layer.outputs)}
     before, loads, stores = [], [], []
@@ -87,7 +87,7 @@ def _copy(target: str, source: str, tensor: Tensor) -> str:
     return f"{'memcpy' if tensor.size % 4 else 'copy_words'}({target}, {source}, {tensor.size});"
 
 
-class _Step:
+class Step:
     """The calls of one step, with the addresses and the constants that they need."""
 
     def __init__(self, body: Program) -> None:
@@ -115,9 +115,9 @@ class _Step:
             return None
         require(call.batches == 1 and not call.kernel.can_fail, f"{call.kind} can't run inside a loop")
         self.needs.append(call.kernel.function)
-        return f"{call.kernel.function.name}({', '.join(self._argument(call, each) for each in call.arguments)});"
+        return f"{call.kernel.function.name}({', '.join(self.argument(call, each) for each in call.arguments)});"
 
-    def _argument(self, call: Call, argument: Any) -> str:
+    def argument(self, call: Call, argument: Any) -> str:
         match argument:
             case Port():
                 return typed(argument, self.place(argument.tensor))
