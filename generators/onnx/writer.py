@@ -11,7 +11,7 @@ from graphrewrite.core.errors import RequestError
 from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import Needs
-from graphrewrite.core.types import Layout
+from graphrewrite.core.types import FLOAT32, Layout
 from graphrewrite.core.unsupported import refuse_opaque
 from graphrewrite.generators.onnx import storage
 from graphrewrite.generators.onnx.document import Document
@@ -21,6 +21,7 @@ from graphrewrite.generators.onnx.table import WIDE_QUANTIZATION_SINCE, Dialect
 from graphrewrite.generators.onnx.translation import is_one_node
 from graphrewrite.generators.rounding import note_rounding
 from graphrewrite.importers.onnx.schemas import NEWEST_OPSET
+from graphrewrite.ops.convolution import ConvParameters
 
 OLDEST_OPSET = 13
 
@@ -69,9 +70,21 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
         progress.note("ONNX has no state, so each state NAME is an input, and its next value the output NAME_next")
 
 
+def _window_rank(graph: NNGraph) -> int | None:
+    """2 for a float network of depthwise separable 1-D convolutions, which ONNX Runtime runs a channel at a time.
+
+    Other 1-D networks lose more to its changes of layout than they gain from its 2-D kernels.
+    """
+    layers = [node for node in graph if isinstance(node, ConvParameters) and len(node.strides) == 1]
+    weights = [(node, graph.operands(node)[1]) for node in layers]
+    depthwise = sum(node.groups > 1 and node.channels(w.shape) == 1 for node, w in weights)
+    floats = all(w.data is not None and w.dtype is FLOAT32 for _, w in weights)
+    return 2 if floats and depthwise > 1 and 4 * depthwise >= len(layers) else None
+
+
 def needs(graph: NNGraph, options: WriteOptions) -> Needs:
     takes = partial(is_one_node, dialect_for(graph, options.opset))
-    return Needs(Layout.NCHW, takes=takes, keeps_defaults=True, dispatches=True)
+    return Needs(Layout.NCHW, window_rank=_window_rank(graph), takes=takes, keeps_defaults=True, dispatches=True)
 
 
 WRITERS.add(".onnx", Writer(write, needs, keeps_symbols=True))

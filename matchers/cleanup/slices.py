@@ -5,10 +5,14 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Declined, Examples, Matcher, require
 from graphrewrite.core.node import Value
+from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.building import reshaped
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import ConcatParameters, PadParameters, SliceParameters, Span, concat, pad, sliced
+
+_FEW_TO_GATHER = 256
+"""The most elements that are gathered one by one in the time that calling another kernel takes."""
 
 
 def slice_of(x: Value, spans: list[Span], like: Value) -> Value:
@@ -58,6 +62,28 @@ class GatherToSlice(Matcher):
     def examples(self, build: Builder) -> Examples:
         yield GatherParameters(1)(build.input(2, 6), constant([-2, 2, 0]))
         yield GatherParameters(0)(build.input(1, 6), constant(0))
+
+
+class UnsqueezedSliceToGather(Matcher):
+    """A short slice that then gets an axis of length 1 is one gather, with indices that have that axis."""
+
+    group = "cleanup"
+    pattern = "y := Reshape(Slice(x, node=node))"
+    example_needs = Needs(dispatches=True)
+
+    def replace(self, x: Value, node: SliceParameters, y: Value) -> Value:
+        require(self.needs.dispatches and 0 < y.size <= _FEW_TO_GATHER, "a slice copies faster")
+        cut = [axis for axis, span in enumerate(node.spans) if span != (0, x.shape[axis], 1)]
+        require(len(cut) == 1 and y.rank == x.rank + 1, "it cuts several axes, or adds none")
+        indices = np.array(node.ranges[axis := cut[0]]).reshape(-1, 1)
+        fitting = [
+            each for each in (indices, indices.T) if x.shape[:axis] + each.shape + x.shape[axis + 1 :] == y.shape
+        ]
+        require(fitting, "the new axis is not beside the one that is cut")
+        return GatherParameters(axis)(x, constant(fitting[0]))
+
+    def examples(self, build: Builder) -> Examples:
+        yield reshaped(sliced(build.input(2, 8), slice(None), slice(1, 6, 2)), (2, 3, 1))
 
 
 class MergeSlices(Matcher):

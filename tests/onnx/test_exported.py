@@ -149,6 +149,15 @@ def test_windows_before_a_crop_give_the_same_pixels(seed):
     assert op_types(optimized(model))[0] == "Slice"
 
 
+def test_separable_convolutions_get_a_second_axis():
+    text = """(float[N, 8, T] x) => (float[N, 8, T] y) {
+        a = Conv<group = 8, pads = [2, 0]>(x, d)  r = Relu(a)  b = Conv(r, p)  s = Relu(b)
+        y = Conv<group = 8, pads = [1, 1]>(s, d) }"""
+    model = parsed(text, d=floats(8, 1, 3), p=floats(8, 8, 1))
+    assert kinds_left(model, None, [floats(1, 8, 1)], [floats(2, 8, 9)]).total() == 7
+    assert {len(each.dims) for each in optimized(model).graph.initializer if each.data_type == 1} == {4}
+
+
 def test_a_repvgg_block_is_one_convolution():
     text = """(float[N, 4, H, W] x) => (float[N, 4, H, W] y) {
         a = Conv<pads = [1, 1, 1, 1]>(x, w)  b = Conv(x, v, g)  c = BatchNormalization(x, g, g, g, variance)
