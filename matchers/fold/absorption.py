@@ -207,7 +207,7 @@ class PointwiseConvIntoFullyConnected(WeightFolding):
         require_floats(rows, x, inner, early, outer, late)
         require(x.shape[2:] == y.shape[2:] and rows.shape[:-1] == x.shape[:1], "it is no 1x1 layer before a flatten")
         added = outer.size // inner.shape[0] * inner.shape[1] - outer.size - inner.size
-        require(added <= FEW_ELEMENTS * self.needs.dispatches, "one layer would take more weights")
+        require(added <= FEW_ELEMENTS, "one layer would take more weights")
         mixing = _for_weights(outer.array.reshape(outer.shape[0], inner.shape[0], -1), inner.array)
         weights = (inner.array.reshape(inner.shape[:2]).T @ mixing).reshape(len(mixing), -1)
         check_no_underflow(weights, x.dtype, (1,))
