@@ -126,7 +126,7 @@ def layer_norm(context: Context, node: LayerNormParameters, x: Value, *affine: V
     inner = (1,) * first + x.shape[first:]
     if context.opset >= 17 and _within(affine, inner):
         return call("LayerNormalization", x, *_trailing(affine, x, first), axis=first, epsilon=epsilon)
-    if len(affine) == 2 and all(value.shape == x.shape[first:] for value in affine):
+    if [value.shape for value in affine] == [x.shape[-1:]] * 2 and first == x.rank - 1:
         return norm_formula(node, x, *affine, by_power=True)
     channels = with_length((1,) * x.rank, 1, x.shape[1]) if first == 2 else ()
     if channels and not is_symbolic(channels) and _within(affine, channels):
