@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphrewrite.core.executor import evaluate
-from graphrewrite.core.matcher import Declined
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import placeholder
@@ -30,6 +30,9 @@ from graphrewrite.ops.region import RegionParameters
 _COST_PER_STEP = 8
 _LONGEST_UNROLLED = 4
 """The most statements in a loop that is unrolled."""
+_MOST_CHANNEL_TABLES = 4
+_LEAST_USES = 4
+"""The fewest elements for each entry at which a table for each channel is worth its flash."""
 
 
 class _Known(NamedTuple):
@@ -151,11 +154,7 @@ class _Statements:
         sources = {known.source for known in operands} - {None}
         if len(operands) < len(found) or len(sources) > 1 or not _scales_are_single(qrec):
             return None
-        lengths = [known.values.shape for known in operands]
-        inputs = tuple(x.with_shape(length) for x, length in zip(qrec.inputs, lengths, strict=True))
-        output = qrec.output.with_shape(max(lengths) if operands else qrec.output.shape)
-        (values,) = evaluate(step, QRec(inputs, (output,)), [known.values for known in operands])
-        return _Known(values.ravel(), *sources)
+        return _Known(_evaluated(step, qrec, [known.values for known in operands]).ravel(), *sources)
 
 
 def _scales_are_single(qrec: QRec) -> bool:
@@ -193,6 +192,44 @@ def elementwise(layer: Layer[Parameters]) -> Kernel:
     return routine(
         layer, text, tensors | code.tables, needs=code.needs, tiling=nest.tiling, overlap=Overlap(), cost=cost
     )
+
+
+@kernel(RegionParameters, takes=lambda op, qrec: False)
+def channel_tables(layer: Layer[RegionParameters]) -> Kernel:
+    """A function of one 8-bit tensor and of constants for a few channels, such as the normalization of pixels."""
+    body, (y,) = layer.op.body, layer.outputs
+    varying = [operand for operand in layer.inputs if operand.data is None]
+    require(len(varying) == 1 and varying[0].shape == y.shape, "it is no function of one tensor")
+    (x,), constants = varying, [operand for operand in layer.inputs if operand.data is not None]
+    require(x.dtype.is_integer and x.dtype.bits == 8, "its operand is not of 8 bits")
+    channels = np.empty(np.broadcast_shapes(*(constant.shape for constant in constants)))
+    worthwhile = 1 < channels.size <= _MOST_CHANNEL_TABLES and y.size >= _LEAST_USES * 256 * channels.size
+    require(worthwhile and y.dtype.bits <= 32, "tables don't suit it")
+    patterns = np.arange(256).astype(x.dtype.numpy)[None]
+    known = {
+        inner: patterns if outer == x else np.broadcast_to(outer.array, channels.shape).reshape(-1, 1)
+        for inner, outer in zip(body.inputs, layer.inputs, strict=True)
+    }
+    for step in (step for step in body.order() if body.operands(step) and body.results(step)):
+        qrec, arrays = body.qrec(step), [known.get(operand) for operand in body.operands(step)]
+        operands = [array for array in arrays if array is not None]
+        require(len(operands) == len(arrays) and _scales_are_single(qrec), "a step has constants of its own")
+        known[body.results(step)[0]] = _evaluated(step, qrec, operands)
+    table = np.broadcast_to(known[body.outputs[0]], (channels.size, 256)).ravel()
+    tensors: dict[str, Any] = {"x": x, "y": y, "channel": channels}
+    nest = over(y.shape, tensors).in_pieces(layer, tensors)
+    text = SOURCES.render("channel_tables.c.j2", nest=nest)
+    return routine(
+        layer, text, {"x": x, "y": y, "table": table}, tiling=nest.tiling, overlap=Overlap(), cost=6 * y.size
+    )
+
+
+def _evaluated(step: Parameters, qrec: QRec, operands: Sequence[Array]) -> Array:
+    """An elementwise step's result for operands of other shapes than its own."""
+    shapes = [operand.shape for operand in operands]
+    inputs = tuple(x.with_shape(shape) for x, shape in zip(qrec.inputs, shapes, strict=True))
+    output = qrec.output.with_shape(np.broadcast_shapes(*shapes) if shapes else qrec.output.shape)
+    return evaluate(step, QRec(inputs, (output,)), operands)[0]
 
 
 def scalar_function(op: Parameters, dtype: DType) -> Definition:
