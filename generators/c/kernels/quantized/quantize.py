@@ -1,7 +1,8 @@
-"""From floats to 8 bits without a division, or any other floating-point instruction.
+"""From floats to 8 bits without a division, and with no need of an FPU.
 
 A float's bits, less the sign, are ordered like its magnitude. A rough product finds the step to within one, and a table
-of the least magnitude that rounds to each step settles it.
+of the least magnitude that rounds to each step settles it. Where there is an FPU, one product settles all but the
+floats near a tie or out of range.
 """
 
 import math
@@ -12,6 +13,7 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.types import FLOAT32, INT16, Array, QType
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import COUNT, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.general.routine import helper_named
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.conversion import QuantizeParameters
@@ -33,6 +35,7 @@ def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
     function = _SOURCES.define(
         "quantize.c.j2",
         "quantize",
+        [*filter(None, map(helper_named, ("LIKELY", "in_register")))],
         result=c_type(y.dtype.numpy),
         zero_point=qtype.zero_point,
         below=below,
@@ -40,6 +43,8 @@ def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
         thresholds=thresholds,
         inverse=int(fraction * 2**30),
         exponent=exponent,
+        gain=np.float32(1 / qtype.scale),
+        offset=np.float32(256 + below + 0.5 + 4 / 2**15),
     )
     return Kernel(function, [x, y, COUNT, thresholds], tiling=Flat(), overlap=Overlap(), cost=22 * x.size)
 
