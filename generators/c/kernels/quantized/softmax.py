@@ -8,7 +8,7 @@ from graphrewrite.core import fixedpoint
 from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
-from graphrewrite.core.types import FLOAT32
+from graphrewrite.core.types import FLOAT32, INT8
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.fixedpoint import (
     CLAMP,
@@ -26,7 +26,9 @@ from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.softmax import PROBABILITY_16, SUM_BITS, SoftmaxParameters, softmax_tables_16
 
 _SOURCES = Sources(__file__)
-RECIPROCAL = Definition("reciprocal", _SOURCES.render("reciprocal.c.j2", fixed=fixedpoint.fixed), [REQUANTIZE])
+_HINTS = [*filter(None, map(helper_named, ("UNROLLED", "in_register")))]
+RECIPROCAL = Definition("reciprocal", _SOURCES.render("reciprocal.c.j2", fixed=fixedpoint.fixed), [REQUANTIZE, *_HINTS])
+_GREATEST_BYTE = Definition("greatest_byte", _SOURCES.render("greatest_byte.c.j2"), _HINTS)
 
 
 @kernel(SoftmaxParameters)
@@ -34,10 +36,12 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
     (x,), (y,), op, qrec = layer.inputs, layer.outputs, layer.op, qrec_of(layer.inputs, layer.outputs)
     require(x.size, "it is empty")
     length, stride = x.shape[op.axis], math.prod(x.shape[op.axis + 1 :])
+    in_words = x.dtype is INT8 and stride == 1 and length >= 4
 
     def define(template: str, needs: list[Definition], **values: object) -> Definition:
         types = {"element": c_type(x.dtype.numpy), "result": c_type(y.dtype.numpy)}
-        needs = [*needs, *filter(None, [helper_named("UNROLLED")])]
+        needs = [*filter(None, [helper_named("UNROLLED")]), *[_GREATEST_BYTE] * in_words, *needs]
+        values["in_words"] = in_words
         headers = ["math.h"] * x.dtype.is_float
         return _SOURCES.define(
             template, "softmax", needs, headers, length=length, stride=stride, y=y.type, **types, **values
@@ -60,5 +64,5 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
             needs += [requantizer(conversion.rounding)] if conversion else []
             function = define("softmax_16.c.j2", needs, rescale=op.difference_rescale(qrec), conversion=conversion)
             tables = list(softmax_tables_16())
-    cost = 40 * x.size + 100 * x.size / length
+    cost = (22 if x.dtype.bits <= 8 else 40) * x.size + 100 * x.size / length
     return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(length * stride), overlap=Overlap(), cost=cost)
