@@ -14,13 +14,13 @@ from graphrewrite.core.types import FLOAT32, INT16, INT32, TensorType
 from graphrewrite.generators.c.fixedpoint import requantizer
 from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.loops import Loop, Nest, over, visiting
-from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
+from graphrewrite.generators.c.kernels.general.routine import SOURCES, function, routine
 from graphrewrite.generators.c.kernels.general.sums import sum_of_products
 from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, balanced, first_to_accept
 from graphrewrite.generators.c.microkernels.portable import portable_dense
 from graphrewrite.generators.c.microkernels.records import FLOATS, HALVES, Records
-from graphrewrite.generators.c.source import c_type
+from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 
 Product: TypeAlias = Layer[MatMulParameters | FullyConnectedParameters]
@@ -67,19 +67,23 @@ def wide_product(layer: Product) -> Kernel:
     require(plain and sizes.depth, "it is not int16 throughout")
     multipliers, shifts, rounding = layer.op.rescale(qrec)
     multiplier, shift = int(multipliers[0]), int(shifts[0])
-    # A shifted sum that fits 32 bits needs no product, and no saturation in 64.
-    shifted = rounding is Rounding.WIDE and multiplier == 2**30 and sizes.depth < 2 ** (1 - shift)
-    body = SOURCES.render(
-        "wide_product.c.j2",
-        **vars(sizes),
-        block=_WIDE_COLUMNS,
-        longest_unrolled=_LONGEST_UNROLLED,
-        bits=1 - shift if shifted else None,
-        requantize=requantizer(rounding, 64).name,
-        multiplier=multiplier,
-        shift=shift,
-    )
-    return routine(layer, body, {"x": x, "w": w, "y": y}, cost=y.size * (12 + 2.5 * sizes.depth))
+    values: dict[str, Any] = {**vars(sizes), "longest_unrolled": _LONGEST_UNROLLED, "factor": None}
+    values |= {"requantize": requantizer(rounding, 64).name, "multiplier": multiplier, "shift": shift}
+    if rounding is Rounding.WIDE and sizes.depth < 2 ** (1 - shift):
+        # The scaled sum fits 32 bits, so it needs no saturation in 64. A power of two needs no product either.
+        reduced = min((multiplier + 2**15) >> 16, 0x7FFF)
+        values |= {"factor": 1, "bits": 1 - shift} if reduced == 2**14 else {"factor": reduced, "bits": 15 - shift}
+
+    def columns(count: int) -> Definition:
+        """A function of its own has all registers for the sums."""
+        body = SOURCES.render("wide_columns.c.j2", count=count, **values)
+        return function("columns", ["const int16_t *x", "const int16_t *w", "int16_t *y"], body, (), "NOINLINE void")
+
+    counts = {min(sizes.width, _WIDE_COLUMNS), sizes.width % _WIDE_COLUMNS} - {0}
+    functions = {count: columns(count) for count in sorted(counts)}
+    body = SOURCES.render("wide_product.c.j2", **vars(sizes), block=_WIDE_COLUMNS, columns=functions)
+    cost = y.size * (12 + 2.5 * sizes.depth)
+    return routine(layer, body, {"x": x, "w": w, "y": y}, needs=[*functions.values()], cost=cost)
 
 
 @kernel(MatMulParameters, FullyConnectedParameters, priority=-1)
