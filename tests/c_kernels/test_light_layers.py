@@ -1,0 +1,88 @@
+"""The shortcuts of the layers that are left over once convolutions are fast, at the edges of what each relies on."""
+
+import numpy as np
+import pytest
+from attrs import evolve
+
+from graphrewrite.core.builder import Builder
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import FLOAT32, INT8, INT16, UINT8, QType
+from graphrewrite.ops.binary import div, sub
+from graphrewrite.ops.conversion import CastParameters, QuantizeParameters
+from graphrewrite.ops.linear import MatMulParameters
+from graphrewrite.ops.resize import ResizeParameters
+from graphrewrite.ops.softmax import SoftmaxParameters
+from tests.support.c import assert_matches_executor, compile_c, random_samples
+
+each_target = pytest.mark.parametrize("target", ["generic", "cortex-m4"])
+
+
+def nearest(*arguments):
+    return evolve(QType.of(*arguments), nearest=True)
+
+
+@each_target
+def test_bilinear_ties_in_every_rounding(target):
+    build, outputs = Builder(), []
+    cases = [
+        (QType.of(INT8, 0.1, 3), None, (1, 3, 4, 9), (1, 6, 8, 9)),
+        (QType.of(UINT8, 0.1, 3), None, (2, 6, 8, 3), (2, 3, 4, 3)),
+        (nearest(INT8, 0.1, -7), None, (1, 1, 2, 8), (1, 4, 7, 8)),
+        (nearest(INT8, 0.1, -7), None, (1, 3, 4, 5, 2), (1, 3, 8, 10, 2)),
+        (nearest(UINT8, 0.1, 128), None, (3, 4, 5), (3, 8, 10)),
+        (nearest(INT8, 0.1, 4), nearest(INT8, 0.07, -9), (1, 8, 6, 11), (1, 4, 3, 11)),
+    ]
+    for source, result, shape, resized in cases:
+        op = ResizeParameters(resized, "linear", "half_pixel", fixed_point=not source.nearest, qtype=result)
+        outputs.append(op(build.input(*shape, qtype=source)))
+    assert_matches_executor(build.graph(*outputs), target)
+
+
+@each_target
+def test_softmax_finds_a_certain_element_anywhere(target):
+    build, lengths = Builder(), (3, 4, 7, 18)
+    op = SoftmaxParameters(1, qtype=QType.of(INT8, 1 / 256, -128))
+    graph = build.graph(*(op(build.input(n, n, qtype=QType.of(INT8, 0.2))) for n in lengths))
+    peaks = [[np.where(np.eye(n), top, -128).astype(np.int8) for n in lengths] for top in (127, -1, -128)]
+    assert_matches_executor(graph, target, peaks + random_samples(graph))
+
+
+@each_target
+def test_quantizing_on_both_sides_of_every_tie(target):
+    build, scales = Builder(), np.float32([0.3, 1 / 255, 7e-12, 1234.567])
+    ties = ((np.arange(-257, 257) + 0.5) * scales[:, None]).astype(np.float32)
+    offsets = np.int32([-900, -40, -9, -5, -3, -2, -1, 0, 1, 2, 3, 5, 9, 40, 900])
+    sample = list((ties.view(np.int32)[..., None] + offsets).view(np.float32))
+    sample[0][0, :2] = np.uint32([0x7FC12345, 0xFFC12345]).view(np.float32)
+    qtypes = [QType.of(INT8, float(scale), zero) for scale, zero in zip(scales, (3, -128, 127, 0), strict=True)]
+    graph = build.graph(*(QuantizeParameters(qtype=qtype)(build.input(*sample[0].shape)) for qtype in qtypes))
+    assert_matches_executor(graph, target, [sample])
+
+
+@pytest.mark.parametrize(("shape", "channels"), [((1, 32, 33, 3), (3,)), ((2, 3, 24, 24), (3, 1, 1))])
+def test_normalized_pixels_are_looked_up(shape, channels):
+    build = Builder()
+    mean, deviation = (constant(np.float32(each).reshape(channels)) for each in ([124, 116, 104], [58, 57, 59]))
+    reals = div(sub(CastParameters(FLOAT32)(build.input(*shape, dtype=UINT8)), mean), deviation)
+    for y in reals, QuantizeParameters(qtype=QType.of(INT8, 0.0187, -14))(reals):
+        graph = build.graph(y)
+        assert "(float)" not in compile_c(graph).files["model_kernels.h"]
+        assert_matches_executor(graph)
+
+
+@each_target
+def test_int16_products_at_their_extremes(target):
+    build, qtype = Builder(), QType.of(INT16, 2**-12)
+    cases = [(3, 5, 2**-8), (16, 4, 1.7e-2), (21, 7, 3e-7), (9, 2, 2**-6)]
+    products = [
+        MatMulParameters(qtype=QType.of(INT16, scale))(
+            build.input(2, 3, depth, qtype=qtype), build.input(2, depth, width, qtype=qtype)
+        )
+        for depth, width, scale in cases
+    ]
+    graph = build.graph(*products)
+    samples = random_samples(graph)
+    samples += [
+        [np.full_like(x, (-32768, other)[i % 2]) for i, x in enumerate(samples[0])] for other in (-32768, 32767)
+    ]
+    assert_matches_executor(graph, target, samples)
