@@ -6,7 +6,7 @@ import enum
 import re
 from collections.abc import Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.graph import NNGraph
@@ -14,6 +14,7 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.target import CompileOptions
 from graphrewrite.core.types import TensorType
 from graphrewrite.generators.c.source import c_type
+from graphrewrite.ops.camera import FORMATS, camera_behind
 
 _TAKEN_NAMES = frozenset(
     "assert cluster_port errno features float limits math pthread sched stddef stdint stdio stdlib string time".split()  # noqa: SIM905
@@ -39,6 +40,8 @@ class Terminal:
     passing: Passing = Passing.ARENA
     rows: int = 1
     """For `Passing.ROWS`."""
+    pixels: str = ""
+    """What a camera's frame holds."""
 
     @property
     def c_type(self) -> str:
@@ -85,6 +88,9 @@ class Interface:
         ways = dict.fromkeys(options.caller_owns, Passing.BUFFER)
         outputs = _terminals(graph.output_names, graph.outputs, ways)
         inputs = _terminals(graph.input_names, graph.inputs, ways | dict.fromkeys(options.row_input, Passing.ROWS))
+        for index, x in enumerate(graph.inputs):
+            if camera := camera_behind(graph, x):
+                inputs[index] = evolve(inputs[index], pixels=FORMATS[camera.format][1])
         return cls(options.name, inputs, outputs, options.self_test)
 
     @property

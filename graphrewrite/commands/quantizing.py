@@ -52,7 +52,25 @@ def _calibration(graph: NNGraph, args: Namespace) -> Calibration:
         raise UsageError("quantizing needs samples: give --calibration DATA")
     samples = arguments.samples_for(graph, args.calibration, args) if args.calibration else ()
     settings = {"scheme": args.scheme or "int8", "io": args.io, "min_sqnr": args.min_sqnr, "max_flash": args.max_flash}
-    return Calibration(graph, samples, settings | {"overrides": dict(args.layer)})
+    return Calibration(graph, samples, settings | {"overrides": dict(args.layer)}, _normalization(args))
+
+
+def _normalization(args: Namespace) -> tuple[Sequence[float], Sequence[float]] | None:
+    """What `--io uint8` puts into the model. An FPGA has no layer for it."""
+    wanted = args.io == "uint8" and (args.mean or args.std) and getattr(args, "target", None) not in ("hls", "verilog")
+    return (args.mean or [0], args.std or [1]) if wanted else None
+
+
+def _with_raw_pixels(graph: NNGraph, calibration: Calibration) -> NNGraph:
+    """Only an input whose first sample was pixels takes them: other data may need more than 256 whole numbers."""
+    if not (calibration.pixels and calibration.samples):
+        return graph
+    from graphrewrite.matchers.transforms.camera import taking_raw_pixels, were_pixels
+
+    for name, x, sample in zip(graph.input_names, graph.inputs, calibration.samples[0], strict=True):
+        if x.qtype and were_pixels(x, sample, *calibration.pixels):
+            graph = taking_raw_pixels(graph, name, *calibration.pixels)
+    return graph
 
 
 def _quantized(calibration: Calibration, samples: Sequence[Sample] | None = None) -> tuple[NNGraph, Mapping[str, Any]]:
@@ -63,7 +81,7 @@ def _quantized(calibration: Calibration, samples: Sequence[Sample] | None = None
 
 
 def _commit(session: Session, calibration: Calibration, graph: NNGraph, report: Mapping[str, Any]) -> None:
-    session.commit(graph, calibration=calibration)
+    session.commit(_with_raw_pixels(graph, calibration), calibration=calibration)
     session.measured("quantization", report)
     session.out.report(report)
 
@@ -71,13 +89,19 @@ def _commit(session: Session, calibration: Calibration, graph: NNGraph, report: 
 def as_requested(session: Session, args: Namespace) -> NNGraph:
     """The open graph, quantized or with other types at its ends if the options ask for that."""
     if _wants_quantizing(args):
-        graph, report = _quantized(_calibration(session.graph, args))
+        graph, report = _quantized(calibration := _calibration(session.graph, args))
         session.out.report({"notes": report["notes"]})
-        return graph
+        return _with_raw_pixels(graph, calibration)
     if args.io:
         from graphrewrite.quantization.io import with_io
 
-        return with_io(session.graph, args.io)
+        graph = with_io(session.graph, args.io)
+        if pixels := _normalization(args):
+            from graphrewrite.matchers.transforms.camera import taking_raw_pixels
+
+            for name in [name for name, x in zip(graph.input_names, graph.inputs, strict=True) if x.qtype]:
+                graph = taking_raw_pixels(graph, name, *pixels)
+        return graph
     return session.graph
 
 
@@ -139,7 +163,8 @@ def qerror(session: Session, args: Namespace) -> None:
         used, samples = divided(source, calibration.samples)
         if calibration.settings["min_sqnr"] is not None:
             used = None  # The quantizer holds out the same samples itself.
-    graph = session.graph if calibration is earlier and used is None else _quantized(calibration, used)[0]
+    is_open = calibration is earlier and used is None and not calibration.pixels
+    graph = session.graph if is_open else _quantized(calibration, used)[0]
     rows = [
         {"name": e.name, "kind": e.kind, "alone_db": round(e.alone_db, 1), "accumulated_db": round(e.accumulated_db, 1)}
         for e in layer_errors(source, graph, samples)

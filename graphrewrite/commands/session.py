@@ -1,6 +1,6 @@
 """What commands share: the open graph with its past, and the terminal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class Calibration:
     float_graph: NNGraph
     samples: Samples | tuple[()]
     settings: Mapping[str, Any]
+    pixels: tuple[Sequence[float], Sequence[float]] | None = None
+    """The mean and the std that go into the model, so that its images are raw."""
 
 
 @frozen

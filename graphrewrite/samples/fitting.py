@@ -12,6 +12,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value
 from graphrewrite.core.progress import note
 from graphrewrite.core.types import Array, Layout, Shape
+from graphrewrite.ops.camera import CameraImageParameters
 from graphrewrite.samples import sources
 
 MOST_OUTLIERS = 0.02
@@ -27,6 +28,8 @@ class Fitter:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     data_layout: Layout | None
+    camera: CameraImageParameters | None = None
+    """The layer that takes the input as a frame."""
 
     @property
     def stored_shape(self) -> Shape:
@@ -64,6 +67,8 @@ class Fitter:
 
     def image(self, file: Path) -> Array:
         shape = self.value.shape
+        if self.camera and self.camera.format not in ("rgb", "grey"):
+            return self.camera.encoded(sources.read_image(file, *shape[1:3], 3))[None]
         check(2 <= len(shape) <= 4 and (len(shape) < 4 or shape[0] == 1), f"an image can't fill {self.value}")
         shape = (1, 1, 1, *shape)[-4:]
         layout = self._channels_layout(shape)

@@ -12,8 +12,10 @@ from attrs import evolve, frozen
 from graphrewrite.core.errors import RequestError, check, in_file, located
 from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.node import Value
 from graphrewrite.core.progress import note
 from graphrewrite.core.types import Array, Layout
+from graphrewrite.ops.camera import camera_behind
 from graphrewrite.samples import folders, sources, tables
 from graphrewrite.samples.fitting import Fitter, input_layout
 from graphrewrite.samples.labels import Labels
@@ -74,13 +76,20 @@ def load_samples(
     path, graph = Path(path), with_fixed_shapes(graph)
     with in_file(path):
         check(0 not in std, "--std can't be 0")
-        fitters = [Fitter(value, input_layout(graph, value), tuple(mean), tuple(std), layout) for value in graph.inputs]
+        fitters = [_fitter(graph, value, tuple(mean), tuple(std), layout) for value in graph.inputs]
         count, fetch, labels = _open_folder(path, fitters) if path.is_dir() else _open_file(path, fitters, split)
         check(count, "it holds no samples")
         spread = [fetch(index) for index in range(0, count, -(-count // RANGE_CHECK_SAMPLES))]
         for fitter, arrays in zip(fitters, zip(*spread, strict=True), strict=True):
             fitter.check_range(arrays)
     return Samples(path, range(count), lambda i: [f.typed(a) for f, a in zip(fitters, fetch(i), strict=True)], labels)
+
+
+def _fitter(graph: NNGraph, x: Value, mean: tuple[float, ...], std: tuple[float, ...], layout: Layout | None) -> Fitter:
+    """A camera's front end normalizes by itself."""
+    if camera := camera_behind(graph, x):
+        return Fitter(x, Layout.NHWC if camera in graph.users(x) else None, (), (), layout, camera)
+    return Fitter(x, input_layout(graph, x), mean, std, layout)
 
 
 def _open_file(path: Path, fitters: Sequence[Fitter], split: str) -> tuple[int, Fetch, Labels]:

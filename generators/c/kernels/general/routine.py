@@ -13,7 +13,7 @@ from graphrewrite.core.types import Array
 from graphrewrite.generators.c import fixedpoint
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.emit.unit import runtime, wrap
-from graphrewrite.generators.c.kernel import COUNT, FIRST_ROW, SCRATCH, Kernel, Layer, Slot
+from graphrewrite.generators.c.kernel import COUNT, FIRST_ROW, ROW_COUNT, SCRATCH, Kernel, Layer, Slot
 from graphrewrite.generators.c.kernels.general.integer_forms import rescaled
 from graphrewrite.generators.c.kernels.general.scalars import plus, stored
 from graphrewrite.generators.c.kernels.long_sums import LONG_SUM, Total
@@ -23,7 +23,7 @@ from graphrewrite.generators.templating import identifier
 SOURCES = Sources(__file__)
 SOURCES.environment.globals.update(fixed=fixed, plus=plus, stored=stored, rescaled=rescaled, Total=Total)
 SOURCES.environment.filters["c_type"] = lambda tensor: c_type(tensor.dtype.numpy)
-_SLOT_TYPES = {COUNT: "int32_t ", FIRST_ROW: "int32_t ", SCRATCH: "void *"}
+_SLOT_TYPES = {COUNT: "int32_t ", FIRST_ROW: "int32_t ", ROW_COUNT: "int32_t ", SCRATCH: "void *"}
 _INDENT = "    "
 
 Offer: TypeAlias = Value | Array | Struct | Slot
