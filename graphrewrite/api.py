@@ -95,7 +95,7 @@ def run_samples(
     """The outputs for each sample. State is reset between them, unless they are a `stream`."""
     if target is None:
         graph = fixing.fitted_to(graph, samples) if fixing.may_need_lengths(graph) else graph
-        return list(executor.run_each(graph, samples, stream))
+        return list(executor.run_each(fixing.with_bounded_results(graph), samples, stream))
     graph = fixing.for_generators(fixing.fitted_to(graph, samples))
     conformed = [executor.conform(graph.inputs, sample) for sample in samples]
     return find_target(target).run(graph, CompileOptions(**options), conformed, stream)

@@ -11,6 +11,7 @@ from graphrewrite.commands.command import Argument, Scope, UsageError, command, 
 from graphrewrite.commands.session import Calibration, Session
 from graphrewrite.commands.steering import needs_of, with_free_layout
 from graphrewrite.core.errors import RequestError
+from graphrewrite.core.fixing import with_bounded_results
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.files import write_text
 from graphrewrite.quantization.observe import Sample
@@ -50,6 +51,7 @@ def _wants_quantizing(args: Namespace) -> bool:
 def _calibration(graph: NNGraph, args: Namespace) -> Calibration:
     if not args.calibration and args.scheme != "float16":
         raise UsageError("quantizing needs samples: give --calibration DATA")
+    graph = with_bounded_results(graph)
     samples = arguments.samples_for(graph, args.calibration, args) if args.calibration else ()
     settings = {"scheme": args.scheme or "int8", "io": args.io, "min_sqnr": args.min_sqnr, "max_flash": args.max_flash}
     return Calibration(graph, samples, settings | {"overrides": dict(args.layer)}, _normalization(args))
@@ -102,7 +104,7 @@ def as_requested(session: Session, args: Namespace) -> NNGraph:
             for name in [name for name, x in zip(graph.input_names, graph.inputs, strict=True) if x.qtype]:
                 graph = taking_raw_pixels(graph, name, *pixels)
         return graph
-    return session.graph
+    return with_bounded_results(session.graph)
 
 
 @command(Scope.CHANGES, "quantize --calibration samples.npz --scheme int8", *QUANTIZING, arguments.FREE_LAYOUT)

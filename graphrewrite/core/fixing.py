@@ -11,7 +11,7 @@ from graphrewrite.core.errors import ModelError, RequestError, unknown
 from graphrewrite.core.executor import conform
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.nesting import nodes_within
-from graphrewrite.core.node import Value
+from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.specializing import (
     batches_of,
     binding_for,
@@ -60,10 +60,24 @@ def with_fixed_shapes(graph: NNGraph, only: Iterable[str] | None = None) -> NNGr
 
 def for_generators(graph: NNGraph) -> NNGraph:
     """The graph with no symbol in it. One that an unknown operator's result has can't be fixed."""
-    graph = with_fixed_shapes(graph)
+    graph = with_bounded_results(with_fixed_shapes(graph))
     if any(isinstance(node, OpaqueParameters) and holds_symbols(node) for node in nodes_within(graph)):
         refuse_opaque(graph)
     return graph
+
+
+def is_unbounded_suppression(node: Parameters) -> bool:
+    return isinstance(node, OpaqueParameters) and node.qualified_name == "NonMaxSuppression"
+
+
+def with_bounded_results(graph: NNGraph) -> NNGraph:
+    """The graph with room for all the boxes that ONNX's non-maximum suppression may keep."""
+    if not any(map(is_unbounded_suppression, graph)):
+        return graph
+    from graphrewrite.core.transform import TRANSFORMS  # It imports this module.
+
+    bounded: NNGraph = TRANSFORMS["bound-detections"](graph)
+    return bounded
 
 
 def fitted_to(graph: NNGraph, samples: Sequence[Sequence[Array]]) -> NNGraph:

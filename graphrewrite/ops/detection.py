@@ -1,10 +1,68 @@
-"""The post-processing of single-shot detectors."""
+"""The post-processing of detectors."""
 
 import numpy as np
 
 from graphrewrite.core.errors import check
-from graphrewrite.core.node import Parameters, operator
-from graphrewrite.core.types import FLOAT32, Array, QRec, TensorType
+from graphrewrite.core.node import Parameters, Singularity, operator
+from graphrewrite.core.types import FLOAT32, INT32, INT64, Array, DType, QRec, TensorType
+
+MOST_BOXES = "most boxes of a class"
+"""The key, among the lengths of symbols, that asks a reader for suppressions with results of a fixed size."""
+
+
+def _survivors(
+    corners: Array, scores: Array, eligible: Array, iou_threshold: float, most: int, labels: Array | None = None
+) -> list[int]:
+    """Indices of boxes, best first. Among equal scores the earlier box is better."""
+    order = np.argsort(-scores, kind="stable")
+    waiting, kept = order[eligible[order]], list[int]()
+    areas = (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
+    while waiting.size and len(kept) < most:
+        best, others = waiting[0], waiting[1:]
+        kept.append(int(best))
+        sides = np.minimum(corners[best, 2:], corners[others, 2:]) - np.maximum(corners[best, :2], corners[others, :2])
+        shared = np.maximum(sides, 0).prod(1)
+        covered = shared / (areas[best] + areas[others] - shared) > np.float32(iou_threshold)
+        waiting = others[~covered if labels is None else ~covered | (labels[others] != labels[best])]
+    return kept
+
+
+@operator
+class SuppressBoxesParameters(Parameters):
+    """Non-maximum suppression for each image and class, with room for the most boxes that it may keep.
+
+    Operands: boxes[B, N, 4], scores[B, C, N], and perhaps labels[B, N], where a box covers only those of its label.
+    Results: a row of (image, class, box) for each that is kept, best first within a class and then -1, and their count.
+    """
+
+    per_class: int
+    iou_threshold: float
+    """A box is dropped if its intersection over union with a better one is above this."""
+    score_threshold: float | None = None
+    """Only scores above it are kept."""
+    centres: bool = False
+    """Whether a box is a centre and a size, or any two opposite corners."""
+    dtype: DType = INT64
+
+    singularity = Singularity.STEP
+
+    def infer(self, boxes: TensorType, scores: TensorType, labels: TensorType | None = None) -> tuple[TensorType, ...]:
+        check(boxes.dtype is scores.dtype is FLOAT32, "its boxes and scores must be floats")
+        fits = scores.rank == 3 and boxes.shape == (*scores.shape[::2], 4)
+        check(fits and (not labels or labels.shape == boxes.shape[:2]), f"boxes {boxes} don't fit scores {scores}")
+        return TensorType((scores.shape[0] * scores.shape[1] * self.per_class, 3), self.dtype), TensorType((), INT32)
+
+    def evaluate(self, qrec: QRec, boxes: Array, scores: Array, labels: Array | None = None) -> list[Array]:
+        a, b = boxes[..., :2], boxes[..., 2:]
+        corners = np.concatenate([a - b / 2, a + b / 2] if self.centres else [np.minimum(a, b), np.maximum(a, b)], -1)
+        least = self.score_threshold
+        eligible = np.ones(scores.shape, bool) if least is None else scores > np.float32(least)
+        rows, count = np.full(qrec.outputs[0].shape, -1), 0
+        for at in np.ndindex(scores.shape[:2]):
+            own = None if labels is None else labels[at[0]]
+            for box in _survivors(corners[at[0]], scores[at], eligible[at], self.iou_threshold, self.per_class, own):
+                rows[count], count = (*at, box), count + 1
+        return [rows, np.array(count)]
 
 
 @operator
@@ -44,17 +102,7 @@ class DetectionPostProcessParameters(Parameters):
         return np.concatenate([centres - halves, centres + halves], axis=1)
 
     def survivors(self, boxes: Array, scores: Array, most: int) -> list[int]:
-        """Indices of boxes, best first. Among equal scores the earlier box is better."""
-        order = np.argsort(-scores, kind="stable")
-        waiting, kept = order[scores[order] >= np.float32(self.score_threshold)], list[int]()
-        areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
-        while waiting.size and len(kept) < most:
-            best, others = waiting[0], waiting[1:]
-            kept.append(int(best))
-            sides = np.minimum(boxes[best, 2:], boxes[others, 2:]) - np.maximum(boxes[best, :2], boxes[others, :2])
-            shared = np.maximum(sides, 0).prod(1)
-            waiting = others[~(shared / (areas[best] + areas[others] - shared) > np.float32(self.iou_threshold))]
-        return kept
+        return _survivors(boxes, scores, scores >= np.float32(self.score_threshold), self.iou_threshold, most)
 
     def evaluate(self, qrec: QRec, encodings: Array, scores: Array, anchors: Array) -> list[Array]:
         boxes, scores = self.corners(encodings[0], anchors), scores[0, :, -self.classes :]

@@ -20,7 +20,9 @@ from tests.support.onnx import parsed, run_onnx
 from tests.support.tflite import assert_executor_matches
 
 RANDOM = np.random.default_rng(0)
-PICTURE = Image.fromarray(RANDOM.integers(30, 226, (3, 4, 3), np.uint8)).resize((80, 60), Image.Resampling.BICUBIC)
+PICTURE = Image.fromarray(
+    (np.indices((60, 80)).transpose(1, 2, 0) @ [[4, 0, -1], [0, 3, -2]] + [0, 9, 250]).astype("u1")
+)
 
 
 def passing_on(*shape, **keywords):
@@ -126,11 +128,8 @@ def test_with_a_mean_and_uint8_the_input_is_raw_pixels(model):
     for file in ("out.grw", "out.tflite", "out.onnx"):
         succeed("quantize", model, *options, "-o", file)
         graph = graphrewrite.load(file)
-        found = (
-            graphrewrite.load("out.grw")
-            .outputs[0]
-            .type.real(graphrewrite.run(graph, [pixels.transpose(0, 3, 1, 2)])[0])
-        )
+        (found,) = graphrewrite.run(graph, [pixels.transpose(0, 3, 1, 2)])
+        found = graph.outputs[0].type.real(found)
         np.testing.assert_allclose(found, expected, atol=0.03 * np.abs(expected).max())
     graph = graphrewrite.load("out.grw")
     assert_executor_matches(graph, samples=[random_inputs(graph)])
