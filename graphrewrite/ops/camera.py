@@ -58,7 +58,8 @@ class CameraImageParameters(Parameters):
     colours: Colours
     table: Array
     """The result for each level, with a column for each channel."""
-    qtype: QType | None = None
+    quantization: QType | None = None
+    """The table's. It is not called `qtype`, since a writer may drop that to get an operator's float form."""
     bilinear: bool = False
 
     def infer(self, frame: TensorType) -> TensorType:
@@ -70,7 +71,7 @@ class CameraImageParameters(Parameters):
         check(inside, f"the crop {','.join(map(str, self.crop))} is not inside a frame of {columns}x{rows}")
         check(not (self.is_yuv and columns % 2), f"a frame of {self.format} needs an even width, not {columns}")
         check(self.table.shape == (256, 1 if self.colours == "grey" else 3), "its table doesn't fit its colours")
-        return TensorType((1, *self.size, self.table.shape[1]), DType.of(self.table.dtype.name), self.qtype)
+        return TensorType((1, *self.size, self.table.shape[1]), DType.of(self.table.dtype.name), self.quantization)
 
     @property
     def is_yuv(self) -> bool:
@@ -127,7 +128,7 @@ class CameraImageParameters(Parameters):
             if (places := self.taps(axis)[0].ravel()).tolist() != list(range(frame.shape[1 + axis])):
                 levels = GatherParameters(1 + axis)(levels, constant(places, INT32))
         places_in_table = cast(reinterpret(levels, None), INT32) + (128 + 256 * np.arange(self.table.shape[1]))
-        return GatherParameters(0)(constant(self.table.T.ravel(), qtype=self.qtype), places_in_table)
+        return GatherParameters(0)(constant(self.table.T.ravel(), qtype=self.quantization), places_in_table)
 
 
 def camera_behind(graph: NNGraph, x: Value) -> CameraImageParameters | None:

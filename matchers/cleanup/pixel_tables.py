@@ -22,11 +22,11 @@ class IntoPixelTable(Matcher):
         per_channel = ((1,), camera.table.shape[1:])
         fits = all(v.data is not None and v.rank <= 4 and (v.size,) in per_channel for v in others)
         require(fits and all(v.size == 1 or v.shape[-1] == v.size for v in others), "it differs from pixel to pixel")
-        operands = [constant(camera.table[None, None], qtype=camera.qtype), *others]
+        operands = [constant(camera.table[None, None], qtype=camera.quantization), *others]
         result = node(*operands)
         require(result.dtype.bits >= 8 and not (result.qtype and result.qtype.axis is not None), "no table holds it")
         (table,) = evaluate_on_constants(result.node, operands, [result])
-        return camera.but(table=table[0, 0], qtype=result.qtype)(x)
+        return camera.but(table=table[0, 0], quantization=result.qtype)(x)
 
     def examples(self, build: Builder) -> Examples:
         table = np.linspace([-1, -2, 0], [1, 2, 3], 256, dtype=np.float32)

@@ -20,7 +20,8 @@ from tests.support.onnx import parsed, run_onnx
 from tests.support.tflite import assert_executor_matches
 
 RANDOM = np.random.default_rng(0)
-PICTURE = Image.fromarray(
+RAMPS = np.indices((60, 80)).transpose(1, 2, 0) @ [[4, 0, -1], [0, 3, -2]] + [0, 9, 250]
+PICTURE = Image.fromarray(RAMPS.astype(np.uint8))
     (np.indices((60, 80)).transpose(1, 2, 0) @ [[4, 0, -1], [0, 3, -2]] + [0, 9, 250]).astype("u1")
 )
 
@@ -117,7 +118,7 @@ def test_a_float_model_is_calibrated_on_pictures_through_its_front_end(model):
     call = "add-image-front-end yuv422 80 60 mean=128 std=64"
     succeed("quantize", model, "--transform", call, "--calibration", "picture.png", "-o", "out.grw")
     graph = graphrewrite.load("out.grw")
-    assert camera_behind(graph, graph.inputs[0]).qtype.dtype is INT8
+    assert camera_behind(graph, graph.inputs[0]).quantization.dtype is INT8
 
 
 def test_with_a_mean_and_uint8_the_input_is_raw_pixels(model):
@@ -129,7 +130,7 @@ def test_with_a_mean_and_uint8_the_input_is_raw_pixels(model):
         succeed("quantize", model, *options, "-o", file)
         graph = graphrewrite.load(file)
         (found,) = graphrewrite.run(graph, [pixels.transpose(0, 3, 1, 2)])
-        found = graph.outputs[0].type.real(found)
+        found = graphrewrite.load("out.grw").outputs[0].type.real(found)
         np.testing.assert_allclose(found, expected, atol=0.03 * np.abs(expected).max())
     graph = graphrewrite.load("out.grw")
     assert_executor_matches(graph, samples=[random_inputs(graph)])
