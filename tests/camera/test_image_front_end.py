@@ -22,8 +22,6 @@ from tests.support.tflite import assert_executor_matches
 RANDOM = np.random.default_rng(0)
 RAMPS = np.indices((60, 80)).transpose(1, 2, 0) @ [[4, 0, -1], [0, 3, -2]] + [0, 9, 250]
 PICTURE = Image.fromarray(RAMPS.astype(np.uint8))
-    (np.indices((60, 80)).transpose(1, 2, 0) @ [[4, 0, -1], [0, 3, -2]] + [0, 9, 250]).astype("u1")
-)
 
 
 def passing_on(*shape, **keywords):

@@ -16,6 +16,7 @@ from tests.support.tflite_cases.drawing import side_by_side
 TESTED_ELSEWHERE = {
     *("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE"),
     *("BROADCAST_ARGS", "RANK", "RANGE", "SELECT", "LOCAL_RESPONSE_NORMALIZATION"),
+    *("DENSIFY", "Convolution2DTransposeBias", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"),
     *("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS"),
     *(code for code, *_ in SIGNAL_CASES.values()),
 }
