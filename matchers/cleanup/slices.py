@@ -49,7 +49,9 @@ class GatherToSlice(Matcher):
 
     def replace(self, x: Value, indices: Value, node: GatherParameters, y: Value) -> Value:
         length = x.shape[node.axis]
-        require(indices.rank == 1 or indices.size == length, "it changes the rank too, which a slice does in two steps")
+        unsqueezes = indices.rank == 2 and indices.size > 1 and 1 in indices.shape and not self.needs.dispatches
+        one_step = indices.rank == 1 or indices.size == length
+        require(one_step or unsqueezes, "it changes the rank too, which a slice does in two steps")
         picked = indices.array.astype(np.int64).ravel()
         require(y.size and ((-length <= picked) & (picked < length)).all(), "an index is missing or out of range")
         picked %= length

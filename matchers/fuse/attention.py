@@ -114,7 +114,8 @@ class FuseAttention(Fusion):
         require(y.rank in (3, 4) and y.size and q.size and k.size, "it has no batch and heads, or is empty")
         require(q.shape[:-2] == k.shape[:-2] == v.shape[:-2] == y.shape[:-2], "its products broadcast")
         require(q.shape[-2] == y.shape[-2] and k.shape[-1] == v.shape[-2], "the mask stretches the scores")
-        require(y.rank == 3 or not is_symbolic(y.shape[1:2]), "the number of heads is symbolic")
+        counts = [x.shape[-3] for x in (y, mask or y) if x.rank > 2]
+        require(y.rank == 3 or not is_symbolic(counts), "the number of heads is symbolic")
         require(shares.axis == y.rank - 1, "the softmax doesn't run along the keys")
         f, g, h = (each or Affine() for each in (f, g, h))
         if f.shifts and not mask:

@@ -64,18 +64,19 @@ def test_attention_has_one_projection_and_keeps_a_row_that_is_masked_throughout(
 
 
 @pytest.mark.parametrize("opset", [17, 23])
-@pytest.mark.parametrize("mask_heads", [1, 6])
-def test_heads_share_keys_without_a_copy(opset, mask_heads):
+@pytest.mark.parametrize("outer", [(1, 1), (1, 6), (6,), ()])
+def test_heads_share_keys_without_a_copy(opset, outer):
     repeated = " ".join(
         f"{n}1 = Unsqueeze({n}, two)  {n}2 = Expand({n}1, thrice)  {n}3 = Reshape({n}2, six)" for n in "kv"
     )
-    text = f"""(float[N, 6, S, 4] q, float[N, 2, T, 4] k, float[N, 2, T, 4] v, float[N, {mask_heads}, S, T] mask)
+    mask = ", ".join(map(str, [*outer, "S", "T"]))
+    text = f"""(float[N, 6, S, 4] q, float[N, 2, T, 4] k, float[N, 2, T, 4] v, float[{mask}] mask)
         => (float[N, 6, S, 4] y) {{ {repeated}
         t = Transpose<perm = [0, 1, 3, 2]>(k3)  s = MatMul(q, t)  m = Add(s, mask)  p = Softmax(m)
         y = MatMul(p, v3) }}"""
     model = parsed(text, two=ints(2), thrice=ints(1, 1, 3, 1, 1), six=ints(0, 6, -1, 4))
     samples = [
-        [floats(n, 6, s, 4), floats(n, 2, t, 4), floats(n, 2, t, 4), floats(n, mask_heads, s, t)]
+        [floats(n, 6, s, 4), floats(n, 2, t, 4), floats(n, 2, t, 4), floats(*outer, s, t)]
         for n, s, t in ((1, 1, 1), (2, 3, 5))
     ]
     left = kinds_left(model, opset, *samples)
@@ -84,10 +85,12 @@ def test_heads_share_keys_without_a_copy(opset, mask_heads):
 
 @pytest.mark.parametrize("opset", [17, 23])
 @pytest.mark.parametrize("alike", [True, False])
-def test_a_rotary_embedding_needs_the_same_angles_in_both_halves(opset, alike):
-    text = """(float[N, 2, 3, 8] x) => (float[N, 2, 3, 8] y) {
-        a = Slice(x, zero, four, last)  b = Slice(x, four, eight, last)  n = Neg(b)  t = Concat<axis = -1>(n, a)
-        c = Mul(x, cos)  s = Mul(t, sin)  y = Add(c, s) }"""
+@pytest.mark.parametrize(
+    "halves", ["a = Slice(x, zero, four, last)  b = Slice(x, four, eight, last)", "a, b = Split<axis = 3>(x)"]
+)
+def test_a_rotary_embedding_needs_the_same_angles_in_both_halves(opset, alike, halves):
+    text = f"""(float[N, 2, 3, 8] x) => (float[N, 2, 3, 8] y) {{
+        {halves}  n = Neg(b)  t = Concat<axis = -1>(n, a)  c = Mul(x, cos)  s = Mul(t, sin)  y = Add(c, s) }}"""
     angles = np.tile(floats(3, 4), 2) if alike else floats(3, 8)
     bounds = {"zero": ints(0), "four": ints(4), "eight": ints(8), "last": ints(-1)}
     model = parsed(text, cos=np.cos(angles), sin=np.sin(angles), **bounds)
@@ -156,6 +159,13 @@ def test_separable_convolutions_get_a_second_axis():
     model = parsed(text, d=floats(8, 1, 3), p=floats(8, 8, 1))
     assert kinds_left(model, None, [floats(1, 8, 1)], [floats(2, 8, 9)]).total() == 7
     assert {len(each.dims) for each in optimized(model).graph.initializer if each.data_type == 1} == {4}
+
+
+def test_a_gather_that_saves_a_node_is_a_slice_again_for_other_targets():
+    text = "(float[2, 8] x) => (float[2, 3, 1] y) { s = Slice(x, start, stop, axis)  y = Unsqueeze(s, last) }"
+    model = parsed(text, start=ints(2), stop=ints(5), axis=ints(1), last=ints(2))
+    assert kinds_left(model, None, [floats(2, 8)]) == {"Gather": 1}
+    assert [node.kind for node in graphrewrite.optimize(from_model(optimized(model))).layers()] == ["Slice"]
 
 
 def test_a_repvgg_block_is_one_convolution():
