@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from graphrewrite.core.builder import random_inputs
-from graphrewrite.core.dimensions import symbols_in
 from graphrewrite.core.errors import ModelError, RequestError
 from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import Faithfulness
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.specializing import specialized
+from graphrewrite.core.specializing import batches_of, specialized, symbols_of
 from graphrewrite.core.terminals import InputParameters, constant_like
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Array, Shape
@@ -47,8 +47,17 @@ def set_batch_size(graph: NNGraph, size: int) -> NNGraph:
     """Makes the model take this many samples at once. One that would mix them up is refused."""
     if size < 1 or not graph.inputs or not graph.inputs[0].rank or not graph.inputs[0].size:
         raise RequestError("a batch size must be at least 1, and the model's first input needs an axis for it")
-    if batch := [factor.name for factor in symbols_in(graph.inputs[0].shape) if factor.usual == 1]:
-        return specialized(graph, {batch[0]: size})
+    batches = {name: 1 for name in batches_of(graph.inputs) if symbols_of(graph.inputs)[name].usual == 1}
+    if batches.keys().isdisjoint(batches_of(graph.inputs[:1])):
+        return _rebatched(graph, size)
+    if batches.keys() == symbols_of(graph.inputs).keys():
+        # Many files that leave the batch open have it at 1 in a reshape or a state, which must follow too.
+        with suppress(ModelError, RequestError):
+            return _rebatched(specialized(graph, batches), size)
+    return specialized(graph, dict.fromkeys(batches_of(graph.inputs[:1]), size))
+
+
+def _rebatched(graph: NNGraph, size: int) -> NNGraph:
     if size == graph.inputs[0].shape[0]:
         return graph.copy()
     refuse_opaque(graph)
