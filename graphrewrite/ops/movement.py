@@ -144,6 +144,8 @@ class Span(NamedTuple):
 
     def bounds(self, length: int) -> tuple[int, int]:
         """The start and stop of a slice that takes it. On a symbolic axis they are constants where those will do."""
+        if not self.size:
+            return 0, 0
         start, stop = self.start, self.start + self.size * self.step
         if not is_symbolic([*self, length]):
             return start, -PAST_THE_END if stop < 0 else stop
@@ -157,12 +159,16 @@ class Span(NamedTuple):
             return [*(each for each in counted if abs(each) < _LONG // 64), PAST_THE_END, -PAST_THE_END, index]
 
         for first, last in product(guesses(start), guesses(stop)):
+            # Formats disagree on a backward slice that starts before its axis.
+            agreed = self.step > 0 or never_below(first, -1) or never_below(first + length, 0)
             with suppress(Undecided):
-                if Span.of(slice(first, last, self.step), length) == self:
+                if agreed and Span.of(slice(first, last, self.step), length) == self:
                     return first, last
-        if self.step < 0 and not never_below(stop, 0):
-            raise Undecided(f"a backward slice to {stop} has no form that holds for each length")
-        return start, stop
+        if self.step > 0 or never_below(stop, 0):
+            return start, stop
+        # Only a stop that counts from the end can lie before the first index. An empty slice goes from 0 to 0.
+        filled = lesser(self.size, 1)
+        return start * filled, (stop - length) * filled
 
     @property
     def last(self) -> int:

@@ -11,6 +11,7 @@ from graphrewrite.core.errors import RequestError
 from graphrewrite.core.matcher import Matcher, require
 from graphrewrite.core.patterns import Op
 from graphrewrite.importers.onnx.reader import from_model
+from graphrewrite.matchers.transforms.batch import set_batch_size
 from graphrewrite.ops.movement import reshape
 from graphrewrite.ops.reduction import ReduceMaxParameters
 from graphrewrite.testing import check_matcher
@@ -136,3 +137,40 @@ def test_check_matcher_catches_a_rule_that_takes_a_symbol_for_1():
 
     with pytest.raises(AssertionError, match="symbolic"):
         check_matcher(MaximumOfFew)
+
+
+def assert_same_at_each_length(model, lengths):
+    graph = graphrewrite.optimize(from_model(model))
+    for inputs in (random_inputs(graph, lengths={"T": length}) for length in lengths):
+        assert_close(graphrewrite.run(graph, inputs), expected := run_onnx(model, inputs))
+        assert_close(run_onnx(written(graph), inputs), expected)
+    return written(graph)
+
+
+@pytest.mark.parametrize("length", ["T", 1])
+@pytest.mark.parametrize("bounds", [(-1, -(2**63) + 1, -1), (5, 0, -2), (-2, -6, -1), (-4, -(2**63) + 1, -1)])
+@pytest.mark.parametrize("after", ["Identity(r)", "Slice(r, one, three, zero)"])
+def test_backward_slices_whose_ends_are_clamped(length, bounds, after):
+    numbers = dict(zip(("a", "b", "c", "zero", "one", "three"), np.array([*bounds, 0, 1, 3])[:, None], strict=True))
+    text = f"(float[{length}, 2] x) => (float[?, 2] y) {{ r = Slice(x, a, b, zero, c) y = {after} }}"
+    assert_same_at_each_length(parsed(text, 17, **numbers), (1, 2, 3, 7))
+
+
+@pytest.mark.parametrize("kind", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
+@pytest.mark.parametrize("window", ["kernel_shape=[2]", "kernel_shape=[3], pads=[1, 1]"])
+def test_a_pool_that_rounds_up_stays_one_node(kind, window):
+    text = f"(float[1, 2, T] x) => (float[1, 2, ?] y) {{ y = {kind}{window}, strides=[2], ceil_mode=1>(x) }}"
+    assert len(assert_same_at_each_length(parsed(text, 17), (2, 3, 4, 7)).graph.node) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[N, 2, 2] x) => (float[?, 4] y) { s = Constant<value_ints=[1, -1]>() y = Reshape(x, s) }",
+        "(float[N, 4] x, float[M, 4] z) => (float[?, 4] y) { y = Add(x, z) }",
+        "(float[N, T] x) => (float[?, ?] y) { y = Relu(x) }",
+    ],
+)
+def test_set_batch_size_reaches_all_inputs_and_outputs(text):
+    graph = set_batch_size(from_model(parsed(text, 17)), 3)
+    assert {value.shape[0] for value in (*graph.inputs, *graph.outputs)} == {3}

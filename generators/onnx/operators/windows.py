@@ -1,11 +1,13 @@
 """Convolutions, pools and resizes."""
 
 import math
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from graphrewrite.core.dimensions import is_symbolic
+from graphrewrite.core.dimensions import Undecided, is_symbolic
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Shape
@@ -37,6 +39,17 @@ def _padded_automatically(node: Window, x: Shape, kernel: Shape) -> dict[str, An
             x[2:], kernel, node.strides, node.dilations, extra_first
         ):
             return {"kernel_shape": kernel, "strides": node.strides, "auto_pad": name}
+    return None
+
+
+def _ceiled(node: Pool, x: Shape, stated: Pads | None = None) -> dict[str, Any] | None:
+    """The attributes of a pool whose padding depends on a symbolic length, if `ceil_mode` can say how."""
+    choices = ([(before, after) for after in (0, before, before + 1)] for before, _ in node.pads)
+    for pads in [stated] if stated else product(*choices):
+        plain = node.but(pads=pads)
+        with suppress(Undecided):
+            if not _follows_lengths(plain) and _pads_fit(plain) and ceiled_pads(plain, x) == node.pads:
+                return window_attributes(plain, node.kernel) | {"ceil_mode": 1}
     return None
 
 
@@ -78,7 +91,7 @@ def _pads_fit(node: Pool) -> bool:
 def max_pool(context: Context, node: MaxPoolParameters, x: Value) -> Written:
     if x.qtype != context.result.qtype:
         return None
-    if _follows_lengths(node) and (same := _padded_automatically(node, x.shape, node.kernel)):
+    if _follows_lengths(node) and (same := _padded_automatically(node, x.shape, node.kernel) or _ceiled(node, x.shape)):
         return call("MaxPool", x, **same)
     if _follows_lengths(node) or not _pads_fit(node):
         return _after_border(node, -math.inf if x.qtype else x.dtype.min, x)
@@ -90,6 +103,7 @@ def average_attributes(node: AveragePoolParameters, x: Shape) -> dict[str, Any] 
     counted = node.counted_pads if node.counted_pads and any(map(any, node.counted_pads)) else None
     if _follows_lengths(node):
         same = _padded_automatically(node, x, node.kernel) if counted in (None, node.pads) else None
+        same = same or _ceiled(node, x, counted)
         return same and same | {"count_include_pad": int(bool(counted))}
     ceils = bool(counted) and counted != node.pads
     if not _pads_fit(node) or (ceils and ceiled_pads(node.but(pads=counted), x) != node.pads):

@@ -103,7 +103,8 @@ def slice_of(
     along = distinct_axes(node.listed(axes, "axes", range(len(firsts))), x.rank)
     ranges = [slice(None)] * x.rank
     for axis, start, end, step in zip(along, firsts, lasts, node.listed(steps, "", [1] * len(firsts)), strict=True):
-        first = start if is_symbolic([start, x.shape[axis]]) else max(start, -x.shape[axis])
+        # A backward slice that starts before the axis takes its first element, where Python's takes none.
+        first = greater(start + x.shape[axis], 0) if step < 0 and start < -1 else start
         ranges[axis] = slice(first, None if end in _UNBOUNDED else end, step)
     return sliced(x, *ranges)
 
