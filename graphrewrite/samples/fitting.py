@@ -68,7 +68,7 @@ class Fitter:
     def image(self, file: Path) -> Array:
         shape = self.value.shape
         if self.camera and self.camera.format not in ("rgb", "grey"):
-            return self.camera.encoded(sources.read_image(file, *shape[1:3], 3))[None]
+            return self.camera.encoded(sources.read_image(file, shape[1], shape[2], 3))[None]
         check(2 <= len(shape) <= 4 and (len(shape) < 4 or shape[0] == 1), f"an image can't fill {self.value}")
         shape = (1, 1, 1, *shape)[-4:]
         layout = self._channels_layout(shape)

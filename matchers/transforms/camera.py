@@ -127,14 +127,14 @@ def _table(x: Value, channels: int, mean: Sequence[float], std: Sequence[float],
     if not (len(mean) or len(std)):
         if x.dtype.bits == 8:
             note(f"with no mean or std, the levels 0 to 255 become the stored {x.dtype.min} to {x.dtype.max}")
-            return (levels + x.dtype.min).astype(x.dtype.numpy)
+            return np.asarray(levels + x.dtype.min, x.dtype.numpy)
         raise RequestError(f"say what input {x.name!r} takes with mean and std, such as std=255 for 0 to 1")
     means, deviations = np.array(mean or [0.0], float), np.array(std or [1.0], float)
     if not {means.size, deviations.size} <= {1, channels}:
         raise RequestError(f"{means.size} means and {deviations.size} stds don't fit the channels of {x.type}")
     if not (np.isfinite([*means, *deviations]).all() and deviations.all()):
         raise RequestError("a mean and a std must be finite numbers, and a std can't be zero")
-    reals = ((levels - means) / deviations).astype(np.float32)
+    reals: Array = ((levels - means) / deviations).astype(np.float32)
     if qtype is None:
         return reals
     table = qtype.quantize(reals)

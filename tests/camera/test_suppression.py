@@ -45,8 +45,15 @@ def test_onnx(operands, centres):
     assert bound_detections(graph, per_class=2).outputs[0].shape == (12, 3)
 
 
-def test_spare_rows_never_reach_a_result():
-    model = onnx_model(last="g = Gather<axis = 1>(b, picked)  [total] y = ReduceSum(g, one)")
+@pytest.mark.parametrize(
+    "last",
+    [
+        "g = Gather<axis = 1>(b, picked)  [total] y = ReduceSum(g, one)",
+        "[total] n = Shape(picked)  f = Cast<to = 1>(n)  y = Mul(b, f)",
+    ],
+)
+def test_spare_rows_never_reach_a_result(last):
+    model = onnx_model(last=last)
     with pytest.raises(RequestError, match=r"'total' depends on how many boxes 'nms' keeps.*--outputs rows"):
         bound_detections(from_model(model))
 

@@ -15,6 +15,7 @@ from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.linear import fully_connected
 from graphrewrite.ops.movement import reshape
+from graphrewrite.ops.softmax import SoftmaxParameters
 
 _ML = ["ai.onnx.ml"]
 
@@ -76,7 +77,7 @@ def _scores(node: Node, x: Value) -> Value:
 def _post_transformed(node: Node, scores: Value) -> Value:
     kind = node.choice("post_transform", "NONE", "LOGISTIC", "SOFTMAX")
     require(kind == "NONE" or scores.shape[1] > 1, "runtimes disagree on the post_transform of a single score")
-    return scores if kind == "NONE" else ops.sigmoid(scores) if kind == "LOGISTIC" else ops.softmax(scores)
+    return scores if kind == "NONE" else ops.sigmoid(scores) if kind == "LOGISTIC" else SoftmaxParameters(1)(scores)
 
 
 @reads("LinearRegressor", domains=_ML)
