@@ -44,10 +44,10 @@ def ours(model, folder, scheme="int8", **goals):
     graph, report = quantize(model.graph, model.calibration, scheme=scheme, **goals)
     seconds = time.process_time() - start
     if scheme not in IN_TFLITE_MICRO or goals:
-        return real_outputs(graph, model.unseen), seconds, report["flash_bytes"]
+        return real_outputs(graph, model.unseen), seconds, report["weights_bytes"]
     graphrewrite.save(graph, folder / "ours.tflite")
     outputs = run_micro(folder / "ours.tflite", [as_inputs(graph, sample) for sample in model.unseen])
-    return np.array([graph.outputs[0].type.real(y).ravel() for y, *_ in outputs]), seconds, report["flash_bytes"]
+    return np.array([graph.outputs[0].type.real(y).ravel() for y, *_ in outputs]), seconds, report["weights_bytes"]
 
 
 def peer(model, calibrator, weights, folder):

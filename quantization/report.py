@@ -26,7 +26,7 @@ def report(judge: Judge, converted: Converted, samples: Sequence[Sample], held_o
     reference = judge.reference
     layers, notes = list(_layers(converted)), list(_refusals(converted))
     totals: dict[str, Any] = {"samples": len(samples)} | ({"held_out_samples": len(held_out)} if held_out else {})
-    totals |= {"float_flash_bytes": flash_bytes(reference), "flash_bytes": flash_bytes(converted.graph)}
+    totals |= {"float_weights_bytes": flash_bytes(reference), "weights_bytes": flash_bytes(converted.graph)}
     totals |= {f"{name}_layers": count for name, count in Counter(layer["scheme"] for layer in layers).items()}
     if judged := held_out or some_of(reference, samples):
         worst = judge.worst(converted.graph, track(judged, "measuring", len(judged)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from graphrewrite.core.errors import RequestError
+from graphrewrite.core.errors import FlashError
 from graphrewrite.generators.c.plan.schedule import Budget, Plan
 from graphrewrite.generators.c.plan.spending import estimated_flash, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
@@ -12,16 +12,6 @@ from graphrewrite.generators.c.running.harness import Compiled, workshop
 _FREE_RAM, _FREE_FLASH = 0.045, 0.03
 """Without a budget, the shares by which the arena and the flash may grow for the sake of speed."""
 _MOST_LINKS = 3
-
-
-class FlashError(RequestError):
-    """The code and the constants exceed the budget, even with nothing spent on speed."""
-
-    def __init__(self, needed: int, constants: int, budget: int) -> None:
-        super().__init__(
-            f"the model takes {needed} bytes of flash, {constants} of them for constants, which is more than {budget}"
-        )
-        self.needed, self.constants = needed, constants
 
 
 def within_budgets(
@@ -42,7 +32,7 @@ def within_budgets(
         try:
             return measured(write(faster), flash)
         except FlashError as error:
-            spare -= 2 * (error.needed - flash) + spare // 16
+            spare -= 2 * error.excess + spare // 16
     return lean
 
 
@@ -51,5 +41,5 @@ def measured(compiled: Compiled, budget: int) -> Compiled:
     with workshop(compiled) as shop:
         needed = shop.measure_flash()
     if needed > budget:
-        raise FlashError(needed, compiled.report["weights_bytes"], budget)
+        raise FlashError(needed, compiled.report["weights_bytes"] - compiled.external_bytes, budget)
     return evolve(compiled, report={**compiled.report, "flash_bytes": needed})

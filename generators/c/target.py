@@ -82,9 +82,13 @@ class ProcessorTarget(Target):
         lowered = lower(graph, options, self.cpu)
         compiled = self.realize(Selection(lowered, self.cpu, self.tiled).program(), interface, options)
         if options.max_flash and "flash_bytes" not in compiled.report:
-            compiled = measured(compiled, options.max_flash)
+            compiled = self.measured(compiled, options.max_flash)
         extras = firmware_files(compiled.interface, self.cpu, lowered)
         return evolve(compiled, files={**compiled.files, **extras}, report={"target": self.name, **compiled.report})
+
+    def measured(self, compiled: Compiled, flash: int) -> Compiled:
+        """With `flash_bytes` in its report, which is at most `flash`."""
+        return measured(compiled, flash)
 
     def realize(self, program: Program, interface: Interface, options: CompileOptions) -> Compiled:
         """Plans the program and writes it out."""

@@ -2,7 +2,8 @@
 
 import re
 from argparse import ArgumentTypeError, Namespace
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +13,15 @@ from graphrewrite.commands import arguments, quantizing
 from graphrewrite.commands.command import Argument, Scope, UsageError, command, output, user_path
 from graphrewrite.commands.session import Session
 from graphrewrite.commands.steering import needs_of, with_free_layout
+from graphrewrite.core.errors import FlashError, RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import Array
 from graphrewrite.files import write_arrays
 from graphrewrite.reports.board_log import with_board_log
 from graphrewrite.samples import Samples
+
+_Built = TypeVar("_Built")
+_MOST_NARROWINGS = 4
 
 
 def _ram(text: str) -> tuple[int, ...] | str:
@@ -106,6 +111,26 @@ def _prepared(session: Session, args: Namespace) -> NNGraph:
     return with_free_layout(api.optimize(graph, needs=needs), needs)
 
 
+def _built(session: Session, args: Namespace, build: Callable[[NNGraph], _Built]) -> _Built:
+    """Builds the prepared graph. The quantizer can't count code, so it is asked again for what a build is over by."""
+    graph, attempt = _prepared(session, args), 0
+    while True:
+        try:
+            return build(graph)
+        except FlashError as error:
+            from graphrewrite.quantization.flash import flash_bytes
+
+            attempt += 1
+            # Narrow weights take more code, so each attempt leaves more room.
+            room = flash_bytes(graph) - attempt * error.excess
+            if not (args.calibration and args.max_flash) or attempt > _MOST_NARROWINGS or room <= 0:
+                raise
+            try:
+                graph = _prepared(session, Namespace(**vars(args) | {"max_flash": room}))
+            except RequestError:
+                raise error from None
+
+
 @command(
     Scope.GRAPH,
     "compile --target cortex-m4 -o out --ram 32K",
@@ -115,7 +140,7 @@ def _prepared(session: Session, args: Namespace) -> NNGraph:
 )
 def compile_model(session: Session, args: Namespace) -> None:
     """Generates C for a processor, or HLS C++ or Verilog for an FPGA, with a report.json."""
-    report = api.compile(_prepared(session, args), args.target, args.output, **_options(args))
+    report = _built(session, args, lambda graph: api.compile(graph, args.target, args.output, **_options(args)))
     session.measured("build", report)
     session.out.report(report, table=None)
     session.out.say(f"wrote {args.output}")
@@ -132,7 +157,7 @@ def compile_model(session: Session, args: Namespace) -> None:
 def profile(session: Session, args: Namespace) -> None:
     """Builds and runs the generated code, and gives its time, RAM and flash, for each layer and in total."""
     with session.out.to_stderr(args.json):
-        report = api.profile(_prepared(session, args), args.target, **_options(args))
+        report = _built(session, args, lambda graph: api.profile(graph, args.target, **_options(args)))
     if args.log:
         report = with_board_log(report, args.log)
     session.measured("build", report)
@@ -145,10 +170,13 @@ def run_as_requested(session: Session, args: Namespace) -> tuple[NNGraph, Sample
         (args.ram, args.caller_owns, args.row_input, args.l1, args.cores, args.cycles, args.fps, args.part)
     ):
         raise UsageError("options for generated code need --target")
-    graph = _prepared(session, args)
-    samples = arguments.samples_for(graph, args.input, args)
     options = _options(args) if args.target else {}
-    return graph, samples, api.run_samples(graph, samples, target=args.target, stream=args.stream, **options)
+
+    def run_graph(graph: NNGraph) -> tuple[NNGraph, Samples, list[list[Array]]]:
+        samples = arguments.samples_for(graph, args.input, args)
+        return graph, samples, api.run_samples(graph, samples, target=args.target, stream=args.stream, **options)
+
+    return _built(session, args, run_graph)
 
 
 @command(

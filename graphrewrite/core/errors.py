@@ -19,6 +19,16 @@ class RequestError(GraphRewriteError):
     """The model is fine, but what was asked of it can't be done."""
 
 
+class FlashError(RequestError):
+    """The code and the constants exceed the budget, even with nothing spent on speed."""
+
+    def __init__(self, needed: int, constants: int, budget: int) -> None:
+        super().__init__(
+            f"the model takes {needed} bytes of flash, {constants} of them for constants, which is more than {budget}"
+        )
+        self.excess = needed - budget
+
+
 class MatcherError(GraphRewriteError):
     """A matcher is wrongly defined, has crashed, or has changed a result."""
 

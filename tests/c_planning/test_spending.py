@@ -6,10 +6,13 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.errors import RequestError
+from graphrewrite.generators.c.cluster.chip import CORE_FLAGS
+from graphrewrite.generators.c.running.harness import workshop
+from graphrewrite.generators.tools import run_tool
 from tests.c_planning.test_shared_weights import unrolled
 from tests.c_planning.test_target_files import target_of
 from tests.support.c import assert_matches_executor, compile_c
-from tests.support.cli import INT8_MODEL, attempt
+from tests.support.cli import EXAMPLES, INT8_MODEL, attempt, fail, succeed
 from tests.support.layers import Layers
 
 
@@ -48,6 +51,42 @@ def test_spare_flash_gives_each_step_its_own_weights():
 def test_a_model_past_the_budget_is_refused(target):
     with pytest.raises(RequestError, match=r"takes \d+ bytes of flash, \d+ of them for constants.*more than 7500"):
         compile_c(two_convolutions(), target, max_flash=7500)
+
+
+def test_the_flash_of_pulp_is_that_of_its_cores_code():
+    compiled = compile_c(two_convolutions(), "pulp", max_flash=1 << 20)
+    with workshop(compiled) as shop:
+        compiler = ["riscv64-unknown-elf-gcc", *CORE_FLAGS, "-O2", "-DGRAPHREWRITE_COREV"]
+        run_tool([*compiler, "-c", *compiled.sources], shop.folder, "")
+        sizes = run_tool(["riscv64-unknown-elf-size", "-t", "model.o", "model_weights.o"], shop.folder, "")
+    assert compiled.report["flash_bytes"] == pytest.approx(int(sizes.splitlines()[-1].split()[0]), abs=400)
+
+
+@pytest.mark.parametrize("blocks", ["cortex-m4", "pulp"])
+def test_external_weights_take_no_flash(tmp_path, blocks):
+    layers = Layers()
+    graph = layers.build.graph(layers.fully_connected(layers.input(1, 256), 64))
+    report = compile_c(graph, target_of(tmp_path, f'blocks = "{blocks}"\n[external]'), max_flash=8000).report
+    assert 0 < report["flash_bytes"] <= 8000 < report["external_bytes"]
+
+
+def test_the_flash_of_the_emulated_board_is_no_limit():
+    layers = Layers()
+    graph = layers.build.graph(layers.fully_connected(layers.input(1, 4096), 1030))
+    assert compile_c(graph, "cortex-m4", max_flash=8 << 20).report["flash_bytes"] > 4 << 20
+
+
+def test_quantizing_leaves_room_for_the_code(tmp_path):
+    model, samples = EXAMPLES / "digits.onnx", EXAMPLES / "digits.npz"
+    words = "compile", model, "--calibration", samples, "--target", "cortex-m4", "--ram", "min", "-o", tmp_path
+
+    def total(budget):
+        succeed(*words, "--max-flash", budget)
+        return json.loads((tmp_path / "report.json").read_text())["flash_bytes"]
+
+    budget = total(1 << 20) - 200
+    assert total(budget) <= budget
+    assert "more than 4000" in fail(*words, "--max-flash", 4000)
 
 
 def test_compile_prints_the_total(tmp_path):

@@ -156,7 +156,7 @@ def test_float16_needs_no_samples_and_keeps_weights_that_it_cannot_hold():
     x = relu(fully_connected(build.input(1, 8), constant(1e6 * build.weights(8, 8).array)))
     graph = build.graph(fully_connected(x, build.weights(4, 8)))
     quantized, report = quantize(graph, [], scheme="float16")
-    assert report["flash_bytes"] == 4 * 64 + 2 * 32
+    assert report["weights_bytes"] == 4 * 64 + 2 * 32
     assert unseen_sqnr(graph, quantized) > 60
 
 
@@ -342,7 +342,7 @@ def test_the_search_tries_a_deep_model_in_a_bounded_number_of_runs(monkeypatch):
         x = TanhParameters()(fully_connected(x, *parameters(build, 16, 16)))
     graph = build.graph(x)
     report = quantize(graph, samples_of(graph, 4), max_flash=9000).report
-    assert report["flash_bytes"] <= 9000 and report["int4x8_layers"] < 24
+    assert report["weights_bytes"] <= 9000 and report["int4x8_layers"] < 24
     assert len(plans) < 24
 
 
@@ -451,9 +451,9 @@ def test_min_sqnr_widens_only_some_layers():
 def test_max_flash_narrows_no_more_than_it_must():
     graph = classifier()
     samples = samples_of(graph, 20)
-    limit = quantize(graph, samples).report["flash_bytes"] - 1000
+    limit = quantize(graph, samples).report["weights_bytes"] - 1000
     report = quantize(graph, samples, max_flash=limit, min_sqnr=20).report
-    assert report["flash_bytes"] <= limit
+    assert report["weights_bytes"] <= limit
     assert [name for name, scheme in schemes_of(report).items() if scheme == "int4x8"] == ["middle"]
 
 

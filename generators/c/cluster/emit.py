@@ -45,10 +45,11 @@ class ClusterWriter:
     def _fetch(self, site: Site, task: Task) -> list[str]:
         """Starts to bring a layer's constants from external memory into L2."""
         site.enter(task.calls[0])
-        return [
-            f"cluster_fetch_start({in_ram(offset)}, {site.unit.array(data, 'weights')}, {data.nbytes});"
-            for _, data, offset in self._staged(site, self._plan.tasks[task])
-        ]
+        fetches = []
+        for _, data, offset in self._staged(site, self._plan.tasks[task]):
+            site.unit.external.add(name := site.unit.array(data, "weights"))
+            fetches.append(f"cluster_fetch_start({in_ram(offset)}, {name}, {data.nbytes});")
+        return fetches
 
     def _staged(self, site: Site, layer: ClusterTask) -> Iterator[tuple[Operand, NDArray[Any], int]]:
         if layer.staging:

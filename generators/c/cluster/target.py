@@ -47,6 +47,7 @@ class ClusterTarget(ProcessorTarget):
         emitted = emit_model(plan.l2, interface, self.cpu, ClusterWriter(plan))
         ports = _port_files(interface, chip)
         report = cluster_report(plan, chip, plan_report(plan.l2, emitted.constant_bytes))
+        report |= {"external_bytes": emitted.external_bytes} if emitted.external_bytes else {}
         return Compiled({**emitted.files, **ports}, report, interface, self.cpu.platform, emitted.arrays)
 
     def profile(self, graph: NNGraph, options: CompileOptions) -> Mapping[str, Any]:

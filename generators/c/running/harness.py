@@ -43,6 +43,11 @@ class Compiled:
         """The C files that are the model."""
         return [name for name in self.files if name.endswith(".c") and "/" not in name]
 
+    @property
+    def external_bytes(self) -> int:
+        """The weights that lie in another memory, and so take none of the flash."""
+        return int(self.report.get("external_bytes", 0))
+
 
 @frozen(kw_only=True)
 class Settings:
@@ -100,7 +105,9 @@ class Workshop:
         defines += [f"-D{interface.name.upper()}_WEIGHTS_ATTRIBUTE={_LOCKABLE_WEIGHTS}"] * strict
         self._compile_model(defines, strict)
         port = [f"ports/{'strict' if strict else 'pthreads'}.c", "-pthread"] if interface.on_cluster else []
-        self._link("program", *self._objects, "-O2" if platform.board else "-O1", *defines, "harness-main.c", *port)
+        self._link(
+            "program", "board.ld", *self._objects, "-O2" if platform.board else "-O1", *defines, "harness-main.c", *port
+        )
 
     def _compile_model(self, defines: Sequence[str], strict: bool = False) -> None:
         if not strict:
@@ -210,31 +217,33 @@ class Workshop:
         triple = f"--target={platform.toolchain.binutils.rstrip('-')}"
         return [compiler, triple, "-isystem", library, *(flag for flag in flags if not flag.startswith("--specs"))]
 
-    def _link(self, output: str, *inputs: str) -> None:
+    def _link(self, output: str, script: str, *inputs: str) -> None:
+        """Only a cross compiler needs the linker `script`."""
         platform = self.compiled.platform
         driver = [self.settings.compiler or platform.toolchain.compiler]
-        if platform.board:
-            self._render("board.ld", "board.ld", {"board": platform.board})
-            driver = [platform.toolchain.compiler, "-nostartfiles", "-Tboard.ld", "-Wl,--gc-sections"]
+        if platform.is_cross:
+            self._render(script, script, {"board": platform.board})
+            driver = [platform.toolchain.compiler, "-nostartfiles", f"-T{script}", "-Wl,--gc-sections"]
         self._tool(
             [*driver, *platform.flags, *self._sanitizing, *inputs, *platform.toolchain.link_flags, "-lm", "-o", output]
         )
 
     def measure_flash(self) -> int:
-        """The bytes of the model's code and constants. On a board, the library functions that they need count too."""
+        """The bytes of the model's code and constants. For a chip, the library functions that they need count too."""
         self._compile_model([])
-        return self._flash_bytes() if self.compiled.platform.board else self._stored_bytes(*self._objects)
+        return self._flash_bytes() if self.compiled.platform.is_cross else self._stored_bytes(*self._objects)
 
     def _flash_bytes(self) -> int:
         name = self.compiled.interface.name
         kept = [f"-Wl,--undefined={name}_{function}" for function in ("init", "input", "output")]
-        hooks = [f"-Wl,--defsym={name}_layer_{end}={name}_init" for end in ("begin", "end")] * self.settings.per_layer
-        self._link("alone", *self._objects, f"-Wl,--entry={name}_run", *kept, *hooks)
+        # The timing hooks and a cluster's port are the application's.
+        unresolved = "-Wl,--unresolved-symbols=ignore-all"
+        self._link("alone", "alone.ld", *self._objects, f"-Wl,--entry={name}_run", *kept, unresolved)
         return self._stored_bytes("alone")
 
     def _stored_bytes(self, *files: str) -> int:
         rows = self._tool([f"{self.compiled.platform.toolchain.binutils}size", *files]).splitlines()[1:]
-        return sum(int(size) for row in rows for size in row.split()[:2])
+        return sum(int(size) for row in rows for size in row.split()[:2]) - self.compiled.external_bytes
 
 
 @contextmanager

@@ -42,6 +42,11 @@ class Platform:
     cycles: CycleModel | None = None
     """It gives the modelled cycles of a profile."""
 
+    @property
+    def is_cross(self) -> bool:
+        """Whether it builds for bare metal, and not for this computer."""
+        return bool(self.board or self.toolchain.binutils)
+
 
 HOST_CC = Toolchain("cc", "gcc")
 HOST = Platform(HOST_CC)
