@@ -27,6 +27,7 @@ FORMATS = {
     "bgr": (3, "blue, green and red from 0 to 255"),
 }
 """The bytes of a pixel, and what they are."""
+LEVELS = QType.of(UINT8, 1.0, 0)
 LUMA = np.array([77, 150, 29])
 """The shares of red, green and blue in grey, in 256ths, after BT.601."""
 FROM_YUV = np.array([[256, 0, 359], [256, -88, -183], [256, 454, 0]])
@@ -123,7 +124,7 @@ class CameraImageParameters(Parameters):
         """Gathers, if the frame has the result's colours and nothing is blended. TFLite gathers no uint8."""
         if self.format != self.colours or self.bilinear:
             return None
-        levels = quantize(reinterpret(frame, QType.of(UINT8, 1.0, 0)), QType.of(INT8, 1.0, -128))
+        levels = quantize(reinterpret(frame, LEVELS), QType.of(INT8, 1.0, -128))
         for axis in (0, 1):
             if (places := self.taps(axis)[0].ravel()).tolist() != list(range(frame.shape[1 + axis])):
                 levels = GatherParameters(1 + axis)(levels, constant(places, INT32))

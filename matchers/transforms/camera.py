@@ -14,7 +14,7 @@ from graphrewrite.core.transform import transform
 from graphrewrite.core.types import UINT8, Array, Layout, QType
 from graphrewrite.matchers.analysis.feeding import chosen_input, fed
 from graphrewrite.matchers.building import reshaped
-from graphrewrite.ops.camera import FORMATS, CameraImageParameters, Colours, PixelFormat
+from graphrewrite.ops.camera import FORMATS, LEVELS, CameraImageParameters, Colours, PixelFormat, camera_behind
 from graphrewrite.ops.movement import transpose
 
 _OTHER_NAMES = {"gray": "grey", "yuyv": "yuv422", "rgb888": "rgb", "bgr888": "bgr"}
@@ -62,13 +62,13 @@ def add_image_front_end(
 def taking_raw_pixels(graph: NNGraph, name: str, mean: Sequence[float], std: Sequence[float]) -> NNGraph:
     """An image input keeps its shape, and takes levels from 0 to 255 in place of (level - mean) / std."""
     x = chosen_input(graph, name)
-    if (image := _image_shape(x)) is None:
+    if (image := _image_shape(x)) is None or camera_behind(graph, x):
         return graph
     layout, shape = image
     batch, rows, columns, channels = shape
     colours = "grey" if channels == 1 else "rgb"
     camera = _camera(x, colours, colours, _table(x, channels, mean, std, strict=False))
-    raw = placeholder(x.node.name, x.shape, UINT8)
+    raw = placeholder(x.node.name, x.shape, qtype=LEVELS)
     frame = reshaped(_turned(reshaped(raw, (1, *x.shape)[-4:]), layout, Layout.NHWC), (1, batch * rows, *shape[2:]))
     made = camera.but(crop=(0, 0, columns, batch * rows), size=(batch * rows, columns))(frame)
     note(f"input {name!r} takes raw pixels from 0 to 255: the mean and the std are now in the model")

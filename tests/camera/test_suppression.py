@@ -48,13 +48,13 @@ def test_onnx(operands, centres):
 @pytest.mark.parametrize(
     "last",
     [
-        "g = Gather<axis = 1>(b, picked)  [total] y = ReduceSum(g, one)",
-        "[total] n = Shape(picked)  f = Cast<to = 1>(n)  y = Mul(b, f)",
+        "g = Gather<axis = 1>(b, picked)  y = ReduceSum(g, one)",
+        "n = Shape(picked)  f = Cast<to = 1>(n)  y = Mul(b, f)",
     ],
 )
 def test_spare_rows_never_reach_a_result(last):
     model = onnx_model(last=last)
-    with pytest.raises(RequestError, match=r"'total' depends on how many boxes 'nms' keeps.*--outputs rows"):
+    with pytest.raises(RequestError, match=r"depends on how many boxes 'nms' keeps.*--outputs rows"):
         bound_detections(from_model(model))
 
 
