@@ -196,7 +196,8 @@ class Circuit:
     def rom(self, file: str, words: int, bits: int, address: str, data: str) -> None:
         cost = costs.rom(self.family, words, bits)
         kept = words > 32 and not cost.brams
-        self.add("rom", {"WORDS": words, "BITS": bits, "FILE": file}, kept, address=address, data=data)
+        style = {"STYLE": '"logic"'} if costs.shuns_blocks(self.family, words) else {}
+        self.add("rom", {"WORDS": words, "BITS": bits, "FILE": file, **style}, kept, address=address, data=data)
         self.spend(blocks=cost)
 
     def constants(

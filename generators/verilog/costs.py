@@ -32,11 +32,16 @@ def counter(family: Family, count: int) -> Resources:
     return Resources(luts=bits + min(bits, 3 + bits // 3))
 
 
+def shuns_blocks(family: Family, words: int) -> bool:
+    """An ECP5's block RAM is slower than its LUTs, and a shallow ROM would leave most of it empty."""
+    return family is ECP5 and words <= 64
+
+
 @lru_cache(maxsize=4096)
 def rom(family: Family, words: int, bits: int) -> Resources:
     """Yosys takes block RAM where each block replaces enough logic."""
     blocks = family.brams(words, bits)
-    if words * bits > blocks * {XILINX: 8256, ECP5: 2048, ICE40: 1024}[family]:
+    if words * bits > blocks * {XILINX: 8256, ECP5: 2048, ICE40: 1024}[family] and not shuns_blocks(family, words):
         return Resources(luts=round(registers(family, bits)), brams=blocks)
     size = 2**family.lut_inputs
     columns = min(bits, 2 ** min(words, 16))

@@ -3,13 +3,14 @@
 
 module stream_rom #(
     parameter int WORDS = 2, BITS = 1,
-    parameter FILE = ""
+    parameter FILE = "",
+    parameter STYLE = "auto"
 ) (
     input logic clk,
     input logic [$clog2(WORDS)-1:0] address,
     output logic [BITS-1:0] data
 );
-  logic [BITS-1:0] words[0:WORDS-1];
+  (* rom_style = STYLE *) logic [BITS-1:0] words[0:WORDS-1];
   logic [BITS-1:0] word;
   initial if (FILE != "") $readmemh(FILE, words);
   always_ff @(posedge clk) begin
