@@ -39,7 +39,7 @@ from tests.support.qonnx import (
 )
 from tests.support.random_qonnx import random_qonnx
 from tests.support.tflite import run_micro
-from tests.support.verilog import assert_runs
+from tests.support.verilog import assert_runs, small_network
 
 FRAMES = 3
 INT8_MODELS = {"kws_ref_model": "kws_mfcc_test1000", "pretrainedResnet_quant": "cifar10_train1000"}
@@ -77,6 +77,8 @@ def network(name):
         "4-bit ResNet": lambda: qonnx_path("nn2fpga_resnet8_a4w4b32"),
         "digits": lambda: INT8_MODEL,
     }
+    if name == "small":
+        return small_network()
     if name in paths:
         return graphrewrite.load(paths[name]())
     bits = int(name[-1])
@@ -182,7 +184,7 @@ def routing():
     for name, part, cycles, mhz in (
         ("TFC w1a1", "ecp5-25k", 64, 140),
         ("digits", "ecp5-25k", 2000, 140),
-        ("TFC w1a1", "ice40-up5k", 1024, 30),
+        ("small", "ice40-up5k", 400, 24),
     ):
         report = synthesized(name, part=part, cycles=cycles, clock_mhz=mhz)
         yield name, part, report["interval_cycles"], *map(report.get, keys)

@@ -1,8 +1,17 @@
 """Simulates designs in RTL, and holds them to the executor and the cycle model."""
 
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.types import DType
 from graphrewrite.generators.verilog.target import VERILOG
+from graphrewrite.ops.qonnx import scaled
 from tests.support.hls import assert_exact, keeps_schedule
+from tests.support.qonnx import Quantized
+
+
+def small_network():
+    build = Quantized()
+    x = build.conv(scaled(build.input(1, 1, 5, 5, dtype=DType.of("uint2"))), 4, 3, (2, 2))
+    return build.graph(build.dense(x, 3, (2, None)))
 
 
 def assert_runs(project, samples=None, frames=3):

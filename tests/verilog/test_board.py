@@ -21,12 +21,7 @@ from graphrewrite.ops.qonnx import int_quant, scaled
 from tests.support.cli import INT8_MODEL, attempt
 from tests.support.hls import project_of
 from tests.support.qonnx import Quantized
-
-
-def small_network():
-    build = Quantized()
-    x = build.conv(scaled(build.input(1, 1, 5, 5, dtype=DType.of("uint2"))), 4, 3, (2, 2))
-    return build.graph(build.dense(x, 3, (2, None)))
+from tests.support.verilog import small_network
 
 
 def test_a_small_network_is_routed_on_an_up5k(tmp_path):
