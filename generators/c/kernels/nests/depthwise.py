@@ -30,6 +30,8 @@ _MOST_UNROLLED = 500
 """The most MACs that all kinds of span may unroll for one row of the window, since each kind is a function."""
 _UPRIGHT_SHARE = 0.8
 """Spans down a column must be this much cheaper, because the pixels at its ends and those left over go singly."""
+_TURNED_SHARE = 0.9
+"""A sequence as one row must be this much cheaper, because its ends take functions of their own."""
 
 
 class _Stretch(NamedTuple):
@@ -45,6 +47,15 @@ class _Stretch(NamedTuple):
 def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     require(layer.op.is_depthwise(layer.inputs[1].shape), "it is not depthwise")
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
+    level = _kernel(layer, geometry)
+    if layer.tiled or layer.striped or geometry.rows.outputs == 1 or not (lying := geometry.lying_down()).turned:
+        return level
+    # A whole sequence is one row, along which windows slide.
+    sliding = _kernel(layer, lying)
+    return sliding if not sliding.scratch and (sliding.cost or 0) < _TURNED_SHARE * (level.cost or 0) else level
+
+
+def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
     filters, columns = filters_of(layer), geometry.columns
     filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, columns.taps))
     multiplier = geometry.channels // geometry.in_channels
