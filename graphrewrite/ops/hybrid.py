@@ -15,6 +15,7 @@ from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.binary import add, div, mul, sub
 from graphrewrite.ops.composite import CompositeParameters
 from graphrewrite.ops.reduction import ReduceMaxParameters, ReduceMinParameters
+from graphrewrite.ops.region import Steps
 from graphrewrite.ops.unary import AbsParameters, RoundParameters
 
 
@@ -56,6 +57,15 @@ class DynamicRoundParameters(Arithmetic):
         scale = clip(div(sub(high, low), 255), tiny)
         first = rounded(div(low, scale))
         return mul(add(clip(sub(rounded(div(x, scale)), first), 0, 255), first), scale)
+
+
+@operator
+class HybridProductParameters(Steps):
+    """A DynamicRound, and then a matrix of int8 weights for its last axis. Only `lower` makes these."""
+
+    @property
+    def rounding(self) -> DynamicRoundParameters:
+        return next(node for node in self.body.layers() if isinstance(node, DynamicRoundParameters))
 
 
 @operator

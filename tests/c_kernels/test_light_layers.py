@@ -6,13 +6,16 @@ from attrs import evolve
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT8, INT16, UINT8, QType
+from graphrewrite.core.types import FLOAT32, INT8, INT16, UINT8, Layout, QType
 from graphrewrite.ops.binary import div, sub
 from graphrewrite.ops.conversion import CastParameters, QuantizeParameters
-from graphrewrite.ops.linear import MatMulParameters
+from graphrewrite.ops.convolution import conv
+from graphrewrite.ops.hybrid import DynamicRoundParameters
+from graphrewrite.ops.linear import MatMulParameters, fully_connected
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
 from tests.support.c import assert_matches_executor, compile_c, random_samples
+from tests.support.layers import Layers
 
 each_target = pytest.mark.parametrize("target", ["generic", "cortex-m4"])
 
@@ -86,3 +89,29 @@ def test_int16_products_at_their_extremes(target):
         [np.full_like(x, (-32768, other)[i % 2]) for i, x in enumerate(samples[0])] for other in (-32768, 32767)
     ]
     assert_matches_executor(graph, target, samples)
+
+
+@pytest.mark.parametrize("flags", [(), ("-DGRAPHREWRITE_PORTABLE",)])
+def test_hybrid_products_in_integers(flags):
+    build, outputs = Builder(), []
+    cases = [((1, 37), 9, 1), ((3, 2), 4, 1), ((2, 3, 3, 18), 31, 1), ((1, 2, 2, 16), 6, 1), ((5, 8), 8, 0)]
+    for number, (shape, channels, axis) in enumerate(cases):
+        x = DynamicRoundParameters(axis, asymmetric=number % 2 == 0)(build.input(*shape))
+        qtype = QType.of(INT8, build.positive(channels).array / 100, axis=0)
+        weights = build.weights(channels, *[1] * (len(shape) - 2), shape[-1], qtype=qtype)
+        bias = build.weights(channels) if number else None
+        outputs.append(conv(x, weights, bias, layout=Layout.NHWC) if x.rank == 4 else fully_connected(x, weights, bias))
+    graph = build.graph(*outputs)
+    assert compile_c(graph, "cortex-m4").files["model_kernels.h"].count("/* Rounds each") == len(cases)
+    samples = random_samples(graph)
+    assert_matches_executor(graph, "cortex-m4", [*samples, [0 * x for x in samples[0]]], flags=("-O2", *flags))
+
+
+@each_target
+@pytest.mark.parametrize("ram", [None, 2500])
+def test_depthwise_windows_slide_along_a_sequence(target, ram):
+    layers = Layers()
+    y = layers.conv(layers.input(1, 61, 1, 4), 50)
+    for taps, stride, dilation in (3, 1, 1), (5, 1, 2), (9, 2, 1):
+        y = layers.conv(y, 50, (taps, 1), strides=(stride, 1), dilations=(dilation, 1), groups=50)
+    assert_matches_executor(layers.build.graph(layers.conv(y, 3)), target, ram=ram)

@@ -12,17 +12,20 @@ from graphrewrite.generators.c.targets.cortex_m4.add import linear_add
 from graphrewrite.generators.c.targets.cortex_m4.dense import dual_mac_dense, float_dense
 from graphrewrite.generators.c.targets.cortex_m4.depthwise import column_depthwise, sliding_depthwise
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise_rows
+from graphrewrite.generators.c.targets.cortex_m4.hybrid import hybrid_product
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
 from graphrewrite.generators.c.targets.cortex_m4.winograd import winograd_convolution
 from graphrewrite.ops.convolution import ConvParameters
+from graphrewrite.ops.hybrid import HybridProductParameters
 
 
 def kernels(least_row_stride: int = 1) -> KernelTable:
     """Depthwise layers go a row at a time only if their stride is at least `least_row_stride`."""
     table = KernelTable()
     table.add(ConvParameters, fused=True)(partial(depthwise_rows, least_stride=least_row_stride))
+    table.add(HybridProductParameters)(hybrid_product)
     add_winograd(table, winograd_convolution, spends_flash=True)
     return table
 
