@@ -106,8 +106,6 @@ class Streams:
                 newest = signal.steady[-signal.rate.numerator :]
                 self.given[value] = newest
             self._need(value, self.given.get(value), self.given.get(value))
-        for state in self.graph.states:
-            self._need(state.write, None, None)
 
     def _demand(self, node: Parameters) -> None:
         """Decides whether a layer streams, now that its users have, and passes on what it needs."""

@@ -7,16 +7,18 @@ import numpy as np
 
 from graphrewrite.core.engine import optimize
 from graphrewrite.core.errors import RequestError, located
-from graphrewrite.core.fixing import with_fixed_shapes
+from graphrewrite.core.fixing import inputs_named, with_fixed_shapes
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import select
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.progress import note
 from graphrewrite.core.target import Needs
-from graphrewrite.core.terminals import InputParameters
+from graphrewrite.core.terminals import InputParameters, constant
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Array, TensorType
+from graphrewrite.core.walk import post_order
 from graphrewrite.matchers.analysis.framing import SPECTRAL_RULES, with_edge_frames_apart
+from graphrewrite.matchers.analysis.sliding import recurrence
 from graphrewrite.matchers.analysis.streams import Signal, Streams
 from graphrewrite.ops.axes import inverse, with_length
 from graphrewrite.ops.composite import Subgraph
@@ -29,13 +31,17 @@ _MOST_STOPS = 5
 
 
 @transform
-def make_streaming(graph: NNGraph, axis: int, frames: int = 1, carry: bool = False) -> NNGraph:
+def make_streaming(
+    graph: NNGraph, axis: int, frames: int = 1, carry: bool = False, inputs: Sequence[str] = ()
+) -> NNGraph:
     """Makes the model take the next `frames` steps along an input's axis, and keep what it needs of earlier ones.
 
     With `carry`, recurrent layers keep their state from run to run, and no longer start anew with each window.
+    `inputs` names those that stream. By default it is the first, and any other that is as long on that axis.
     """
     graph = with_fixed_shapes(graph)
-    first = graph.inputs[0] if graph.inputs else None
+    named = list(inputs_named(graph, inputs).values())
+    first = next(iter(named or graph.inputs), None)
     if first is None or not -first.rank <= axis < first.rank:
         raise RequestError(f"the model's first input, {first}, has no axis {axis}")
     if not all(x.type.static for x in graph.inputs):
@@ -44,10 +50,12 @@ def make_streaming(graph: NNGraph, axis: int, frames: int = 1, carry: bool = Fal
     length = first.shape[axis]
     if not 1 <= frames < length:
         raise RequestError(f"frames must be at least 1, and fewer than the {length} steps on axis {axis} of {first}")
-    graph = graph.copy()
+    if other := next((x for x in named if x.shape[axis : axis + 1] != (length,)), None):
+        raise RequestError(f"{other} doesn't have the {length} steps that {first} has on axis {axis}")
+    graph = _starting_anew(graph)
     rules = select(["cleanup", "spell-out", "padding-into-fft", *SPECTRAL_RULES])
     optimize(graph, rules, Needs(takes=lambda node, _: not isinstance(node, Subgraph)))
-    moving = [x for x in graph.inputs if x.shape[axis : axis + 1] == (length,)]
+    moving = [x for x in inputs_named(graph, inputs or graph.input_names).values() if x.shape[axis:][:1] == (length,)]
     signal = Signal(axis, Fraction(frames), range(length))
     streams = Streams(graph, dict.fromkeys(moving, signal), carry)
     if centred := [node for node in streams.stops if isinstance(node, Framed) and any(node.margins)]:
@@ -58,6 +66,28 @@ def make_streaming(graph: NNGraph, axis: int, frames: int = 1, carry: bool = Fal
     note(f"{names}: {frames} of {length} steps in a run; results are valid from run {-(-length // frames)} on")
     _report(streams, frames)
     return streamed
+
+
+def _starting_anew(graph: NNGraph) -> NNGraph:
+    """A copy whose recurrent layers start each window from their first state, as TFLite's do after a reset.
+
+    A state that was kept would see each step once for every window that holds it.
+    """
+    firsts = {
+        graph.operands(node)[port] for node in graph.layers() if (ports := recurrence(node)) for port in ports.states
+    }
+    recurrent = set(post_order(firsts, lambda value: graph.operands(value.node) if value.node.selects else ()))
+    if other := next((state.read for state in graph.states if state.read not in recurrent), None):
+        raise RequestError(
+            f"the model keeps the state {other.name!r} from run to run, so it is a stream already: "
+            "feed it with run --stream, or make a stream of the model that takes a window"
+        )
+    if not graph.states:
+        return graph.copy()
+    initial = {state.read.node: constant(state.initial, qtype=state.read.qtype) for state in graph.states}
+    drafts = graph.redraft(lambda node, _: initial.get(node))
+    outputs = {name: drafts[value] for name, value in zip(graph.output_names, graph.outputs, strict=True)}
+    return NNGraph([drafts[x] for x in graph.inputs], outputs, name=graph.name, metadata=graph.metadata)
 
 
 def _report(streams: Streams, frames: int) -> None:
@@ -100,9 +130,8 @@ class _Builder:
                 with located(f"layer {node.name!r}"):
                     self._add(node, old.operands(node), results)
         outputs = [self._columns(value, streams.given.get(value)) for value in old.outputs]
-        states = [State(self._drafts[s.read], self._columns(s.write, None), s.initial) for s in old.states]
         named = dict(zip(old.output_names, outputs, strict=True))
-        return NNGraph(inputs, named, states + self._states, name=old.name, metadata=old.metadata)
+        return NNGraph(inputs, named, self._states, name=old.name, metadata=old.metadata)
 
     def _input(self, value: Value) -> Value:
         if not (signal := self._streams.signals.get(value)):

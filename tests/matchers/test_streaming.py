@@ -8,9 +8,10 @@ import pytest
 
 import graphrewrite
 from graphrewrite import Executor, Layout, RequestError
-from graphrewrite.core.builder import random_array
+from graphrewrite.core.builder import random_array, random_inputs
 from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.terminals import constant
+from graphrewrite.importers.tflite.reader import from_bytes
 from graphrewrite.matchers.transforms.streaming import make_streaming
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.axes import with_length
@@ -23,6 +24,7 @@ from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters
 from graphrewrite.ops.reduction import mean
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.testing import Builder
+from tests.quantization.test_sequences import tflite_lstm
 from tests.support.c import assert_matches_executor, compile_c
 from tests.support.cli import DIGITS, INT8_MODEL, fail, succeed
 from tests.support.models import model_path
@@ -215,3 +217,33 @@ def test_a_carried_state_waits_for_the_columns_that_look_ahead(caplog):
     streamed = make_streaming(graphrewrite.load(model_path("pytorch/cnn_gru.onnx")), 1, 2, carry=True)
     assert "with a delay of 2 steps" in caplog.text
     assert macs(streamed) == 2 * 32 * 50 + 192 * (32 + 64) + 64 * 12
+
+
+@pytest.mark.parametrize("in_integers", [False, True])
+def test_a_recurrent_layer_with_a_state_of_its_own_sees_each_step_once(in_integers, caplog):
+    graph = from_bytes(tflite_lstm(""))
+    if in_integers:
+        graph = graphrewrite.quantize(graph, [random_inputs(graph, seed) for seed in range(4)])
+    assert_streams(graph, 1, 1, caplog)
+    signal, original = signal_for(graph, 1, 9), Executor(graph)
+    expected = [original.run([part])[0] for part in np.split(signal, 3, 1)]
+    carried = Executor(make_streaming(graph, 1, carry=True))
+    found = [carried.run([part])[0] for part in np.split(signal, 9, 1)]
+    np.testing.assert_allclose(np.concatenate(found, 1), np.concatenate(expected, 1), atol=1e-6)
+
+
+def test_a_stream_is_not_streamed_again():
+    with pytest.raises(RequestError, match="is a stream already"):
+        make_streaming(make_streaming(random_network(1)[0], 2, 4), 2)
+
+
+def test_an_input_that_is_as_long_by_chance_can_be_left_whole():
+    build = Builder()
+    offsets, x = build.input(1, 8), build.input(1, 8, 4)
+    graph = build.graph(add(fully_connected(reshape(x, [1, 32]), build.weights(8, 32)), offsets))
+    streamed, (given, window) = make_streaming(graph, 1, inputs=["x1"]), random_inputs(graph)
+    executor = Executor(streamed)
+    found = [executor.run([given, column]) for column in np.split(window, 8, 1)]
+    np.testing.assert_allclose(found[-1], graphrewrite.run(graph, [given, window]), atol=1e-5)
+    with pytest.raises(RequestError, match="doesn't have the 4 steps"):
+        make_streaming(graph, 2, inputs=["x1", "x0"])
