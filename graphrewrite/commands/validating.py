@@ -148,7 +148,9 @@ def _chosen(found: list[Array]) -> tuple[Array, int | None]:
     if indices := [y for y in found if y.dtype.kind in "iu" and y.itemsize >= 4]:
         return indices[0].reshape(len(indices[0]), -1)[:, 0], None
     scores = found[0].reshape(len(found[0]), -1)
-    return scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0.5, max(scores.shape[1], 2)
+    if scores.shape[1] > 1:
+        return scores.argmax(1), scores.shape[1]
+    return dense.masks(scores, None)[:, 0] > 0, 2
 
 
 def _segmentation(y: Array, axis: int | None, truth: Array) -> dict[str, float]:

@@ -5,6 +5,9 @@ import numpy as np
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.types import Array, Shape
 
+ROUNDING = 1 / 128
+"""A quantized probability may be this far outside of 0 to 1."""
+
 
 def percent(share: float) -> float:
     return round(100 * float(share), 2)
@@ -40,7 +43,10 @@ def class_axis(scores: Shape, mask: Shape | None = None) -> int | None:
     """The axis of a sample's scores that runs over the classes. None if a pixel has one number."""
     long = [axis for axis, length in enumerate(scores) if length > 1]
     if mask is None or squeezed(mask) == squeezed(scores):
-        return min(long[-1], long[0], key=scores.__getitem__) if len(long) > 2 else None
+        if len(long) < 3:
+            return None
+        # An end that makes a square with the middle belongs to the image, even if there are more classes than rows.
+        return min(long[-1], long[0], key=lambda axis: (scores[axis] == scores[long[1]], scores[axis]))
     for axis in long[-1:] + long[:1]:
         if squeezed(scores[:axis] + scores[axis + 1 :]) == squeezed(mask):
             return axis
@@ -54,7 +60,7 @@ def masks(scores: Array, axis: int | None) -> Array:
     scores = scores.reshape(len(scores), -1)
     if scores.dtype.kind != "f":
         return scores.astype(int)
-    return (scores > (0.5 if scores.min() >= 0 and scores.max() <= 1 else 0)).astype(int)
+    return (scores > (0.5 if np.abs(scores - 0.5).max() <= 0.5 + ROUNDING else 0)).astype(int)
 
 
 def segmentation(found: Array, truth: Array, classes: int) -> dict[str, float]:

@@ -94,3 +94,15 @@ def test_without_labels_a_quantized_model_is_judged_against_the_float_one(networ
     assert figures("validate", tmp_path / "q.grw", "--against", model, "--input", data, "--json", *task) == at_once
     assert "no labels" in fail("validate", tmp_path / "q.grw", "--input", data)
     assert "name the file" in fail("validate", tmp_path / "q.grw", "--input", data, "--against", "float")
+
+
+def test_one_score_is_a_probability_or_a_logit(echoed):
+    for scores in ([-2], [0.3], [3]), ([0.2], [0.6], [1.001]):
+        assert figures(*echoed([0, 1, 1], scores))["accuracy"] == 100
+
+
+@pytest.mark.parametrize("channels", [1, -1])
+def test_a_mask_may_have_more_classes_than_rows(echoed, channels):
+    scores = np.moveaxis(np.eye(9)[GUESS], -1, channels)
+    wrong = np.moveaxis(np.eye(9)[MASK % 255], -1, channels)
+    assert figures(*echoed(wrong, scores), "--task", "segmentation")["accuracy"] == 87.5
