@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from graphrewrite.core.dimensions import as_usual
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.nesting import Body, redrafted
 from graphrewrite.core.node import Parameters, Value
@@ -57,7 +58,7 @@ def state_ends(graph: NNGraph) -> list[Parameters]:
 def cell_of(graph: NNGraph, node: Recurrent, direction: int) -> NNGraph:
     """One direction's step, from x and the states to the next states. It has a row for each step of each sequence."""
     x, *rest = graph.operands(node)
-    rows, first_states = x.shape[0] * x.shape[1], rest[3 : 3 + node.states]
+    rows, first_states = as_usual(x.shape[0] * x.shape[1]), rest[3 : 3 + node.states]
     inputs = [placeholder(f"in_{port}", (rows, v.shape[2]), x.dtype) for port, v in enumerate([x, *first_states])]
     weights, recurrent, biases, *extras = (constant(v.array[direction]) for v in (*rest[:3], *rest[3 + node.states :]))
     fed, state_bias = feeding(inputs[0], weights, biases)
@@ -94,7 +95,7 @@ def looped(node: Recurrent, direction: int, cell: NNGraph, x: Value, states: Seq
         *last, y = body.inlined(*states, reshape(x, step.shape))
         return [reshape(y, (1, *y.shape)), *last]
     (first,) = body.users(body.inputs[-1])
-    if x.shape[0] * (fed := body.results(first)[0]).type.nbytes <= MOST_BYTES_AHEAD:
+    if as_usual(x.shape[0] * (fed := body.results(first)[0]).type.nbytes) <= MOST_BYTES_AHEAD:
         inputs = [*carried, placeholder("", fed.shape, qtype=fed.qtype)]
         given = dict(zip([*(value.node for value in body.inputs[:-1]), first], inputs, strict=True))
         drafts = body.redraft(lambda each, _: given.get(each))
