@@ -52,7 +52,8 @@ def quantize(
     `io` is one of io.IO_TYPES, or None for the scheme's activations. `overrides` gives layers, by name, a
     scheme of their own or "float". Other layers get fewer bits until the constants fit in `max_flash` bytes, or more
     until each part of each output has `min_sqnr` dB, also on a quarter of the samples that calibration doesn't see.
-    With no `min_sqnr`, int8 gives 16 bits to the layers that 8 would ruin, and with no `io` to inputs and outputs too.
+    With no `min_sqnr`, int8 gives 16 bits to the layers that 8 would ruin. With no `io`, so it does to an input or an
+    output that would ruin the model whatever the layers have.
     """
     default = _scheme(scheme, SCHEMES)
     interface = _interface(default, io)
@@ -76,7 +77,7 @@ def quantize(
     if calibrating:
         check_samples(reference, samples)
     used, held_out = (samples, ()) if min_sqnr is None else divided(reference, samples)
-    apart, wide, cause = Separation(), SCHEMES["int16x8"], ""
+    apart, wide, cause, mixed_ends = Separation(), SCHEMES["int16x8"], "", set[str]()
     # Whoever gives an SQNR has said what is good enough, and the search holds each part to it.
     may_widen = default is SCHEMES["int8"] and min_sqnr is None
     try:
@@ -85,7 +86,8 @@ def quantize(
     except MixedUnitsError as refusal:
         if io or not may_widen:
             raise
-        apart, interface, cause = separation(reference, used, wide, wide, graph, True), wide, refusal.cause
+        apart = separation(reference, used, wide, wide, graph, True)
+        cause, mixed_ends = refusal.cause, set(refusal.ends)
     balanced = normalized(reference, apart.normalizations)
     gains = equalizing_gains(balanced, used) if default.activation_bits else {}
     calibration = Calibration.on(equalized(balanced, gains), used if calibrating else (), apart)
@@ -113,7 +115,8 @@ def quantize(
     if may_widen and (cause or summary.get("sqnr_db", math.inf) < RUINED_DB):
         ends = [] if io else [node for node in _real_ends(calibration.graph) if node not in plan]
         rescue = Search(calibration, judge, [some_of(reference, used)], interface)
-        rescued = rescue.rescued({**plan, **dict.fromkeys(ends, interface)}, [*free, *ends])
+        plan = {**plan, **{node: wide if node.name in mixed_ends else interface for node in ends}}
+        rescued = rescue.rescued(plan, free, ends)
         if widened := [node for node in (*ends, *free) if rescued[node] is wide]:
             cause = cause or f"8 would give only {summary['sqnr_db']:.1f} dB"
             converted, summary = carry_out(rescued)

@@ -52,6 +52,8 @@ class MixedUnitsError(RequestError):
     def __init__(self, cause: str, ways_out: str) -> None:
         super().__init__(f"{cause}. {ways_out}")
         self.cause = cause
+        self.ends: Collection[str] = ()
+        """The names of all inputs and outputs that can't."""
 
 
 @define
@@ -84,19 +86,19 @@ def separation(
     graph: NNGraph, samples: Sequence[Sample], scheme: Scheme, interface: Scheme, source: NNGraph, refuses: bool
 ) -> Separation:
     """If it `refuses`, it raises where an integer input or output would be mixed, naming tensors of the `source`."""
-    finder = _Finder(graph, samples, scheme, interface)
+    finder, refusals = _Finder(graph, samples, scheme, interface), dict[str, MixedUnitsError]()
     for name, output in zip(graph.output_names, graph.outputs, strict=True):
         if (ratio := finder.part_ratio(output)) <= _ratio_limit(interface, FLOAT_OUTPUT_RATIO):
             continue
         if not interface.activation_bits:
             finder.mixed_outputs.append(output)
         elif refuses:
-            raise finder.output_refusal(name, output, ratio, source.values())
+            refusals[name] = finder.output_refusal(name, output, ratio, source.values())
     for loss in finder.losses():
         ratio, entry = finder.input_behind(loss)
         if entry and ratio > _ratio_limit(interface, FLOAT_INPUT_RATIO):
             if interface.activation_bits and refuses:
-                raise _input_refusal(entry, loss.reader, ratio, interface)
+                refusals.setdefault(entry.node.name, _input_refusal(entry, loss.reader, ratio, interface))
             finder.separate(loss, FLOAT_INPUT_RATIO)
         elif loss.ratio > _ratio_limit(scheme):
             finder.separate(loss, _ratio_limit(scheme))
@@ -105,9 +107,16 @@ def separation(
             finder.normalize_operand(loss.reader, in_integers=True)
     for entry, loss in finder.measured_losses(samples):
         if interface.activation_bits and refuses:
-            raise _input_refusal(entry, loss.reader, loss.ratio, interface)
+            refusals.setdefault(entry.node.name, _input_refusal(entry, loss.reader, loss.ratio, interface))
         finder.separate(loss, FLOAT_INPUT_RATIO)
+    _refuse(refusals)
     return finder.finished()
+
+
+def _refuse(refusals: dict[str, MixedUnitsError]) -> None:
+    if first := next(iter(refusals.values()), None):
+        first.ends = refusals.keys()
+        raise first
 
 
 def _steps(scheme: Scheme) -> float:

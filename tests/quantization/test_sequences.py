@@ -6,6 +6,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.executor import Executor
+from graphrewrite.core.fixing import with_input_shapes
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import BOOL, FLOAT32, INT8, INT16, QType, TensorType
@@ -291,3 +292,62 @@ def test_each_kind_of_tflite_lstm_is_read_and_quantized(features):
     assert output_sqnr(graph, quantized, samples_of(graph, 10, first=100)) > 28
     if "coupled" in features:
         assert_matches_executor(graph, stream=True)
+
+
+def bits_at_the_ends(graph):
+    return [value.dtype.bits for value in graph.inputs + graph.outputs]
+
+
+def test_inputs_and_outputs_keep_8_bits_where_wider_layers_are_enough():
+    build = Builder()
+    offset = add(fully_connected(build.input(4, 16), *parameters(build, 16, 16)), build.input(4, 1))
+    graph = build.graph(LayerNormParameters((1,))(offset))
+    quantized, report = quantize(graph, [[x, 30 * y] for x, y in samples_of(graph, 40)])
+    assert "int16x8_layers" in report
+    assert bits_at_the_ends(quantized) == [8, 8, 8]
+
+
+def test_only_the_input_that_ruins_a_model_gets_16_bits():
+    build = Builder()
+    x, y = build.input(4, 16), build.input(4, 16)
+    graph = build.graph(add(LayerNormParameters((1,))(x), y))
+    samples = [[x + 40 * x[:, :1], y] for x, y in samples_of(graph, 40)]
+    quantized, report = quantize(graph, samples)
+    assert bits_at_the_ends(quantized) == [16, 8, 8]
+    assert report["sqnr_db"] > 27
+    assert report["notes"][0].startswith("16 bits were given to input 'x0'")
+
+
+def test_only_the_ends_that_mix_units_get_16_bits():
+    build, sizes = Builder(), np.geomspace(1, 300, 6, dtype=np.float32)
+    raw, even = div(build.input(4, 6), constant(sizes)), build.input(4, 6)
+    graph = build.graph(add(*(fully_connected(x, *parameters(build, 5, 6)) for x in (raw, even))))
+    quantized, report = quantize(graph, [[sizes * x, y] for x, y in samples_of(graph)])
+    assert bits_at_the_ends(quantized) == [16, 8, 8]
+    assert report["sqnr_db"] > 30
+
+
+@pytest.mark.parametrize(
+    ("steps", "batch", "sampled", "other"),
+    [(5, "B", (5, 1), (5, 3)), ("T", 1, (6, 1), (4, 1)), ("T", "B", (6, 2), (4, 3))],
+)
+def test_a_recurrent_layer_keeps_its_symbolic_lengths(steps, batch, sampled, other, tmp_path):
+    def normal(*shape):
+        return random.normal(0, 0.5, shape).astype(np.float32)
+
+    random, call = np.random.default_rng(0), 'LSTM <hidden_size = 4, direction = "bidirectional">'
+    text = f"(float[{steps},{batch},3] x) => (float[{steps},2,{batch},4] y) {{ y = {call} (x, w, r) }}"
+    model = parsed(text, w=normal(2, 16, 3), r=normal(2, 16, 4))
+    (tmp_path / "lstm.onnx").write_bytes(model.SerializeToString())
+    quantized = graphrewrite.quantize(
+        graphrewrite.load(tmp_path / "lstm.onnx"), [[normal(*sampled, 3)] for _ in range(9)]
+    )
+    x = normal(*other, 3) / 2
+    inputs, y = as_inputs(quantized, [x]), quantized.outputs[0].type
+    for (found,) in (graphrewrite.run(quantized, inputs), run_written(quantized, inputs)):
+        assert sqnr(run_onnx(model, [x])[0], y.real(found)) > 25
+    graphrewrite.save(quantized, tmp_path / "lstm.grw")
+    if steps == 5:
+        assert_matches_executor(with_input_shapes(quantized, {"x": (5, 1, 3)}))
+        graphrewrite.save(quantized, tmp_path / "lstm.tflite")
+        assert_executor_matches(graphrewrite.load(tmp_path / "lstm.tflite", input_shapes={"x": (5, 1, 3)}))
