@@ -54,7 +54,7 @@ class CameraImageParameters(Parameters):
     format: PixelFormat
     crop: tuple[int, ...]
     """The left and top edges, the width and the height."""
-    size: tuple[int, ...]
+    lengths: tuple[int, ...]
     """The result's rows and columns."""
     colours: Colours
     table: Array
@@ -66,13 +66,13 @@ class CameraImageParameters(Parameters):
     def infer(self, frame: TensorType) -> TensorType:
         check(self.format in FORMATS and self.colours in ("rgb", "bgr", "grey"), "its pixel format is unknown")
         fits = frame.dtype is UINT8 and frame.rank == 4 and frame.shape[::3] == (1, FORMATS[self.format][0])
-        check(fits and len(self.crop) == 4 and len(self.size) == 2, f"{frame} is no frame of {self.format}")
+        check(fits and len(self.crop) == 4 and len(self.lengths) == 2, f"{frame} is no frame of {self.format}")
         (left, top, width, height), (_, rows, columns, _) = self.crop, frame.shape
         inside = 0 <= left < left + width <= columns and 0 <= top < top + height <= rows
         check(inside, f"the crop {','.join(map(str, self.crop))} is not inside a frame of {columns}x{rows}")
         check(not (self.is_yuv and columns % 2), f"a frame of {self.format} needs an even width, not {columns}")
         check(self.table.shape == (256, 1 if self.colours == "grey" else 3), "its table doesn't fit its colours")
-        return TensorType((1, *self.size, self.table.shape[1]), DType.of(self.table.dtype.name), self.quantization)
+        return TensorType((1, *self.lengths, self.table.shape[1]), DType.of(self.table.dtype.name), self.quantization)
 
     @property
     def is_yuv(self) -> bool:
@@ -81,7 +81,7 @@ class CameraImageParameters(Parameters):
     def taps(self, axis: int) -> tuple[Array, Array]:
         """For each row (axis 0) or column of the result, the one or two that it reads, and their weights in 256ths."""
         mode: Literal["linear", "nearest"] = "linear" if self.bilinear else "nearest"
-        resize = ResizeParameters((self.size[axis],), mode, "half_pixel", "round_prefer_ceil")
+        resize = ResizeParameters((self.lengths[axis],), mode, "half_pixel", "round_prefer_ceil")
         places, weights = resize.taps(0, self.crop[3 - axis])
         whole = np.rint(weights * 256).astype(np.int32)
         whole[:, 0] = 256 - whole[:, 1:].sum(1)

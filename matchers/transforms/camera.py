@@ -55,7 +55,7 @@ def add_image_front_end(
     bilinear = _choice("way to resize", resize, ["nearest", "bilinear"]) == "bilinear"
     camera = _camera(x, name, "grey" if channels == 1 else order, _table(x, channels, mean, std))
     frame = placeholder(x.node.name, (1, height, width, FORMATS[name][0]), UINT8)
-    made = camera.but(crop=(left, top, across, down), size=(rows, columns), bilinear=bilinear)(frame)
+    made = camera.but(crop=(left, top, across, down), lengths=(rows, columns), bilinear=bilinear)(frame)
     return _replacing(graph, x, frame, _turned(made, Layout.NHWC, layout))
 
 
@@ -70,7 +70,7 @@ def taking_raw_pixels(graph: NNGraph, name: str, mean: Sequence[float], std: Seq
     camera = _camera(x, colours, colours, _table(x, channels, mean, std, strict=False))
     raw = placeholder(x.node.name, x.shape, qtype=LEVELS)
     frame = reshaped(_turned(reshaped(raw, (1, *x.shape)[-4:]), layout, Layout.NHWC), (1, batch * rows, *shape[2:]))
-    made = camera.but(crop=(0, 0, columns, batch * rows), size=(batch * rows, columns))(frame)
+    made = camera.but(crop=(0, 0, columns, batch * rows), lengths=(batch * rows, columns))(frame)
     note(f"input {name!r} takes raw pixels from 0 to 255: the mean and the std are now in the model")
     return _replacing(graph, x, raw, _turned(reshaped(made, shape), Layout.NHWC, layout))
 
