@@ -113,7 +113,7 @@ def compile(graph: NNGraph, target: AnyPath, folder: AnyPath, **options: Any) ->
 def profile(graph: NNGraph, target: AnyPath, **options: Any) -> Mapping[str, Any]:
     """Builds and runs the generated code, and returns its cost for each layer and in total.
 
-    With `clock_mhz`, modelled cycles are given as milliseconds too.
+    With `clock_mhz`, cycles are given as milliseconds too: the measured ones if there are any, or else the modelled.
     """
     report = find_target(target).profile(fixing.for_generators(graph), CompileOptions(**options))
     if "clock_mhz" not in options or "modelled_cycles" not in report:
@@ -122,7 +122,7 @@ def profile(graph: NNGraph, target: AnyPath, **options: Any) -> Mapping[str, Any
         raise RequestError(f"the clock must be above 0 MHz, not {clock}")
 
     def timed(row: Mapping[str, Any]) -> dict[str, Any]:
-        return {**row, "milliseconds": round(row["modelled_cycles"] / clock / 1000, 3)}
+        return {**row, "milliseconds": round(row.get("cycles", row["modelled_cycles"]) / clock / 1000, 3)}
 
     return timed(report) | {"layers": [timed(layer) for layer in report["layers"]]}
 

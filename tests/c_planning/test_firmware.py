@@ -9,6 +9,7 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.files import write_folder
+from graphrewrite.generators.c.running.harness import Settings, workshop
 from graphrewrite.ops.linear import fully_connected
 from tests.support.c import compile_c
 from tests.support.cli import INT8_MODEL, fail, succeed
@@ -97,6 +98,7 @@ USER = """#include "model.h"
 static model_arena_t arena;
 int main(void) { return model_self_test(&arena); }
 """
+PEDANTIC_CLANG = Settings(compiler="clang-19", flags=("-std=c99", "-pedantic", "-Werror"))
 NO_GNU = ["-include", "stdint.h", "-include", "string.h", "-include", "math.h", "-include", "no_gnu.h"]
 
 
@@ -124,6 +126,19 @@ def test_assembly_kernels_compile_as_cpp(target, tmp_path):
     write_folder(tmp_path, compiled.files)
     flags = [*compiled.platform.flags, "-x", "c++", "-O1", "-Wall", "-Wextra", "-Wcast-align"]
     run("arm-none-eabi-gcc", *flags, "-c", tmp_path / "model.c", "-o", tmp_path / "model.o")
+
+
+@pytest.mark.parametrize("target", ["cortex-m7", "cortex-m55"])
+def test_long_assembly_passes_a_pedantic_clang(target):
+    with workshop(compile_c(Networks().mobile_net(blocks=1, size=16), target), PEDANTIC_CLANG) as shop:
+        run(*shop.model_compiler(), "-fsyntax-only", shop.folder / "model.c")
+
+
+def test_the_threads_port_serves_an_rtos(tmp_path):
+    write_folder(tmp_path, compile_c(dense(0), "cluster").files)
+    command = ["cc", "-E", "-U__unix__", tmp_path / "ports/pthreads.c"]
+    assert "run_team" not in subprocess.check_output(command, text=True)
+    assert "run_team" in subprocess.check_output([*command, "-D_POSIX_THREADS=200809L"], text=True)
 
 
 def test_the_folder_is_a_package_and_keeps_a_users_own_files(tmp_path):

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+import graphrewrite
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import TARGETS, CompileOptions
@@ -47,6 +48,13 @@ def test_random_layers_on_the_rtl(seed, number_format):
 @pytest.mark.parametrize("number_format", ["int8", "int4"])
 def test_the_portable_twins(number_format):
     assert_matches_executor(random_graph(3, number_format, count=2), "pulp", flags=("-O0",))
+
+
+def test_milliseconds_are_of_the_measured_cycles():
+    layers = Layers()
+    graph = layers.build.graph(layers.fully_connected(layers.input(1, 16), 8))
+    report = graphrewrite.profile(graph, "pulp", cores=2, clock_mhz=0.001)
+    assert all(row["milliseconds"] == pytest.approx(row["cycles"]) for row in (report, *report["layers"]))
 
 
 def test_extreme_inputs_and_weights_on_the_rtl():
