@@ -23,6 +23,7 @@ from rich.table import Table
 
 import graphrewrite
 from graphrewrite.core.builder import random_inputs
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.formats import WRITERS, WriteOptions
 from tests.support.models import MODELS
 from tests.support.onnx import FIXED_SHAPES, assert_close, run_onnx
@@ -88,7 +89,7 @@ def census(path):
 
 def fix_shapes(path, target):
     """Saves the model with its inputs' shapes fixed, and returns inputs for it."""
-    graph = graphrewrite.load(path, input_shapes=FIXED_SHAPES.get(path.name))
+    graph = with_fixed_shapes(graphrewrite.load(path, input_shapes=FIXED_SHAPES.get(path.name)))
     model, shapes = onnx.load(path), {value.node.name: value.shape for value in graph.inputs}
     for entry in model.graph.input:
         for dimension, length in zip(entry.type.tensor_type.shape.dim, shapes.get(entry.name, ()), strict=False):
