@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from attrs import define
+
 from graphrewrite.core.node import Draft, Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters
 from graphrewrite.core.types import Array, TensorType
@@ -11,7 +13,8 @@ MOST_SHOWN = 4
 """The elements of a constant are kept if there are no more than this."""
 
 
-class Wire(NamedTuple):
+@define
+class Wire:
     """A value without its weights, which would otherwise stay in memory for as long as the record of a rewrite."""
 
     source: str | None
@@ -21,9 +24,9 @@ class Wire(NamedTuple):
 
     @classmethod
     def of(cls, value: Value) -> "Wire":
-        if not isinstance(value.node, ConstantParameters):
-            return cls(value.node.name, value.type)
-        return cls(None, value.type, value.array if value.array.size <= MOST_SHOWN else None)
+        if not isinstance(node := value.node, ConstantParameters):
+            return cls(node.name, value.type)
+        return cls(None, value.type, node.constant_data if node.constant_data.size <= MOST_SHOWN else None)
 
 
 class Excerpt(NamedTuple):

@@ -224,9 +224,9 @@ class NNGraph(Wiring):
         removed, survivors = [], []
         while suspects:
             node = suspects.pop()
-            if node not in self:
+            if (users := self._out_of.get(node)) is None:
                 continue
-            if self.successors(node) or isinstance(node, InputParameters):
+            if users or isinstance(node, InputParameters):
                 survivors.append(node)
                 continue
             removed.append(Draft(node, self.operands(node), self.results(node)))

@@ -196,16 +196,21 @@ class Parameters:
 
     def apply(self, *operands: "Value | None") -> tuple["Value", ...]:
         """Drafts of all of its results, from a new node like this one. Trailing operands may be None, for absent."""
-        present = tuple([operand for operand in operands if operand is not None])
-        types = [operand.type for operand in present]
-        if not (self.takes_unknown_shapes or all(tensor.static for tensor in types)):
-            raise ModelError(f"{self.kind} needs static shapes")
+        present, types = [], []
+        for operand in operands:
+            if operand is not None:
+                if not (operand.type.static or self.takes_unknown_shapes):
+                    raise ModelError(f"{self.kind} needs static shapes")
+                present.append(operand)
+                types.append(operand.type)
         inferred = self.infer(*types)
         node = object.__new__(type(self))
         node.__dict__.update(self.__dict__)
-        result_types = inferred if isinstance(inferred, tuple) else (inferred,)
-        results = tuple([Value(node, port, _checked(tensor)) for port, tensor in enumerate(result_types)])
-        draft = Draft(node, present, results)
+        if isinstance(inferred, tuple):
+            results = tuple([Value(node, port, _checked(tensor)) for port, tensor in enumerate(inferred)])
+        else:
+            results = (Value(node, 0, _checked(inferred)),)
+        draft = Draft(node, tuple(present), results)
         for result in results:
             result.draft = draft
         return results
@@ -270,7 +275,7 @@ class Value(Infix):
 
     @property
     def size(self) -> int:
-        return self.type.size
+        return math.prod(self.type.shape)
 
     @property
     def dtype(self) -> DType:
@@ -306,10 +311,10 @@ class Value(Infix):
 def drafts_behind(values: Iterable[Value]) -> list[Draft]:
     """The drafts that these values are computed by, each after its operands."""
 
-    def drafts(of: Iterable[Value]) -> list[Draft]:
-        return [value.draft for value in of if value.draft]
+    def sources(draft: Draft) -> Sequence[Draft]:
+        return [value.draft for value in draft.operands if value.draft] if draft.operands else ()
 
-    return post_order(drafts(values), lambda draft: drafts(draft.operands))
+    return post_order([value.draft for value in values if value.draft], sources)
 
 
 def qrec_of(operands: Iterable[Value], results: Iterable[Value]) -> QRec:

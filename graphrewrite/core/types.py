@@ -253,6 +253,10 @@ def _qtype_of(tensor: TensorType, role: str) -> QType:
     return tensor.qtype
 
 
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
 def fingerprint(array: Array) -> str:
     """The same for the same elements in any order, and seldom for others. It costs one pass over the array."""
-    return f"{array.dtype.char}{array.size}:{array.view(f'u{array.itemsize}').sum(dtype=np.uint64):x}"
+    bits = array.view(_UNSIGNED[array.itemsize])
+    return f"{array.dtype.char}{array.size}:{int(np.add.reduce(bits, None, np.uint64)):x}"

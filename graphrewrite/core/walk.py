@@ -16,9 +16,11 @@ def post_order(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]
         for item in unvisited[-1]:
             if item not in seen:
                 seen.add(item)
-                path.append(item)
-                unvisited.append(iter(children(item)))
-                break
+                if below := children(item):
+                    path.append(item)
+                    unvisited.append(iter(below))
+                    break
+                order.append(item)
         else:
             unvisited.pop()
             if path:

@@ -64,6 +64,8 @@ class Wiring:
 
     def users(self, value: Value) -> list[Parameters]:
         """The nodes that read a value, output nodes included, each once."""
+        if len(self.results(value.node)) == 1:
+            return list(self._out_of[value.node])
         return list(dict.fromkeys(use.node for use in self.uses(value)))
 
     def successors(self, node: Parameters) -> Collection[Parameters]:
@@ -79,10 +81,7 @@ class Wiring:
     def _connect(self, value: Value, user: Parameters, port: int) -> None:
         edges = self._into[user][value.node] = self._out_of[value.node].setdefault(user, {})
         edges[port] = {"value": value}
-        self._index(value, user, port)
-
-    def _index(self, value: Value, user: Parameters, port: int) -> None:
-        if len(self.results(value.node)) > 1:
+        if len(self._data[value.node]["results"]) > 1:
             self._uses.setdefault(value, {})[Use(user, port)] = None
 
     def _unindex(self, value: Value, user: Parameters, port: int) -> None:
@@ -102,7 +101,7 @@ class Wiring:
         sources = self._into.pop(node)
         for source, edges in sources.items():
             del self._out_of[source][node]
-            for port, edge in edges.items():
+            for port, edge in edges.items() if self._uses else ():
                 self._unindex(edge["value"], node, port)
         del self._data[node], self._out_of[node]
         self._operands.pop(node, None)

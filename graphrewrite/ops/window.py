@@ -50,12 +50,14 @@ class Window(Arithmetic):
     def positions(self, x: Shape, kernel: Shape) -> Shape:
         """How many places the window takes along each spatial axis."""
         self.check_window(x, kernel)
-        check(not any(below(side, 0) for sides in self.pads for side in sides), "a window's padding can't be negative")
-        axes = zip(self.spatial(x), self.pads, self.spans(kernel), self.strides, strict=True)
-        counts = tuple([(length + sum(pad) - span) // stride + 1 for length, pad, span, stride in axes])
-        if any(below(count, 1) for count in counts):
-            raise ModelError(f"a window of {list(kernel)} is larger than its input {list(x)}")
-        return tuple([at_least(count, 1) for count in counts])
+        axes, counts = zip(self.spatial(x), self.pads, self.spans(kernel), self.strides, strict=True), []
+        for length, (before, after), span, stride in axes:
+            if below(before, 0) or below(after, 0):
+                raise ModelError("a window's padding can't be negative")
+            if below(count := (length + before + after - span) // stride + 1, 1):
+                raise ModelError(f"a window of {list(kernel)} is larger than its input {list(x)}")
+            counts.append(at_least(count, 1))
+        return tuple(counts)
 
     def to_last(self, x: Array) -> Array:
         return x.transpose(self.layout.perm_to(Layout.NHWC, x.ndim))

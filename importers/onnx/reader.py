@@ -73,7 +73,7 @@ def from_model(
 def _kept(source: Source, opset: int, values: Mapping[str, Value | None]) -> dict[str, Any]:
     """What the writer puts back. Rules make new constants, so unchanged weights are known by their contents."""
     stored = [value for tensor in source.model.graph.initializer if (value := values.get(tensor.name))]
-    weights = {v.name: fingerprint(v.data) for v in stored if v.data is not None and v.dtype is not INT64}
+    weights = {v.name: fingerprint(data) for v in stored if v.type.dtype is not INT64 and (data := v.data) is not None}
     style = "QOperator" if source.is_qoperator else "QDQ"
     return descriptions_in(source.model) | {
         "opset": opset,

@@ -1,7 +1,8 @@
 """How many nodes use each constant. Equal constants count as one, transposed or not, since files store them once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Self
 
 from graphrewrite.core.graph import NNGraph
@@ -19,6 +20,8 @@ class ConstantUses:
     """The counts in a graph and its bodies, as they are when this is made."""
 
     def __init__(self, graph: NNGraph) -> None:
+        self._unsorted: defaultdict[int, list[tuple[Array, int]]] = defaultdict(list)
+        """By size. Those of one size are told apart only once one of them is asked about."""
         self._alike: defaultdict[Hashable, list[tuple[Array, int]]] = defaultdict(list)
         self._counts: dict[Hashable, Counter[str]] = {}
         self._later: dict[Value, int] = {}
@@ -28,7 +31,7 @@ class ConstantUses:
         for node in graph:
             if isinstance(node, ConstantParameters) and node.constant_data.size:
                 uses = len(graph.successors(node))
-                self._alike[_glance(node.constant_data)].append((node.constant_data, uses))
+                self._unsorted[node.constant_data.size].append((node.constant_data, uses))
             elif isinstance(node, Nested):
                 for body in node.bodies.values():
                     self._add(body)
@@ -38,6 +41,8 @@ class ConstantUses:
         return self._count(value.array) or self._later.setdefault(value, len(graph.successors(value.node)))
 
     def _count(self, array: Array) -> int:
+        for other, uses in self._unsorted.pop(array.size, ()):
+            self._alike[_glance(other)].append((other, uses))
         alike = self._alike.get(glance := _glance(array), [])
         if len(alike) <= 1:
             return sum(uses for _, uses in alike)
@@ -68,13 +73,20 @@ class WeightFolding(Matcher):
     def propose(self, match: Match, graph: NNGraph) -> Replacements:
         replacements = super().propose(match, graph)
         before = {x for node in match.nodes for x in graph.operands(node) if x.data is not None and x.size}
-        after = {x for draft in drafts_behind([*replacements.values()]) for x in draft.operands if x.data is not None}
-        if (added := sum(value.size for value in after - before)) > FEW_ELEMENTS:
-            self._uses = self._uses or ConstantUses(graph)
-            uses = {value: self._uses.of(value, graph) for value in before - after}
-            freed = sum(value.size / count for value, count in uses.items())
-            # If all of the constants are shared, as in an unrolled loop, their other uses fold to the same weights.
-            sharers = min(uses.values(), default=1)
-            if any(count > sharers and value.size > FEW_ELEMENTS for value, count in uses.items()):
-                require(added / sharers <= freed + FEW_ELEMENTS, "the shared weights would be stored twice")
+        if not (large := [value for value in before if value.size > FEW_ELEMENTS]):
+            return replacements
+        self._uses = self._uses or ConstantUses(graph)
+        if any(self._uses.of(value, graph) > 1 for value in large):
+            _check_stored_once(before, replacements, partial(self._uses.of, graph=graph))
         return replacements
+
+
+def _check_stored_once(before: set[Value], replacements: Replacements, uses_of: Callable[[Value], int]) -> None:
+    after = {x for draft in drafts_behind([*replacements.values()]) for x in draft.operands if x.data is not None}
+    if (added := sum(value.size for value in after - before)) > FEW_ELEMENTS:
+        uses = {value: uses_of(value) for value in before - after}
+        freed = sum(value.size / count for value, count in uses.items())
+        # If all of the constants are shared, as in an unrolled loop, their other uses fold to the same weights.
+        sharers = min(uses.values(), default=1)
+        if any(count > sharers and value.size > FEW_ELEMENTS for value, count in uses.items()):
+            require(added / sharers <= freed + FEW_ELEMENTS, "the shared weights would be stored twice")
