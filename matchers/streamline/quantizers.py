@@ -114,7 +114,7 @@ class WideQuantizerOnIntegers(SplitsQuantizer):
             (y.node, graph.operands(y.node)[0]) if isinstance(y.node, ClipParameters) else (ClipParameters(), y)
         )
         require(isinstance(real.node, ScaledParameters), "its operand is no scaled integer")
-        ends = [quantizer.codes(np.array(bound, np.float32)) for bound in (clipping.low, clipping.high)]
+        ends = [quantizer.codes(clipping.compute(np.array(end, np.float32))) for end in (-math.inf, math.inf)]
         require(all(end.min() == end.max() for end in ends), "its operand is clipped to other codes in each channel")
         low, high = limits = Range.of(np.stack(ends))
         require(low >= 0 or quantizer.rounding in ("ROUND", "FLOOR", "CEIL"), "its rounding depends on the sign")
