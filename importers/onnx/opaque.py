@@ -12,7 +12,7 @@ from graphrewrite.importers.onnx import payloads
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.payloads import first_line
 from graphrewrite.importers.onnx.schemas import schema_of
-from graphrewrite.importers.onnx.tensors import type_proto
+from graphrewrite.importers.onnx.tensors import is_fixed, type_proto
 from graphrewrite.ops.lengths import MOST_LENGTHS
 
 
@@ -37,13 +37,25 @@ class OpaqueNodes:
             stated = self.stated.get(output.name, TypeProto())
             output.type.CopyFrom(_completed(inferred.get(output.name), stated, symbols.named) if standard else stated)
         named_before = len(symbols.named)
-        types = tuple(symbols.type_of(output.type) for output in model.graph.output)
+        doubted = not standard and any(value.type.symbolic for value in operands.values())
+        types = tuple(symbols.type_of(_opened(out.type) if doubted else out.type) for out in model.graph.output)
         kept = OpaqueParameters("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
         results = kept.apply(*operands.values())
         symbols.note_sources(results, named_before)
         self.types.update((value, out.type) for value, out in zip(results, model.graph.output, strict=True))
         given = iter(results)
         return [next(given) if name else None for name in node.outputs]
+
+
+def _opened(stated: TypeProto) -> TypeProto:
+    """Without its batch of 1 if it has no symbol at all, as in a file whose inputs alone were made symbolic."""
+    dimensions = stated.tensor_type.shape.dim
+    if not (dimensions and dimensions[0].dim_value == 1 and all(map(is_fixed, dimensions))):
+        return stated
+    opened = TypeProto()
+    opened.CopyFrom(stated)
+    opened.tensor_type.shape.dim[0].Clear()
+    return opened
 
 
 def may_decide_shapes(value: Value) -> bool:

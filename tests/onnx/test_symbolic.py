@@ -8,6 +8,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import graphrewrite
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import RequestError
+from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.matcher import Matcher, require
 from graphrewrite.core.patterns import Op
 from graphrewrite.importers.onnx.reader import from_model
@@ -174,3 +175,13 @@ def test_a_pool_that_rounds_up_stays_one_node(kind, window):
 def test_set_batch_size_reaches_all_inputs_and_outputs(text):
     graph = set_batch_size(from_model(parsed(text, 17)), 3)
     assert {value.shape[0] for value in (*graph.inputs, *graph.outputs)} == {3}
+
+
+def test_an_unknown_operators_stated_batch_of_1_is_not_trusted_behind_a_symbol():
+    text = """(float[N, 2, 2] x) => (float[2, 2] y) <float[1, 2, 2] i> {
+        i = com.microsoft.Inverse(x) y = ReduceMax<axes=[0], keepdims=0>(i) }"""
+    graph = graphrewrite.optimize(from_model(parsed(text, 17)))
+    assert kinds(written(graph)) == ["Inverse", "ReduceMax"]
+    for inputs in (random_inputs(graph, lengths=lengths) for lengths in SIZES):
+        assert_close(run_onnx(written(graph), inputs), [np.linalg.inv(inputs[0]).max(0)], 1e-3)
+    assert not any(value.type.symbolic for value in with_fixed_shapes(graph).values().values())
