@@ -185,3 +185,10 @@ def test_an_unknown_operators_stated_batch_of_1_is_not_trusted_behind_a_symbol()
     for inputs in (random_inputs(graph, lengths=lengths) for lengths in SIZES):
         assert_close(run_onnx(written(graph), inputs), [np.linalg.inv(inputs[0]).max(0)], 1e-3)
     assert not any(value.type.symbolic for value in with_fixed_shapes(graph).values().values())
+
+
+def test_a_minus_1_beside_a_computed_length_is_not_computed():
+    text = """(float[T, 4] x) => (float[?, ?] y) { t = Shape<end=1>(x) h = Div(t, two) s = Concat<axis=0>(h, rest)
+        y = Reshape(x, s) }"""
+    model = parsed(text, 17, two=np.array([2]), rest=np.array([-1]))
+    assert kinds(assert_same_at_each_length(model, (2, 3, 4))) == kinds(model)

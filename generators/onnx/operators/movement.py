@@ -11,6 +11,7 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, INT64, Layout, Shape
 from graphrewrite.generators.onnx.table import Context, Written, call, converted, integers, writes
 from graphrewrite.ops import indexing, movement
+from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.lengths import LengthsParameters, RangeParameters, lengths_value
@@ -44,7 +45,15 @@ def _reshape(context: Context, x: Value, shape: Shape) -> Written:
     kept = [0 if type(n) is Dim and x.shape[axis : axis + 1] == (n,) else n for axis, n in enumerate(shape)]
     if sum(type(length) is Dim for length in kept) <= 1:
         return call("Reshape", x, integers([-1 if type(length) is Dim else length for length in kept]))
+    if quotient := next(filter(_is_over_a_symbol, shape), None):
+        shape = with_length(shape, shape.index(quotient), -1)
     return call("Reshape", x, integers(shape), allowzero=1 if context.opset >= _ALLOWS_ZERO_SINCE else None)
+
+
+def _is_over_a_symbol(length: int) -> bool:
+    """Such a quotient takes several nodes to compute, and fails for the same lengths as a -1 does."""
+    factor = length.factor if type(length) is Dim else None
+    return factor is not None and factor.kind == "floor" and type(factor.operands[1]) is Dim
 
 
 def _unit_axes(short: Shape, long: Shape) -> list[int] | None:
