@@ -3,8 +3,8 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,10 +13,11 @@ from graphrewrite import ops
 from graphrewrite.core.errors import MatcherError, unknown
 from graphrewrite.core.infix import as_operand
 from graphrewrite.core.node import Value
-from graphrewrite.core.notation import dotted, parse, syntax_of
+from graphrewrite.core.notation import COMPARISONS, dotted, parse, syntax_of
 from graphrewrite.core.patterns import Named, Pattern
 from graphrewrite.core.vocabulary import kind_named
 from graphrewrite.ops.builders import builder_name, exports
+from graphrewrite.ops.movement import concat
 
 Formula: TypeAlias = Callable[[Mapping[str, Any]], Any]
 """What a part of the right side comes to, given the captures."""
@@ -75,6 +76,12 @@ def _formula(tree: ast.expr, names: frozenset[str]) -> Formula:
         case ast.Subscript(value=owner, slice=index):
             whole, place = _formula(owner, names), _formula(index, names)
             return lambda found: whole(found)[place(found)]
+        case ast.Slice(lower=start, upper=stop, step=step):
+            bounds = listed([part or ast.Constant(None) for part in (start, stop, step)])
+            return lambda found: slice(*bounds(found))
+        case ast.Compare(left=left, ops=[test], comparators=[right]) if type(test) in COMPARISONS:
+            compare, sides = _builder(COMPARISONS[type(test)], names), listed([left, right])
+            return lambda found: compare(found)(*sides(found))
         case ast.UnaryOp(op=ast.USub(), operand=inner):
             whole = _formula(inner, names)
             return lambda found: -whole(found)
@@ -94,10 +101,29 @@ def _combined(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     return sign(float(left) if sign is operator.pow and isinstance(left, int) else left, right)
 
 
+def _flat(operands: Sequence[Any]) -> list[Any]:
+    """A capture of several values stands for all of them, with or without a star."""
+    return [x for each in operands for x in (each if isinstance(each, list | tuple) else [each])]
+
+
+def _concat(*operands: Any, axis: int | None = None) -> Value:
+    parts, along = (operands[:-1], operands[-1]) if axis is None else (operands, axis)
+    return concat(_flat(parts), along)
+
+
+_OF_MANY: dict[str, Callable[..., Any]] = {
+    "sum": lambda *terms: reduce(operator.add, _flat(terms)),
+    "product": lambda *factors: reduce(operator.mul, _flat(factors)),
+    "Concat": _concat,
+}
+
+
 def _builder(name: str, names: frozenset[str]) -> Formula:
     """A captured node, one of our operators, or a format's."""
     if name in names:
         return operator.itemgetter(name)
+    if name in _OF_MANY:
+        return lambda _: _OF_MANY[name]
     prefix, _, op_type = name.rpartition(".")
     if prefix == "tflite":
         return lambda _: partial(ops.tflite_op, op_type)

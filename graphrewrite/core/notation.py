@@ -195,6 +195,8 @@ def _terms(tree: ast.expr, sign: type[ast.operator]) -> list[ast.expr]:
 
 
 def _setting(tree: ast.expr) -> Any:
+    if isinstance(tree, ast.List | ast.Tuple):
+        return tuple(map(_setting, tree.elts))
     return Capture(tree.id) if isinstance(tree, ast.Name) and tree.id != "inf" else _literal(tree)
 
 

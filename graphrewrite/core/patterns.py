@@ -96,6 +96,9 @@ class Capture(Pattern):
         self.name = name
         self.value_names = _names(name)
 
+    def __repr__(self) -> str:
+        return self.name
+
     def match(self, value: Value, captures: Captures, search: Search) -> Iterator[Captures]:
         if self.name == "_" or (earlier := captures.get(self.name)) is value:
             yield captures
@@ -177,7 +180,7 @@ class Op(Pattern):
         self.attributes, self.port = dict(attributes or {}), port
         self.label = label or " or ".join(kind.__name__.removesuffix("Parameters") for kind in self.kinds)
         self.node_names = _names(name)
-        captured = [wanted for wanted in self.attributes.values() if isinstance(wanted, Capture)]
+        captured = list(_captures_in(tuple(self.attributes.values())))
         self.take_in([*patterns, *filter(None, [self.tail]), self.result, *captured])
         if both := self.node_names & self.value_names:
             raise MatcherError(f"{min(both)} names both a node and a value")
@@ -231,8 +234,7 @@ class Op(Pattern):
                 found = WIRING[name](search.graph, node)
             else:
                 found = attributes_of(node).get(name) if is_foreign(node) else getattr(node, name, None)
-            if isinstance(wanted, Capture):
-                wanted = found if wanted.name == "_" else captures.setdefault(wanted.name, found)
+            wanted = _filled_in(wanted, found, captures)
             if not (wanted is found or _agrees(found, wanted)):
                 if search.explain:
                     search.miss(captures, f"{node} has {name}={found!r}, not {wanted!r}")
@@ -267,6 +269,8 @@ class Op(Pattern):
 
 
 class AnyOf(Pattern):
+    """Matches what any of the choices does. What only the others capture is None."""
+
     def __init__(self, *choices: Pattern | str) -> None:
         self.choices = tuple(map(as_pattern, choices))
         self.take_in(self.choices)
@@ -386,6 +390,22 @@ def roots_of(pattern: Pattern) -> list[Op]:
     if isinstance(pattern, AnyOf):
         return [root for choice in pattern.choices for root in roots_of(choice)]
     raise MatcherError("a pattern is an Op, or AnyOf several")
+
+
+def _captures_in(setting: Any) -> Iterator[Capture]:
+    if isinstance(setting, Capture):
+        yield setting
+    for entry in setting if isinstance(setting, tuple) else ():
+        yield from _captures_in(entry)
+
+
+def _filled_in(wanted: Any, found: Any, captures: Captures) -> Any:
+    """A setting in which each name has given way to what it captured earlier, or else now."""
+    if isinstance(wanted, Capture):
+        return found if wanted.name == "_" else captures.setdefault(wanted.name, found)
+    if isinstance(wanted, tuple) and isinstance(found, tuple) and len(wanted) == len(found):
+        return tuple([_filled_in(*pair, captures) for pair in zip(wanted, found, strict=True)])
+    return wanted
 
 
 def _agrees(found: Any, wanted: Any) -> bool:

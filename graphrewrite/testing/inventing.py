@@ -102,7 +102,7 @@ class _Inventor:
                 self.random.shuffle(operands)
                 operands.append(cls()(operands.pop(), operands.pop()))
             return operands[0]
-        given = {name: wanted for name, wanted in op.attributes.items() if not isinstance(wanted, Capture)}
+        given = {name: self._setting(each) for name, each in op.attributes.items() if not isinstance(each, Capture)}
         if not known:
             prefix, _, op_type = (name := op.label.split(" or ")[0]).rpartition(".")
             emit = ops.tflite_op if prefix == "tflite" else ops.onnx_op
@@ -112,6 +112,13 @@ class _Inventor:
         value: Value = results if isinstance(results, Value) else results[op.port or 0]
         check(op.where is None or op.where(value.node), "it has other attributes")
         return value
+
+    def _setting(self, wanted: Any) -> Any:
+        """With a small number for each name in a list."""
+        if isinstance(wanted, Capture):
+            number = self.random.choice([0, 1, 1, 2])
+            return number if wanted.name == "_" else self.named.setdefault(wanted.name, number)
+        return tuple(map(self._setting, wanted)) if isinstance(wanted, tuple) else wanted
 
     def _operands(self, op: Op, cls: type[Parameters], shape: Shape) -> list[Value]:
         patterns, tail = list(op.operands), op.tail

@@ -9,6 +9,7 @@ import attrs
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import FLOAT16, FLOAT32, INT32, Layout, Shape
 from graphrewrite.core.vocabulary import fields_of
+from graphrewrite.ops.activation import ClipParameters
 from graphrewrite.ops.window import Window
 
 
@@ -40,6 +41,8 @@ def settings_for(cls: type[Parameters], field: "attrs.Attribute[Any]", shape: Sh
         by_name["shape"] = [shape, (math.prod(shape),), (1, *shape), shape[::-1], (2, *shape)]
         by_name |= {"sizes": [(2, 2), (1, 3), (1, 1, 2), (*shape[:-1], 2)], "layout": [Layout.NCHW]}
         by_name["dtype"] = [FLOAT32, FLOAT16, INT32]
+        if cls is ClipParameters:
+            by_name["high"] = [0.5, 2.0, -1.0, 0.0, 6.0]
     if get_origin(field.type) is Literal:
         return get_args(field.type)
     by_type: dict[Any, Sequence[Any]] = {bool: [False, True], float: [0.5, 2.0, -1.0, 0.0]}
