@@ -1,7 +1,8 @@
-"""Writes docs/reference.md from the code. Run it as `python -m docs.make_reference`."""
+"""Writes the reference pages from the code. Run it as `python -m docs.make_reference`."""
 
 from pathlib import Path
 
+from docs import api_reference
 from graphrewrite.commands.command import COMMANDS, Scope
 from graphrewrite.commands.transform_calls import usage
 from graphrewrite.core.matcher import GROUPS, select
@@ -13,10 +14,7 @@ from graphrewrite.reports.describe import summary_of
 
 
 def table(headings, rows):
-    def line(cells):
-        return "| " + " | ".join(cell.replace("|", r"\|").replace("*", r"\*") for cell in cells) + " |"
-
-    return "\n".join([line(headings), "|---" * len(headings) + "|", *map(line, rows)])
+    return api_reference.table(headings, [[cell.replace("*", r"\*") for cell in row] for row in rows])
 
 
 def commands():
@@ -37,7 +35,7 @@ def matchers(group):
 
 def operators():
     def traits(cls):
-        return ", ".join(base.__name__ for base in cls.__mro__ if (vars(base).get("__doc__") or "").startswith("Trait"))
+        return ", ".join(base.__name__ for base in api_reference.traits_of(cls))
 
     rows = [
         (name, summary_of(cls), traits(cls), f"`{cls.__module__.rpartition('.')[2]}`")
@@ -71,5 +69,10 @@ def reference():
     return "\n\n".join(sections) + "\n"
 
 
+def pages():
+    return {"reference.md": reference(), "operators.md": api_reference.operators(), "api.md": api_reference.api()}
+
+
 if __name__ == "__main__":
-    Path(__file__).with_name("reference.md").write_text(reference(), encoding="utf-8")
+    for name, text in pages().items():
+        Path(__file__).with_name(name).write_text(text, encoding="utf-8")

@@ -23,7 +23,7 @@ from attrs import Factory, frozen
 from numpy.typing import NDArray
 
 from graphrewrite.core.matcher import Declined
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.types import QRec
 from graphrewrite.generators.c.flash import Flash
@@ -72,6 +72,11 @@ class Layer(Generic[Op]):
     """Whether the kernel may store more than the weights need, if that makes it faster."""
     tied: Kernel | None = None
     """Another layer's kernel, whose packed weights hold the same numbers as this layer's first operand."""
+
+    @property
+    def qrec(self) -> QRec:
+        """The types of its operands and results, which an operator's methods take."""
+        return qrec_of(self.inputs, self.outputs)
 
 
 class Slot(enum.Enum):

@@ -13,7 +13,7 @@ from graphrewrite.core.errors import ModelError, located
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.matcher import DEFAULT_GROUPS, Declined, select
 from graphrewrite.core.nesting import nodes_within
-from graphrewrite.core.node import Parameters, Singularity, Value, qrec_of
+from graphrewrite.core.node import Parameters, Singularity, Value
 from graphrewrite.core.target import CompileOptions, Needs
 from graphrewrite.core.terminals import OpaqueParameters
 from graphrewrite.core.types import Array, Layout
@@ -162,7 +162,7 @@ class Selection:
             outputs,
             kernel,
             [_next_port(ports[each]) if isinstance(each, Value) else each for each in kernel.arguments],
-            node.macs(qrec_of(layer.inputs, layer.outputs)),
+            node.macs(layer.qrec),
             subviews_of(layer, inputs, outputs),
             lambda **flags: self._try(node, evolve(layer, **flags)),
         )

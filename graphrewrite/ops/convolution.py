@@ -37,7 +37,11 @@ class Convolution(Window, Weighted):
 
 @operator
 class ConvParameters(Convolution):
-    """A convolution. It is depthwise when each group has one input channel."""
+    """A convolution. It is depthwise when each group has one input channel.
+
+    In the layout NCHW, weights are [outputs, inputs / groups, *kernel]. In NHWC, they are
+    [outputs, *kernel, inputs / groups]. The bias is [outputs].
+    """
 
     @property
     def skips_weights(self) -> bool:
@@ -65,7 +69,10 @@ class ConvParameters(Convolution):
 
 @operator
 class ConvTransposeParameters(Convolution):
-    """A transposed convolution. Its pads are cut from the full result; a negative one extends it."""
+    """A transposed convolution. Its pads are cut from the full result; a negative one extends it.
+
+    Its weights are laid out as a Conv's, with the output channels first, which is not ONNX's order.
+    """
 
     skips_weights = True
 

@@ -1,5 +1,6 @@
 """Holds the manual to the product."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -29,6 +30,7 @@ def test_the_links_of_a_page_lead_somewhere(page):
 
 def test_the_reference_is_what_the_code_says():
     # In a process of its own, where no test has registered anything.
-    code = "from docs.make_reference import reference; print(ascii(reference()))"
-    fresh = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip()
-    assert ascii((ROOT / "docs" / "reference.md").read_text("utf-8")) == fresh, "run: python -m docs.make_reference"
+    code = "from docs.make_reference import pages; print(ascii(pages()))"
+    fresh = ast.literal_eval(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True))
+    stale = [name for name, text in fresh.items() if (ROOT / "docs" / name).read_text("utf-8") != text]
+    assert fresh and not stale, "run: python -m docs.make_reference"
