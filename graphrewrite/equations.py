@@ -60,14 +60,6 @@ def _formula(tree: ast.expr, names: frozenset[str]) -> Formula:
         return lambda found: [item for many, part in parts for item in (part(found) if many else [part(found)])]
 
     match tree:
-        case ast.Constant(value=bool() | int() | float() | str() | None as setting):
-            return lambda _: setting
-        case ast.Name(id=name) if name in names:
-            return operator.itemgetter(name)
-        case ast.Name(id="inf"):
-            return lambda _: math.inf
-        case ast.Name(id=name):
-            raise MatcherError(str(unknown("capture", name, sorted(names))))
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return listed(items)
         case ast.Attribute(value=owner, attr="shape" | "rank" | "size" | "dtype" as field):
@@ -92,6 +84,19 @@ def _formula(tree: ast.expr, names: frozenset[str]) -> Formula:
             build, arguments = _builder(dotted(callee), names), listed(operands)
             settings = {str(keyword.arg): _formula(keyword.value, names) for keyword in keywords}
             return lambda found: build(found)(*arguments(found), **{key: of(found) for key, of in settings.items()})
+    return _leaf(tree, names)
+
+
+def _leaf(tree: ast.expr, names: frozenset[str]) -> Formula:
+    match tree:
+        case ast.Constant(value=bool() | int() | float() | str() | None as setting):
+            return lambda _: setting
+        case ast.Name(id=name) if name in names:
+            return operator.itemgetter(name)
+        case ast.Name(id="inf"):
+            return lambda _: math.inf
+        case ast.Name(id=name):
+            raise MatcherError(str(unknown("capture", name, sorted(names))))
     raise MatcherError(f"{ast.unparse(tree)!r} can't be part of a replacement")
 
 
