@@ -330,7 +330,7 @@ def test_why_finds_the_match_that_a_node_is_part_of():
 
 
 def test_why_says_what_keeps_a_node_from_being_what_its_name_says(tmp_path):
-    text = "(float[3, 4] x) => (float[4, 3] e) { t = custom.Unknown(x)  e = Transpose(t) }"
+    text = "(float[3, 4] x) => (float[] e) { t = custom.Unknown(x)  e = Transpose(t) }"
     graph = loaded(parsed(text), tmp_path)
     reason = explain(graph, rule("r", "Transpose(Transpose(x)) => x")(), graph.node("e")).reason
     assert reason.startswith("Transpose 'e' is kept as its file has it, since")
