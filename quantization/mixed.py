@@ -56,28 +56,27 @@ class Search:
     def rescued(self, plan: Plan, free: Collection[Parameters], ends: Collection[Parameters]) -> Plan:
         """The plan with 16 bits for the fewest free layers that bring the outputs near to what all of them would.
 
-        Callers rely on the types of the `ends`, so only those that ruin the model by themselves get 16 bits.
+        Callers rely on the types of the `ends`, so they are candidates only if wider layers leave the model ruined.
         """
         # Recurrent layers have 16 bits either way, and run far faster as floats.
-        quick: Plan = {node: FLOAT if isinstance(node, Recurrent) else scheme for node, scheme in plan.items()}
+        quick = {node: FLOAT if isinstance(node, Recurrent) else scheme for node, scheme in plan.items()}
         layer_moves, end_moves = (
             {node: SCHEMES["int16x8"] for node in nodes if quick[node] is SCHEMES["int8"]} for nodes in (free, ends)
         )
-        wide: Plan = {**quick, **layer_moves}
-        best = self._sqnr(wide)
-        if end_moves and best < RUINED_DB and (most := self._sqnr({**wide, **end_moves})) > best + 2 * SPARED_DB:
-            wide = self._fewest_for(wide, end_moves, min(most, RUINED_DB + 2 * SPARED_DB) - SPARED_DB, prune=True)
-            quick = {**quick, **{node: wide[node] for node in end_moves}}
-            best = self._sqnr(wide)
+        moves, best = layer_moves, self._sqnr({**quick, **layer_moves})
+        everything = layer_moves | end_moves
+        if end_moves and best < RUINED_DB and (most := self._sqnr({**quick, **everything})) > best + 2 * SPARED_DB:
+            moves, best = everything, most
         goal = min(best - SPARED_DB, ENOUGH_DB)
-        if layer_moves and self._sqnr(quick) < goal - SPARED_DB:
-            quick = self._fewest_for(quick, layer_moves, goal)
-        return {**plan, **{node: quick[node] for node in (*layer_moves, *end_moves)}}
+        if self._sqnr(quick) >= goal - SPARED_DB:
+            return plan
+        chosen = self._fewest_for(quick, moves, goal)
+        return {**plan, **{node: chosen[node] for node in moves}}
 
-    def _fewest_for(self, plan: Plan, moves: Plan, min_sqnr: float, prune: bool = False) -> Plan:
+    def _fewest_for(self, plan: Plan, moves: Plan, min_sqnr: float) -> Plan:
         noises = self._noises(plan, {node: plan[node] for node in moves})
         ranked = sorted(moves.items(), key=lambda move: -noises[move[0]])
-        return _shortest(plan, ranked, lambda tried: self._sqnr(tried) >= min_sqnr, prune)
+        return _shortest(plan, ranked, lambda tried: self._sqnr(tried) >= min_sqnr)
 
     def _widened(self, plan: Plan, free: Collection[Parameters], min_sqnr: float) -> Plan:
         while (worst := self._worst(plan)).sqnr_db < min_sqnr:
