@@ -94,13 +94,12 @@ def test_a_loop_of_no_steps_stacks_nothing():
         assert np.array_equal(last, X) and stacked.shape == (0, 2, 3)
 
 
-def test_a_branch_is_written_as_tflite_and_refused_by_c(tmp_path):
+def test_a_branch_is_written_as_tflite_and_as_c():
     graph = from_model(model_of(IF))
     for condition in (True, False):
         inputs = [X, np.array(condition)]
         assert_close(run_litert(graph, [inputs])[0], graphrewrite.run(graph, inputs))
-    with pytest.raises(graphrewrite.ModelError, match=r"If \("):
-        graphrewrite.compile(graph, "generic", tmp_path)
+        assert_close(graphrewrite.run(graph, inputs, target="generic"), run_onnx(model_of(IF), inputs))
 
 
 def test_weights_that_two_branches_share_are_stored_once(tmp_path):
