@@ -22,6 +22,7 @@ from graphrewrite.quantization.normalize import Normalization, normalized
 from graphrewrite.quantization.observe import Sample, as_inputs
 from graphrewrite.quantization.parts import partitions
 from graphrewrite.quantization.prepare import computes_reals, prepared
+from graphrewrite.quantization.selections import giving_choices, taking_choices
 
 GAINS, NORMALIZATIONS = "equalization", "normalization"
 """The keys under which a quantized graph's metadata says how its inner channels differ from the float graph's."""
@@ -87,15 +88,18 @@ class Judge:
 
     def __init__(self, reference: NNGraph) -> None:
         self.reference = reference
-        found = partitions(reference, reference.outputs)
-        outputs = enumerate(reference.outputs)
-        self._judged = {index: found[value] for index, value in outputs if value.dtype.is_float or value.qtype}
+        self._exact, choices = giving_choices(reference)
+        outputs = self._exact.outputs[: -choices or None]
+        found, self._first_choice = partitions(self._exact, outputs), len(outputs)
+        self._judged = {index: found[y] for index, y in enumerate(outputs) if y.dtype.is_float or y.qtype}
 
     def powers(self, other: NNGraph, samples: Iterable[Sample]) -> Iterator[Array]:
         """For each sample, a row with the signal's power in each part, and a row with the noise's."""
-        reference, executors = self.reference, (Executor(self.reference), Executor(other))
+        reference, other = self._exact, taking_choices(other)
+        first, second = Executor(reference), Executor(other)
         for sample in samples:
-            wanted, found = (e.run(as_inputs(g, sample)) for e, g in zip(executors, (reference, other), strict=True))
+            wanted = first.run(as_inputs(reference, sample))
+            found = second.run(as_inputs(other, [*sample, *wanted[self._first_choice :]]))
             columns = [np.zeros((2, 0))]
             for index, (labels, parts) in self._judged.items():
                 exact = reference.outputs[index].type.real(wanted[index])
@@ -113,11 +117,11 @@ class Judge:
         for index, (labels, parts) in self._judged.items():
             own, totals = np.hsplit(totals, [len(parts)])
             elements = np.bincount(
-                np.broadcast_to(labels, usual_shape(self.reference.outputs[index].shape)).ravel(), None, len(parts)
+                np.broadcast_to(labels, usual_shape(self._exact.outputs[index].shape)).ravel(), None, len(parts)
             )
             sizes = np.sqrt(own[0] / np.maximum(count * elements, 1))
             errors += [
-                OutputError(self.reference.output_names[index], part.name * (len(parts) > 1), Powers(*pair).decibels)
+                OutputError(self._exact.output_names[index], part.name * (len(parts) > 1), Powers(*pair).decibels)
                 for part, pair, size in zip(parts, own.T.tolist(), sizes, strict=True)
                 if size == sizes.max() or not part.is_unused(size, sizes.max())
             ]

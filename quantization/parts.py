@@ -149,7 +149,7 @@ def _moved(graph: NNGraph, value: Value, given: dict[Value, Partition]) -> Parti
     node, first = value.node, next(iter(given.values()))
     is_stack = len(given) > FEW and len({(carrier.shape, len(each.parts)) for carrier, each in given.items()}) == 1
     if len(first.parts) == 1 and (is_stack or len(given) == 1):
-        return _whole(value, first.parts[0].least_span) if is_stack else first
+        return _whole(value, first.parts[0].least_span) if is_stack else first._replace(labels=np.zeros((), np.intp))
     parts: list[Part] = []
     labels: dict[Value, Array] = {}
     for carrier, partition in given.items():

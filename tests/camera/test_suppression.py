@@ -12,6 +12,8 @@ from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.importers.tflite.model import Model, Operator, Subgraph, Tensor
 from graphrewrite.importers.tflite.reader import from_bytes
 from graphrewrite.matchers.transforms.detection import append_nms, bound_detections
+from graphrewrite.quantization.error import output_sqnr
+from graphrewrite.quantization.quantize import quantize
 from tests.support.c import assert_matches_executor
 from tests.support.onnx import op_types, parsed, run_onnx, written
 from tests.support.tflite import assert_executor_matches, run_litert
@@ -94,3 +96,15 @@ def test_a_yolo_head(first, qtype):
     assert 5 < count == len(kept) < 50
     for y, found, expected in zip(graph.outputs, fields, (head[:, :4], best, labels), strict=False):
         np.testing.assert_allclose(y.type.real(found)[0, :count], expected[kept], rtol=1e-6)
+
+
+def test_the_order_of_like_boxes_is_no_quantization_error():
+    text = """(float[1, 4, 200] b, float[1, 2, 200] s) => (float[1, 6, 200] y)
+              { boxes = Mul(b, k)  scores = Sigmoid(s)  y = Concat<axis = 1>(boxes, scores) }"""
+    graph, other = (append_nms(from_model(parsed(text, k=np.float32(k))), most=10) for k in (300, 200))
+    samples = [[uniform(1, 4, 200), uniform(1, 2, 200)] for _ in range(4)]
+    quantized, report = quantize(graph, samples)
+    assert report["sqnr_db"] > 35
+    assert {y.dtype for y in quantized.outputs} == {INT8, INT32}
+    assert "int16x8_layers" not in report
+    assert output_sqnr(graph, other, samples) < 10
