@@ -13,10 +13,11 @@ from graphrewrite.commands.building import BUILDING, INPUT, STREAM, run_as_reque
 from graphrewrite.commands.command import Argument, Scope, command
 from graphrewrite.commands.session import Session
 from graphrewrite.core.errors import RequestError, in_file
+from graphrewrite.core.fixing import with_bounded_results
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import Array
 from graphrewrite.metrics import dense, detection
-from graphrewrite.ops.detection import DetectionPostProcessParameters
+from graphrewrite.ops.detection import DetectionPostProcessParameters, SuppressBoxesParameters
 from graphrewrite.samples import Samples
 from graphrewrite.samples.labels import Labels
 
@@ -49,6 +50,7 @@ def validate(session: Session, args: Namespace) -> None:
         if reference is None:
             figures = _against_labels(graph, found, samples, args)
         else:
+            reference = with_bounded_results(reference)
             results = api.run_samples(reference, arguments.samples_for(reference, args.input, args), stream=args.stream)
             figures = _against_model(graph, found, _reals(reference, results), args)
     figures = {"samples": len(samples)} | figures
@@ -57,8 +59,25 @@ def validate(session: Session, args: Namespace) -> None:
 
 
 def _reals(graph: NNGraph, results: Sequence[Sequence[Array]]) -> list[Array]:
-    """Each output for all samples, with quantized ones as real numbers."""
-    return [np.stack([y.type.real(result[port]) for result in results]) for port, y in enumerate(graph.outputs)]
+    """Each output for all samples, with quantized ones as real numbers. Past a count of boxes, they hold zeros."""
+    reals = [np.stack([y.type.real(result[port]) for result in results]) for port, y in enumerate(graph.outputs)]
+    for count, counts in zip(graph.outputs, reals, strict=True):
+        if isinstance(count.node, SuppressBoxesParameters) and not count.rank:
+            room = graph.results(count.node)[0].shape[0]
+            for y in (y for y in reals if y.shape[1:3] == (1, room)):
+                y[:, 0][np.arange(room) >= counts[:, None]] = 0
+    return reals
+
+
+def _suppresses(graph: NNGraph) -> bool:
+    return any(isinstance(node, DetectionPostProcessParameters | SuppressBoxesParameters) for node in graph)
+
+
+def _centred(graph: NNGraph, args: Namespace) -> bool | None:
+    """Whether boxes are a centre and a size. None leaves it to the shapes of the outputs."""
+    if args.boxes:
+        return bool(args.boxes == "centres")
+    return any(isinstance(node, SuppressBoxesParameters) and node.centres for node in graph) or None
 
 
 def _reference(session: Session, args: Namespace, samples: Samples) -> NNGraph | None:
@@ -82,7 +101,7 @@ def _against_labels(graph: NNGraph, found: list[Array], samples: Samples, args: 
         if task == "regression":
             return dense.regression(y, labels)
         if task == "detection":
-            boxes, centred = detection.detections(found, args.boxes and args.boxes == "centres")
+            boxes, centred = detection.detections(found, _centred(graph, args))
             return detection.detection(boxes, detection.labelled_boxes(labels, centred))
         axis = dense.class_axis(y.shape[1:], labels.shape[1:])
         if axis is not None and labels.size == y.size:
@@ -99,7 +118,8 @@ def _against_model(graph: NNGraph, found: list[Array], wanted: list[Array], args
     worst = min(
         (sqnr(theirs, y) for theirs, y in zip(wanted, found, strict=True) if y.dtype.kind == "f"), default=math.inf
     )
-    figures = {"sqnr_db": round(worst, 1)} if math.isfinite(worst) else {}
+    # The order of a suppression's boxes is no error, so they can't be compared place by place.
+    figures = {"sqnr_db": round(worst, 1)} if math.isfinite(worst) and not _suppresses(graph) else {}
     match args.task or _task(graph, found, None):
         case "classification":
             return figures | dense.classification(_chosen(found)[0], _chosen(wanted)[0])
@@ -107,7 +127,7 @@ def _against_model(graph: NNGraph, found: list[Array], wanted: list[Array], args
             axis = dense.class_axis(found[0].shape[1:])
             return figures | _segmentation(found[0], axis, dense.masks(wanted[0], axis))
         case "detection":
-            sides = (detection.detections(side, args.boxes and args.boxes == "centres")[0] for side in (found, wanted))
+            sides = (detection.detections(side, _centred(graph, args))[0] for side in (found, wanted))
             return figures | detection.detection(*sides)
     return figures | dense.regression(found[0], wanted[0])
 
@@ -125,7 +145,7 @@ def _task(graph: NNGraph, found: list[Array], labels: Array | None) -> str:
     """What the shapes of the outputs and the labels suggest."""
     shape, given = dense.squeezed(found[0].shape[1:]), dense.squeezed(labels.shape[1:]) if labels is not None else ()
     real = found[0].dtype.kind == "f"
-    if any(isinstance(node, DetectionPostProcessParameters) for node in graph):
+    if _suppresses(graph):
         return "detection"
     if labels is None:
         if len(shape) <= 1:

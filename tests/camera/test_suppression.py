@@ -1,9 +1,12 @@
 """Non-maximum suppression with a result of a fixed size."""
 
+import json
+
 import numpy as np
 import pytest
 
 import graphrewrite
+from graphrewrite.cli import main
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.types import FLOAT32, INT8, INT32, QType, TensorType
@@ -108,3 +111,14 @@ def test_the_order_of_like_boxes_is_no_quantization_error():
     assert {y.dtype for y in quantized.outputs} == {INT8, INT32}
     assert "int16x8_layers" not in report
     assert output_sqnr(graph, other, samples) < 10
+
+
+def test_validate_judges_the_counted_boxes(tmp_path, capsys):
+    """The spare entries repeat the last box, which must not count as more objects."""
+    head, build = np.zeros((1, 5, 8), np.float32), Builder()
+    head[0, :, 0], head[0, :, -1] = [50, 50, 10, 10, 0.5], [20, 20, 10, 10, 0.9]
+    graphrewrite.save(append_nms(build.graph(build.input(1, 5, 8)), most=4), tmp_path / "m.grw")
+    np.savez(tmp_path / "d.npz", x=head, y=np.float32([[[0, 51, 50, 10, 10], [0, 20, 21, 10, 10]]]))
+    for against in [], ["--against", str(tmp_path / "m.grw")]:
+        main(["validate", str(tmp_path / "m.grw"), "--input", str(tmp_path / "d.npz"), "--json", *against])
+        assert json.loads(capsys.readouterr().out) == {"samples": 1, "objects": 2, "found": 2, "map50": 100}
