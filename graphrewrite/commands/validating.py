@@ -33,6 +33,7 @@ TASKS = ("classification", "regression", "segmentation", "detection")
         "--against", metavar="MODEL|float", help="judge by this model, or the one before quantizing, not by labels"
     ),
     Argument("--boxes", type=str.lower, choices=["corners", "centres"], help="detection: how boxes are given"),
+    Argument("--head", type=str.lower, choices=["v5", "v8"], help="detection: v5 has an objectness, and v8 has none"),
     arguments.target("judge the code for this target, in place of the executor"),
     STREAM,
     arguments.JSON,
@@ -101,7 +102,7 @@ def _against_labels(graph: NNGraph, found: list[Array], samples: Samples, args: 
         if task == "regression":
             return dense.regression(y, labels)
         if task == "detection":
-            boxes, centred = detection.detections(found, _centred(graph, args))
+            boxes, centred = detection.detections(found, _centred(graph, args), args.head)
             return detection.detection(boxes, detection.labelled_boxes(labels, centred))
         axis = dense.class_axis(y.shape[1:], labels.shape[1:])
         if axis is not None and labels.size == y.size:
@@ -127,7 +128,7 @@ def _against_model(graph: NNGraph, found: list[Array], wanted: list[Array], args
             axis = dense.class_axis(found[0].shape[1:])
             return figures | _segmentation(found[0], axis, dense.masks(wanted[0], axis))
         case "detection":
-            sides = (detection.detections(side, _centred(graph, args))[0] for side in (found, wanted))
+            sides = (detection.detections(side, _centred(graph, args), args.head)[0] for side in (found, wanted))
             return figures | detection.detection(*sides)
     return figures | dense.regression(found[0], wanted[0])
 

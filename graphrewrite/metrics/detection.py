@@ -31,7 +31,7 @@ def corners_of(boxes: Array, centred: bool) -> Array:
     return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]) if centred else boxes
 
 
-def detections(outputs: Sequence[Array], centred: bool | None) -> tuple[list[Boxes], bool]:
+def detections(outputs: Sequence[Array], centred: bool | None, head: str | None = None) -> tuple[list[Boxes], bool]:
     """Each sample's boxes, and whether the model gives them by centre and size, which is the default for raw rows."""
     tables = [y.reshape(len(y), *(y.shape[2:] if y.ndim > 2 and y.shape[1] == 1 else y.shape[1:])) for y in outputs]
     boxes = next((y for y in tables if y.ndim == 3 and y.shape[2] == 4), None)
@@ -39,9 +39,12 @@ def detections(outputs: Sequence[Array], centred: bool | None) -> tuple[list[Box
         beside = [np.atleast_3d(y) for y in tables if y is not boxes and y.shape[1:2] == boxes.shape[1:2]]
         rest = sorted(beside, key=are_classes)[:2]
     elif tables[0].ndim == 3:
-        rows = tables[0].swapaxes(1, 2) if 4 < tables[0].shape[1] < tables[0].shape[2] != 6 else tables[0]
+        in_columns = 4 < tables[0].shape[1] < tables[0].shape[2] != 6
+        rows = tables[0].swapaxes(1, 2) if in_columns else tables[0]
         listed = rows.shape[2] == 6 and are_classes(rows[..., 5])
         boxes, *rest = np.split(rows, [4, 5] if listed else [4], 2)
+        if not listed and rows.shape[2] > 5 and (head or ("v8" if in_columns else "v5")) == "v5":
+            rest = [rows[..., 4:5] * rows[..., 5:]]  # An objectness stands before the classes' scores.
         centred = not listed if centred is None else centred
     if boxes is None or not (rest and rest[0].size and rest[0].ndim == 3):
         raise RequestError(

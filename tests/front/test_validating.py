@@ -69,6 +69,10 @@ def test_boxes_are_judged_by_their_mean_average_precision(echoed):
 
     rows = np.hstack([centred(corners), scores])
     assert figures(*echoed([np.hstack([truth[:, :1], centred(truth[:, 1:])])], [rows.T])) == expected
+    labels = [np.hstack([truth[:, :1], centred(truth[:, 1:])])]
+    with_objectness = np.hstack([centred(corners), scores.max(1, keepdims=True), scores > 0])
+    assert figures(*echoed(labels, [with_objectness])) == expected
+    assert figures(*echoed(labels, [np.hstack([rows, np.zeros((8, 1))])]), "--head", "v8") == expected
     listed = corners[:4], scores[:4].argmax(1), scores[:4].max(1)
     assert figures(*echoed([truth], *(y[None] for y in listed))) == expected
     assert "rows of a class and four" in fail(*echoed([truth[:, 1:]], [rows]), "--task", "detection")
@@ -80,7 +84,7 @@ def test_boxes_are_judged_by_their_mean_average_precision(echoed):
         (lambda b: fully_connected(b.input(1, 8), b.weights(4, 8)), (), "accuracy"),
         (lambda b: fully_connected(b.input(1, 8), b.weights(1, 8)), (), "r2"),
         (lambda b: conv(b.input(1, 2, 6, 6), b.weights(3, 2, 1, 1)), (), "mean_iou"),
-        (lambda b: mul(x := b.input(1, 10, 7), x), ("--task", "detection"), "map50"),
+        (lambda b: mul(x := b.input(1, 10, 7), x), ("--task", "detection", "--head", "v8"), "map50"),
     ],
 )
 def test_without_labels_a_quantized_model_is_judged_against_the_float_one(network, task, figure, tmp_path):
