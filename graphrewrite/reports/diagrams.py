@@ -27,8 +27,9 @@ def scope_of(name: str) -> list[str]:
 
 def of_model(graph: NNGraph) -> list[Box]:
     nodes = drawn_nodes(graph)
-    places = {node.name: place for place, node in enumerate(nodes)}
-    names = shortened(places, LONGEST_NAME)
+    # An output may have the name of a layer or an input, but it is no box's source.
+    places = {node.name: place for place, node in enumerate(nodes) if graph.results(node)}
+    names = shortened((node.name for node in nodes), LONGEST_NAME)
     return [
         _layer(node, list(map(Wire.of, graph.operands(node))), places, names)
         | {

@@ -12,6 +12,7 @@ import numpy as np
 import graphrewrite
 from graphrewrite import ops
 from graphrewrite.ops.activation import ClipParameters
+from graphrewrite.reports import diagrams
 from graphrewrite.testing import Builder
 from tests.support.cli import DIGITS, FLOAT_MODEL, succeed
 
@@ -102,6 +103,15 @@ def test_a_deep_model_opens_whole_and_folded_and_shows_its_rewrites(tmp_path):
     before, after = seen["sides"]
     assert "Sigmoid" in before and "Silu" not in before and "Silu" in after and "Sigmoid" not in after
     assert "from 0 to 0, 100% zeros" in seen["details"]
+
+
+def test_outputs_with_the_names_of_other_nodes_keep_their_edges():
+    x = Builder().input(1, 4)
+    hidden = ops.sigmoid(x, name="hidden")
+    graph = graphrewrite.NNGraph([x], {"hidden": hidden, "last": ops.tanh(hidden, name="last")})
+    boxes = diagrams.of_model(graph)
+    edges = sorted((boxes[place]["title"], box["title"]) for box in boxes for place, _ in box["sources"])
+    assert edges == [("Input", "Sigmoid"), ("Sigmoid", "Output"), ("Sigmoid", "Tanh"), ("Tanh", "Output")]
 
 
 def test_a_models_text_stays_text(tmp_path):
