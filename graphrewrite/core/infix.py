@@ -1,6 +1,6 @@
 """Arithmetic on values, so that a replacement reads as its formula: `x * x + 1`. Constants are computed at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +21,19 @@ def as_operand(operand: Any, beside: "Value") -> "Value":
     check(not beside.qtype, f"a plain number can't stand beside the quantized {beside.type}")
     check(beside.dtype.is_float or not np.any(np.mod(operand, 1)), f"a fraction can't stand beside {beside.type}")
     return constant(operand, beside.dtype)
+
+
+def as_operands(operands: Sequence[Any], index_ports: Sequence[int]) -> list[Any]:
+    """Numbers take the element type of the first value that is no condition, unless they are indices."""
+    from graphrewrite.core.node import Value
+    from graphrewrite.core.terminals import constant
+
+    values = sorted((x for x in operands if isinstance(x, Value)), key=lambda x: x.dtype.name == "bool")
+
+    def converted(port: int, x: Any) -> Value:
+        return as_operand(x, values[0]) if values and port not in index_ports else constant(x)
+
+    return [x if x is None or isinstance(x, Value) else converted(port, x) for port, x in enumerate(operands)]
 
 
 def _operation(kind: str, reflected: bool = False) -> Callable[..., "Value"]:

@@ -16,7 +16,7 @@ from attrs import field, frozen
 from graphrewrite.core import limits
 from graphrewrite.core.dimensions import Dim, below
 from graphrewrite.core.errors import ModelError, check
-from graphrewrite.core.infix import Infix
+from graphrewrite.core.infix import Infix, as_operands
 from graphrewrite.core.intervals import Interval, hull
 from graphrewrite.core.registry import Registry
 from graphrewrite.core.types import Array, Axes, DType, QRec, QType, Shape, TensorType
@@ -199,6 +199,8 @@ class Parameters:
         present, types = [], []
         for operand in operands:
             if operand is not None:
+                if not isinstance(operand, Value):
+                    return self.apply(*as_operands(operands, self.index_ports))
                 if not (operand.type.static or self.takes_unknown_shapes):
                     raise ModelError(f"{self.kind} needs static shapes")
                 present.append(operand)

@@ -12,7 +12,7 @@ import numpy as np
 from graphrewrite.core.dimensions import as_length
 from graphrewrite.core.errors import check
 from graphrewrite.core.foreign import FOREIGN
-from graphrewrite.core.infix import as_operand
+from graphrewrite.core.infix import as_operands
 from graphrewrite.core.nesting import Nested
 from graphrewrite.core.node import OPERATORS, Parameters, Value
 from graphrewrite.core.terminals import constant
@@ -80,7 +80,7 @@ def builder(cls: type[Parameters]) -> Build:
     defaults = {f.name: _DEFAULTS[f.name] for f in fields if f.name in _DEFAULTS and f.default is attrs.NOTHING}
 
     def build(*arguments: Any, **attributes: Any) -> Any:
-        operands = _as_values(arguments[:count], cls.index_ports)
+        operands = as_operands(arguments[:count], cls.index_ports)
         extra = arguments[len(operands) :]
         check(len(extra) <= len(positional), f"{build.__name__} can't take {len(arguments)} arguments")
         given = defaults | dict(zip(positional, extra, strict=False)) | attributes
@@ -100,16 +100,6 @@ def builder(cls: type[Parameters]) -> Build:
         shown.append(inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default))
     vars(build)["__signature__"] = inspect.Signature(shown)
     return build
-
-
-def _as_values(operands: Sequence[Any], index_ports: Sequence[int]) -> list[Any]:
-    """Numbers take the element type of the first value that is no condition, unless they are indices."""
-    values = sorted((x for x in operands if isinstance(x, Value)), key=lambda x: x.dtype.name == "bool")
-
-    def converted(port: int, x: Any) -> Value:
-        return as_operand(x, values[0]) if values and port not in index_ports else constant(x)
-
-    return [x if x is None or isinstance(x, Value) else converted(port, x) for port, x in enumerate(operands)]
 
 
 def _setting(cls: type[Parameters], name: str, setting: Any, x: Value) -> Any:

@@ -1,5 +1,6 @@
 """What the two sides of an equation can say alike."""
 
+import numpy as np
 import pytest
 
 from graphrewrite import Builder, ops, optimize, rule
@@ -29,3 +30,16 @@ def test_a_name_in_a_list_is_the_same_number_wherever_it_stands(pads, fits):
     build = Builder()
     graph = optimize(build.graph(-ops.pad(build.input(2, 3), pads)), [even])
     assert (graph.outputs[0].node.kind == "Pad") == fits
+
+
+def test_a_captured_node_takes_arrays_and_numbers():
+    @rule("Neg(FullyConnected(x, const(w), node=dense))")
+    def negate_weights(x, w, dense):
+        return dense(x, -w.array.astype(np.float64), None)
+
+    @rule("Neg(Mul(x, 2.0, node=times))")
+    def negate_factor(x, times):
+        return times(-2, x)
+
+    check_matcher(negate_weights)
+    check_matcher(negate_factor)
