@@ -95,6 +95,7 @@ class _Inventor:
 
     def _op(self, op: Op, shape: Shape) -> Value:
         known = [cls for cls in OPERATORS.values() if op.admits(cls) and cls.evaluable and not issubclass(cls, Nested)]
+        known.sort(key=lambda cls: cls.__name__)  # The registry's own order depends on what was imported first.
         cls = self.random.choice(known) if known else OpaqueParameters
         operands = self._operands(op, cls, shape)
         if isinstance(op, Terms):

@@ -7,6 +7,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.matcher import DEFAULT_GROUPS, MATCHERS
+from graphrewrite.matchers.analysis.affine import Affine
 from graphrewrite.testing import check_matcher, random_inputs
 from tests.support.cli import EXAMPLES, FLOAT_MODEL, fail, succeed
 from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
@@ -118,3 +119,8 @@ def test_why_lists_the_nearest_misses():
 def test_find_reads_attributes_and_arithmetic():
     assert succeed("find", FLOAT_MODEL, "x @ const + const").endswith("2 found\n")
     assert "0, 3, 1, 2" in succeed("find", FLOAT_MODEL, "Transpose(x, perm=p)")
+
+
+def test_an_affine_along_an_axis_has_a_number_for_each_channel():
+    spread = Affine(np.array(2.0), np.arange(4.0).reshape(4, 1, 1)).along((1, 4, 5, 5), 1)
+    assert (spread.scale.tolist(), spread.offset.tolist()) == ([2] * 4, [0, 1, 2, 3])
