@@ -115,7 +115,8 @@ def test_convolutions_with_sines_and_the_layers_after_them_become_one_spectrogra
         re, im = (conv(x, wave, strides=(16,)) for wave in waves)
     powers = sliced(add(mul(re, re), mul(im, im)), slice(None), slice(None), slice(-1))
     graph = build.graph(mul(LogParameters()(clip(matmul(constant(triangles(6, 21)), powers), 1e-10)), 4.3))
-    assert kinds_in_c(graph) == ["Spectrogram", "Slice+Transpose"]
+    # Two convolutions each leave out the frame that isn't read, so no slice is left behind them.
+    assert kinds_in_c(graph) == ["Spectrogram", "Slice+Transpose" if stacked else "Transpose"]
     assert_matches_executor(graph, flags=("-O0",))
 
 
