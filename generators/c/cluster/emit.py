@@ -13,7 +13,7 @@ from graphrewrite.generators.c.cluster.loops import stripe_loop, tile_loop
 from graphrewrite.generators.c.cluster.plan import ClusterPlan, ClusterTask
 from graphrewrite.generators.c.cluster.solver import Tiling
 from graphrewrite.generators.c.cluster.tile_code import Place
-from graphrewrite.generators.c.emit.calls import Site, in_ram, whole_layer
+from graphrewrite.generators.c.emit.calls import Site, whole_layer
 from graphrewrite.generators.c.emit.unit import TEMPLATES
 from graphrewrite.generators.c.plan.memory import Buffer, round_up
 from graphrewrite.generators.c.plan.tasks import Task
@@ -48,7 +48,7 @@ class ClusterWriter:
         fetches = []
         for _, data, offset in self._staged(site, self._plan.tasks[task]):
             site.unit.external.add(name := site.unit.array(data, "weights"))
-            fetches.append(f"cluster_fetch_start({in_ram(offset)}, {name}, {data.nbytes});")
+            fetches.append(f"cluster_fetch_start({site.at(offset)}, {name}, {data.nbytes});")
         return fetches
 
     def _staged(self, site: Site, layer: ClusterTask) -> Iterator[tuple[Operand, NDArray[Any], int]]:
@@ -81,7 +81,7 @@ class ClusterWriter:
                 elif stage and operand.written and stage is not stages[-1]:
                     places.append(Place(passed := buffer, striped=stage.loop))
                 elif operand in staged:
-                    places.append(Place(buffer, in_ram(staged[operand])))
+                    places.append(Place(buffer, site.at(staged[operand])))
                 else:
                     places.append(self._place(site, tiling, operand, buffer))
                 buffer += size * count
@@ -92,4 +92,4 @@ class ClusterWriter:
             return Place(buffer, f"(const uint8_t *){site.unit.array(tiling.constants[operand], 'weights')}")
         if operand.port and operand.port.tensor in self._plan.resident:
             return Place(self._l1[site.homes[operand.port.tensor].buffer])
-        return Place(buffer, in_ram(site.offset(operand.port.tensor)) if operand.port else None)
+        return Place(buffer, site.at(site.offset(operand.port.tensor)) if operand.port else None)

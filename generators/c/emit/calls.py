@@ -21,10 +21,6 @@ from graphrewrite.generators.templating import comment, identifier
 INDENT = "    "
 
 
-def in_ram(offset: int, moving: str = "") -> str:
-    return f"ram + {offset}" + (f" + {moving}" if moving else "")
-
-
 def typed(port: Port, address: str) -> str:
     return f"({'' if port.written else 'const '}{c_type(port.tensor.dtype)} *)({address})"
 
@@ -73,7 +69,7 @@ class Site:
         """C for a pointer to a tensor where it lives, `moving` bytes in."""
         if port.tensor.data is None:
             if cursor := self.homes[port.tensor].cursor:
-                moving = f"*(const int32_t *)({in_ram(self.offset(cursor))})" + (f" + {moving}" if moving else "")
+                moving = f"*(const int32_t *)({self.at(self.offset(cursor))})" + (f" + {moving}" if moving else "")
             return typed(port, self.at(self.offset(port.tensor), moving))
         name = self.unit.array(port.tensor.data, "data", call.kernel.overread)
         return typed(port, f"(const uint8_t *){name} + {moving}") if moving else name

@@ -12,7 +12,7 @@ from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.definitions import rescheduled
-from graphrewrite.generators.c.emit.calls import Site, function_body, in_ram, mentioned, owner_name, whole_layer
+from graphrewrite.generators.c.emit.calls import Site, function_body, mentioned, owner_name, whole_layer
 from graphrewrite.generators.c.emit.striped import striped_group
 from graphrewrite.generators.c.emit.unit import TEMPLATES, Unit, runtime
 from graphrewrite.generators.c.interface import Interface, Passing, Terminal
@@ -129,5 +129,5 @@ def _constant_bytes(unit: Unit, number: int, call: Call) -> int:
 def _initialize(site: Site, initial: NDArray[Any], offset: int) -> str:
     data = initial.tobytes()
     if len(set(data)) <= 1:
-        return f"memset({in_ram(offset)}, {max(data, default=0)}, {len(data)});"
-    return f"memcpy({in_ram(offset)}, {site.unit.array(initial, 'state')}, {len(data)});"
+        return f"memset({site.at(offset)}, {max(data, default=0)}, {len(data)});"
+    return f"memcpy({site.at(offset)}, {site.unit.array(initial, 'state')}, {len(data)});"
