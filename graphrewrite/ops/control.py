@@ -1,8 +1,8 @@
 """Branches and loops. Their bodies get the values that they use from around them as their last inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -10,12 +10,17 @@ from graphrewrite.core import limits
 from graphrewrite.core.dimensions import differ, is_symbolic
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import run_body
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.nesting import Body, Nested, redrafted
-from graphrewrite.core.node import Value, operator
+from graphrewrite.core.node import Parameters, Value, operator
 from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.core.types import BOOL, INT64, Array, QRec, TensorType
+from graphrewrite.ops.lengths import as_constants
 from graphrewrite.ops.movement import reshape, sliced
 from graphrewrite.ops.unrolling import stack
+
+Drafting: TypeAlias = Callable[..., Sequence[Value]]
+"""Drafts a body's outputs from its inputs. A reader's translates the body anew each time, so that shapes may vary."""
 
 
 @operator
@@ -81,6 +86,13 @@ class WhileParameters(ControlFlow):
     def macs(self, qrec: QRec) -> int:
         return self.condition.macs + self.body.macs
 
+    def spelled_out(self, *operands: Value) -> list[Value] | None:
+        most = limits.MAX_UNROLLED_NODES // (1 + self.size)
+        try:
+            return list(while_steps(_counting(self.condition), _counting(self.body), operands, most)[-1])
+        except (Declined, ModelError):
+            return None
+
 
 @operator
 class LoopParameters(ControlFlow):
@@ -128,13 +140,14 @@ class LoopParameters(ControlFlow):
     def spelled_out(self, *operands: Value) -> list[Value] | None:
         if self.steps is None or is_symbolic([self.steps]) or self.size > limits.MAX_UNROLLED_NODES:
             return None
-        carried, outer, rows = list(operands[2 : 2 + self.carried]), operands[2 + self.carried :], []
-        for step in range(self.steps):
-            _, *results = self.body.inlined(constant(step, INT64), constant(True), *carried, *outer)
-            carried = results[: self.carried]
-            rows.append(results)
-        stacks = self.apply(*operands)[self.carried :]
-        return carried + [_stacked([row[y.port] for row in rows], 0, y) for y in stacks]
+        steps, outer = self.steps, operands[2 + self.carried :]
+        carried, rows = loop_steps(
+            lambda number, _: number < steps,
+            lambda number, _, *values: self.body.inlined(number, constant(True), *values, *outer),
+            operands[1 : 2 + self.carried],
+        )
+        stacks = [stack(parts, 0) for parts in zip(*rows, strict=True)]
+        return [*carried, *(stacks or map(_empty, self.apply(*operands)[self.carried :]))]
 
 
 @operator
@@ -201,13 +214,15 @@ class ScanLoopParameters(ControlFlow):
     def spelled_out(self, *operands: Value) -> list[Value] | None:
         if is_symbolic([self.steps]) or self.size > limits.MAX_UNROLLED_NODES:
             return None
-        count = self.carried
-        carried, outer, rows = list(operands[:count]), operands[count + len(self.input_axes) :], []
-        for slices in scanned_slices(operands[count:], self.input_axes, self.inputs_reversed):
-            rows.append(self.body.inlined(*carried, *slices, *outer))
-            carried = rows[-1][:count]
-        stacks = zip(self.apply(*operands)[count:], self.output_axes, self.outputs_reversed, strict=True)
-        return carried + [_stacked([row[y.port] for row in rows[:: -1 if back else 1]], a, y) for y, a, back in stacks]
+        if not self.steps:
+            return [*operands[: self.carried], *map(_empty, self.apply(*operands)[self.carried :])]
+        count = self.carried + len(self.input_axes)
+        return unrolled_scan(
+            lambda *values: self.body.inlined(*values, *operands[count:]),
+            operands[:count],
+            list(zip(self.input_axes, self.inputs_reversed, strict=True)),
+            list(zip(self.output_axes, self.outputs_reversed, strict=True)),
+        )
 
 
 def scan_inputs(operands: Sequence[TensorType], carried: int, axes: Sequence[int]) -> list[TensorType]:
@@ -222,11 +237,59 @@ def scan_inputs(operands: Sequence[TensorType], carried: int, axes: Sequence[int
     return types
 
 
-def scanned_slices(tensors: Sequence[Value], axes: Sequence[int], backwards: Sequence[bool]) -> Iterator[list[Value]]:
-    """What each step of a scan gets of the first tensors."""
-    sources, length = list(zip(tensors, axes, backwards, strict=False)), tensors[0].shape[axes[0]]
+def while_steps(condition: Drafting, body: Drafting, start: Sequence[Value], most: int) -> list[Sequence[Value]]:
+    """A While's values at its start, and after each step. Declines unless constants decide how many those are."""
+    steps = [start]
+    while len(steps) <= most + 1:
+        verdict = condition(*steps[-1])
+        require(len(verdict) == verdict[0].size == 1 and verdict[0].data is not None, "its end depends on the data")
+        if not verdict[0].array.item():
+            return steps
+        steps.append(body(*steps[-1]))
+    raise Declined(f"it is past the limit of {most} steps")
+
+
+def loop_steps(
+    goes_on: Callable[[int, Value], object], body: Drafting, start: Sequence[Value]
+) -> tuple[list[Value], list[list[Value]]]:
+    """A Loop's last carried values, and what each step gives to be stacked. `start` has the first condition first."""
+    (going, *carried), rows = start, list[list[Value]]()
+    while goes_on(len(rows), going):
+        going, *results = body(constant(len(rows), INT64), going, *carried)
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    return carried, rows
+
+
+def unrolled_scan(
+    body: Drafting, operands: Sequence[Value], inward: Sequence[tuple[int, bool]], outward: Sequence[tuple[int, bool]]
+) -> list[Value]:
+    """A Scan's results. Each tensor that it scans or stacks has an axis, and may run backwards."""
+    count, rows = len(operands) - len(inward), []
+    carried, sources = operands[:count], list(zip(operands[count:], inward, strict=True))
+    length = operands[count].shape[inward[0][0]]
     for step in range(length):
-        yield [_slice_of(x, axis, length - 1 - step if back else step) for x, axis, back in sources]
+        slices = [_slice_of(x, axis, length - 1 - step if back else step) for x, (axis, back) in sources]
+        results = body(*carried, *slices)
+        carried = results[:count]
+        rows.append(results[count:])
+    stacks = zip(zip(*rows, strict=True), outward, strict=False)
+    return [*carried, *(stack(parts[:: -1 if back else 1], axis) for parts, (axis, back) in stacks)]
+
+
+def _counting(body: Body) -> Drafting:
+    """Drafts the body with its counters as constants, if they come in as constants."""
+
+    def draft(*inputs: Value) -> list[Value]:
+        given = {old.node: new for old, new in zip(body.inputs, inputs, strict=True)}
+
+        def translate(node: Parameters, operands: Sequence[Value]) -> Value | Sequence[Value]:
+            return given.get(node) or as_constants(node.apply(*operands), operands)
+
+        drafts = body.redraft(translate)
+        return [drafts[value] for value in body.outputs]
+
+    return draft
 
 
 def _unrolled_size(body: Body, steps: int | None) -> int:
@@ -251,8 +314,8 @@ def _stacked_type(part: TensorType, count: int, axis: int) -> TensorType:
     return part.with_shape((*part.shape[:axis], count, *part.shape[axis:]))
 
 
-def _stacked(parts: Sequence[Value], axis: int, whole: Value) -> Value:
-    return stack(parts, axis) if parts else constant_like(whole, np.zeros(whole.shape))
+def _empty(like: Value) -> Value:
+    return constant_like(like, np.zeros(like.shape))
 
 
 def _slice_of(x: Value, axis: int, index: int) -> Value:

@@ -9,7 +9,8 @@ import numpy as np
 
 from graphrewrite.core.dimensions import Dim, Undecided, as_length, differ, greater, is_symbolic, lesser
 from graphrewrite.core.errors import check
-from graphrewrite.core.node import Parameters, Value, operator, qrec_of
+from graphrewrite.core.executor import evaluate
+from graphrewrite.core.node import Parameters, Value, drafts_behind, operator, qrec_of
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT64, Array, DType, QRec, Shape, TensorType
 from graphrewrite.ops import binary
@@ -184,3 +185,16 @@ _ELEMENTWISE: dict[type[Parameters], Callable[..., int]] = {
     binary.WhereParameters: lambda condition, chosen, otherwise: chosen if condition else otherwise,
     NegParameters: python.neg,
 }
+
+
+def as_constants(results: Sequence[Value], operands: Sequence[Value]) -> Sequence[Value]:
+    """A layer's results, computed now if they and its constant operands are all small plain integers or booleans."""
+    if not operands or any(operand.data is None for operand in operands):
+        return results
+    if not all(v.dtype.numpy.kind in "biu" and not v.qtype and v.size <= MOST_LENGTHS for v in (*operands, *results)):
+        return results
+    arrays = {operand: operand.array for operand in operands}
+    for draft in drafts_behind(results):
+        computed = evaluate(draft.node, qrec_of(draft.operands, draft.results), [arrays[v] for v in draft.operands])
+        arrays.update(zip(draft.results, computed, strict=True))
+    return [constant(arrays[value], value.dtype) for value in results]

@@ -8,6 +8,7 @@ import numpy as np
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.ops.activation import clip
+from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.binary import add, mul, sub
 from graphrewrite.ops.linear import fully_connected
 from graphrewrite.ops.movement import concat, reshape, sliced, split
@@ -98,6 +99,8 @@ def next_states(node: Recurrent, fed: Value, *operands: Value) -> list[Value]:
 
 
 def stack(parts: Sequence[Value], axis: int) -> Value:
+    """The new axis may count from the end."""
+    axis = normalized(axis, parts[0].rank + 1)
     return concat([reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
 
 

@@ -36,8 +36,8 @@ class OperatorView:
     variables: Variables
     initialize: Callable[[int], None]
     """Runs a subgraph to give variables their first values."""
-    call: Callable[[int, Sequence[Value]], list[Value]]
-    """Drafts of a subgraph's outputs, given its inputs. Declines unless all of it is understood."""
+    call: Callable[..., list[Value]]
+    """Drafts of a subgraph's outputs, given its index and its inputs. Declines unless all of it is understood."""
     body: Callable[[int, tuple[TensorType, ...]], Body]
     """A subgraph as a body, given its inputs' types. Raises unless all of it is understood."""
 

@@ -7,13 +7,13 @@ import numpy as np
 from graphrewrite.core import limits
 from graphrewrite.core.dimensions import Undecided, shapes_differ
 from graphrewrite.core.errors import check, located
-from graphrewrite.core.executor import evaluate, run
+from graphrewrite.core.executor import run
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.nesting import Body
-from graphrewrite.core.node import Draft, Origin, Value, drafts_behind, qrec_of
+from graphrewrite.core.node import Draft, Origin, Value
 from graphrewrite.core.terminals import InputParameters, constant
-from graphrewrite.core.types import Array, TensorType
+from graphrewrite.core.types import TensorType
 from graphrewrite.core.walk import post_order
 from graphrewrite.importers.tflite import opaque, schema
 from graphrewrite.importers.tflite.layer import OperatorView
@@ -23,7 +23,7 @@ from graphrewrite.importers.tflite.signs import with_positive_scales
 from graphrewrite.importers.tflite.table import CODES, Entry, default_options
 from graphrewrite.importers.tflite.variables import Variables
 from graphrewrite.ops.conversion import reinterpret
-from graphrewrite.ops.lengths import MOST_LENGTHS, folded_lengths, symbolic_array
+from graphrewrite.ops.lengths import as_constants, folded_lengths, symbolic_array
 from graphrewrite.ops.movement import reshape
 
 _COMPILED = "{0} has compiled the layers into code for {1} accelerator: use the .tflite file that {0} was given"
@@ -132,7 +132,7 @@ class Translation:
             own = draft.node.name or (name if draft is main else f"{name}/{draft.node.kind.lower()}")
             vars(draft.node).update(name=own, origin=origin)
 
-    def _call(self, index: int, operands: Sequence[Value]) -> list[Value]:
+    def _call(self, index: int, *operands: Value) -> list[Value]:
         require(not self._depth, "it is inside another subgraph")
         return self._drafted(index, operands)
 
@@ -206,16 +206,8 @@ def _as_lengths(result: Value, operands: Sequence[Value]) -> Value:
 
 
 def _as_constants(results: Sequence[Value], operands: Sequence[Value | None]) -> Sequence[Value]:
-    """A layer's results, computed now if they and its constant operands are all small plain integers or booleans."""
+    """A layer's results, computed now if they may be shapes or counters."""
     given = [operand for operand in operands if operand]
     if any(symbolic_array(operand) is not None for operand in given):
         return [_as_lengths(result, given) for result in results]
-    if not given or any(operand.data is None for operand in given):
-        return results
-    if not all(v.dtype.numpy.kind in "biu" and not v.qtype and v.size <= MOST_LENGTHS for v in (*given, *results)):
-        return results
-    arrays: dict[Value, Array] = {}
-    for draft in drafts_behind(results):
-        computed = evaluate(draft.node, qrec_of(draft.operands, draft.results), [arrays[v] for v in draft.operands])
-        arrays.update(zip(draft.results, computed, strict=True))
-    return [constant(arrays[value], value.dtype) for value in results]
+    return as_constants(results, given)

@@ -8,8 +8,8 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import BOOL, INT64, TensorType
 from graphrewrite.ops.activation import relu
-from graphrewrite.ops.binary import add, mul
-from graphrewrite.ops.control import ControlFlow, IfParameters, LoopParameters, ScanLoopParameters
+from graphrewrite.ops.binary import LessParameters, add, mul
+from graphrewrite.ops.control import ControlFlow, IfParameters, LoopParameters, ScanLoopParameters, WhileParameters
 
 
 class InlineBranch(Matcher):
@@ -32,7 +32,7 @@ class UnrollLoop(Matcher):
     """A loop with a known number of steps is a copy of its body for each."""
 
     group = "lower"
-    pattern = "(Loop | ScanLoop)(*operands, node=node)"
+    pattern = "(Loop | ScanLoop | While)(*operands, node=node)"
 
     def replace(self, node: ControlFlow, operands: tuple[Value, ...], graph: NNGraph) -> list[Value]:
         qrec = graph.qrec(node)
@@ -48,3 +48,7 @@ class UnrollLoop(Matcher):
         yield LoopParameters(doubling, 1, steps=3).apply(constant(3, INT64), constant(True), x)
         summing = Body.of([x.type, x.type], lambda total, row: [add(total, row), total])
         yield ScanLoopParameters(summing, (1,), (True,), (0,), (False,)).apply(build.input(3), build.input(3, 4))
+        counted = [types[0], x.type]
+        until = Body.of(counted, lambda count, _: LessParameters()(count, constant(3, INT64)))
+        counting = Body.of(counted, lambda count, y: [add(count, 1), add(y, y)])
+        yield WhileParameters(until, counting).apply(constant(0, INT64), x)

@@ -208,6 +208,20 @@ def test_a_body_may_give_a_constant():
     assert_has_bodies(data, "While", [[np.array([first], np.float32)] for first in (1, 9)])
 
 
+def test_a_counted_loop_inside_a_branch_compiles():
+    def carried():
+        return [tensor(dtype=INT32), tensor(3)]
+
+    test, asked, op, given = Body(), carried(), Body(), carried()
+    condition = Subgraph(asked, [test("LESS", asked[0], numbers(3), like=tensor(dtype=BOOL))], test.operators)
+    body = Subgraph(given, [op("ADD", given[0], numbers(1)), op("ADD", given[1], given[1])], op.operators)
+    start, ends = [numbers(0), tensor(3)], carried()
+    loop = Operator("WHILE", start, ends, "WhileOptions", {"cond_subgraph_index": 3, "body_subgraph_index": 4})
+    graph = from_bytes(branching(chain("NEG"), Subgraph(start[1:], ends[1:], [loop]), condition, body))
+    sample = [np.array([True]), np.array([1, -2, 7], np.float32)]
+    np.testing.assert_array_equal(graphrewrite.run(graph, sample, target="generic"), [[8, -16, 56]])
+
+
 def test_a_subgraph_that_calls_itself_stays_opaque():
     flag, x, y = Tensor("flag", TensorType((1,), BOOL), np.array([True])), tensor(3), tensor(3)
     again = Operator("IF", [flag, x], [y], "IfOptions", {"then_subgraph_index": 2, "else_subgraph_index": 2})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from onnx import GraphProto
 
@@ -17,7 +18,14 @@ from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.opaque import may_decide_shapes
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.axes import normalized
-from graphrewrite.ops.control import IfParameters, LoopParameters, ScanLoopParameters, scan_inputs, scanned_slices
+from graphrewrite.ops.control import (
+    IfParameters,
+    LoopParameters,
+    ScanLoopParameters,
+    loop_steps,
+    scan_inputs,
+    unrolled_scan,
+)
 from graphrewrite.ops.conversion import reinterpret
 from graphrewrite.ops.lengths import LengthsParameters, symbolic_array
 from graphrewrite.ops.movement import IdentityParameters, reshape
@@ -112,12 +120,9 @@ def scan(node: Node, *operands: Value) -> Sequence[Value]:
         return loop.apply(*operands, *closure.operands)
 
     def unrolled() -> Sequence[Value]:
-        steps = [operands]
-        for slices in scanned_slices(operands[carried:], inward, inputs_reversed):
-            steps.append(_step(node, *steps[-1][:carried], *slices))
-        columns = list(zip(*steps[1:], strict=True))[carried:]
-        stacks = zip(columns, axes("scan_output_axes", [y[0].rank + 1 for y in columns]), outputs_reversed, strict=True)
-        return node.as_one(*steps[-1][:carried], *(stack(y[:: -1 if back else 1], axis) for y, axis, back in stacks))
+        outward = zip(node.integers("scan_output_axes", [0] * len(outputs_reversed)), outputs_reversed, strict=True)
+        scanned = list(zip(inward, inputs_reversed, strict=True))
+        return node.as_one(*unrolled_scan(partial(_step, node), operands, scanned, list(outward)))
 
     return _either(rolled, unrolled)
 
@@ -161,7 +166,7 @@ def _rolled(node: Node, most: Value | None, condition: Value | None, initial: Se
 
 def _count(node: Node, body: Body, operands: Sequence[Value], carried: int) -> int | None:
     """The number of steps, found by following the body's condition. None if the data has a say, or they are many."""
-    most, going, values = operands[0], operands[1], list(operands[2:])
+    most, going = operands[:2]
     if (length := symbolic_array(most)) is not None and node.known(going) is not None:
         kept = body.outputs[0] is body.inputs[1] or body.outputs[0].data
         return greater(length.item(), 0) if kept and node.scalar(going) else None
@@ -169,14 +174,18 @@ def _count(node: Node, body: Body, operands: Sequence[Value], carried: int) -> i
         return None
     if body.outputs[0] is body.inputs[1] and node.scalar(most) < INT64.max:
         return max(0, int(node.scalar(most))) if node.scalar(going) else 0
-    steps = 0
+
+    def step(number: Value, _: Value, *values: Value) -> list[Value]:
+        spend_on_unrolling(node, 1 + len(body.computing))
+        return body.inlined(number, constant(True), *values, *operands[2 + carried :])
+
     with suppress(Declined):
-        while steps < node.scalar(most) and node.scalar(going):
-            spend_on_unrolling(node, 1 + len(body.computing))
-            going, *results = body.inlined(constant(steps, INT64), constant(True), *values)
-            values[:carried], steps = results[:carried], steps + 1
-        return steps
+        return len(loop_steps(partial(_goes_on, node, most), step, operands[1 : 2 + carried])[1])
     return None
+
+
+def _goes_on(node: Node, most: Value | None, number: int, going: Value) -> object:
+    return (not most or number < node.scalar(most)) and node.scalar(going)
 
 
 def spend_on_unrolling(node: Node, nodes: int) -> None:
@@ -192,10 +201,6 @@ def _step(node: Node, *inputs: Value) -> tuple[Value, ...]:
 
 
 def _unrolled(node: Node, most: Value | None, condition: Value | None, initial: Sequence[Value]) -> Sequence[Value]:
-    carried, going = list(initial), condition or constant(True)
-    steps: list[list[Value]] = []
-    while (not most or len(steps) < node.scalar(most)) and node.scalar(going):
-        going, *results = _step(node, constant(len(steps), INT64), going, *carried)
-        carried = results[: len(carried)]
-        steps.append(results[len(carried) :])
-    return node.as_one(*carried, *(stack(parts, 0) for parts in zip(*steps, strict=True)))
+    start = [condition or constant(True), *initial]
+    carried, rows = loop_steps(partial(_goes_on, node, most), partial(_step, node), start)
+    return node.as_one(*carried, *(stack(parts, 0) for parts in zip(*rows, strict=True)))

@@ -1,6 +1,7 @@
 """Branches and loops. Keras 3 exports its recurrent layers as loops that run a fixed number of times."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from graphrewrite.importers.tflite.operators.weighted import is_hybrid
 from graphrewrite.importers.tflite.table import Results, reads
 from graphrewrite.ops.activation import Squashing
 from graphrewrite.ops.binary import Additive, AddParameters, MulParameters
-from graphrewrite.ops.control import ControlFlow, IfParameters, WhileParameters
+from graphrewrite.ops.control import ControlFlow, IfParameters, WhileParameters, while_steps
 from graphrewrite.ops.conversion import CastParameters, dequantize
 from graphrewrite.ops.hybrid import DynamicRoundParameters, hybrid_loop
 from graphrewrite.ops.indexing import GatherParameters
@@ -46,7 +47,7 @@ def read_if(layer: OperatorView, condition: Value, *operands: Value) -> Results:
 
 @reads("WHILE")
 def read_while(layer: OperatorView, *operands: Value) -> Results:
-    """A counted loop is unrolled here, since the operators in its body often need the counter as a constant."""
+    """A counted loop is unrolled here, since the shapes in its body may follow from the counter, as in Keras' loops."""
     try:
         return _counted(layer, operands)
     except Declined:
@@ -73,8 +74,9 @@ def _with_bodies(
 def _counted(layer: OperatorView, operands: Sequence[Value]) -> Results:
     """Its counters must be constants. Any other operand is a stand-in, so that the loop can be tried by itself."""
     start = [_stand_in(operand) for operand in operands]
+    condition, body = (partial(layer.call, layer[f"{role}_subgraph_index"]) for role in ("cond", "body"))
     try:
-        steps = _steps(layer, start)
+        steps = while_steps(condition, body, start, MOST_STEPS)
     except ModelError as error:
         raise Declined(f"it can't be unrolled: {error}") from error
     loop = layer.as_several(start, steps[-1])
@@ -106,18 +108,6 @@ def _unrounded(values: Sequence[Value]) -> list[Value]:
 def _stand_in(operand: Value) -> Value:
     counts = operand.data is not None and not (operand.dtype.is_float or operand.qtype)
     return constant(operand.array, operand.dtype) if counts else InputParameters(operand.type)()
-
-
-def _steps(layer: OperatorView, start: Sequence[Value]) -> list[Sequence[Value]]:
-    """The loop's values at its start, and after each time round."""
-    steps = [start]
-    while len(steps) <= MOST_STEPS + 1:
-        verdict = layer.call(layer["cond_subgraph_index"], steps[-1])
-        require(len(verdict) == verdict[0].size == 1 and verdict[0].data is not None, "its end depends on the data")
-        if not verdict[0].array.item():
-            return steps
-        steps.append(layer.call(layer["body_subgraph_index"], steps[-1]))
-    raise Declined(f"it is past the limit of {MOST_STEPS} steps")
 
 
 def _as_recurrent(start: Sequence[Value], first: Sequence[Value], last: Sequence[Value]) -> list[Value] | None:
