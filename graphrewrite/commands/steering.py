@@ -63,10 +63,10 @@ def optimize(session: Session, args: Namespace) -> None:
     before, needs = _kinds(graph), needs_of(graph, args)
     in_file = nodes_in(session.present.path) if len(session.past) == 1 else None
     rules = select(DEFAULT_GROUPS if args.matchers is None else args.matchers, args.skip)
-    outcome = engine.optimize(graph, rules, needs, verify=args.verify)
+    outcome = engine.optimize(graph, rules, needs, verify=args.verify, excerpts=True)
     if args.free_layout:
         graph = with_free_layout(graph, needs)
-        outcome.steps += engine.optimize(graph, rules, needs, verify=args.verify).steps
+        outcome.steps += engine.optimize(graph, rules, needs, verify=args.verify, excerpts=True).steps
     session.commit(graph, tuple(outcome.steps))
     after = _kinds(graph)
     session.out.table([{"matcher": name, "fired": count} for name, count in outcome.fired.most_common()])

@@ -15,6 +15,7 @@ from graphrewrite.core.errors import GraphRewriteError, MatcherError, located
 from graphrewrite.core.excerpts import Excerpt
 from graphrewrite.core.exposure import GUARDED, Exposure
 from graphrewrite.core.graph import Edit, NNGraph, is_layer
+from graphrewrite.core.indexing import Classes, index_of
 from graphrewrite.core.matcher import Declined, GraphMatcher, Match, Matcher, Replacements, Rule
 from graphrewrite.core.nesting import Body, Nested, flat_size
 from graphrewrite.core.node import Parameters, Singularity, drafts_behind
@@ -43,8 +44,8 @@ class Rewrite(NamedTuple):
 
     matcher: str
     at: str
-    before: Excerpt
-    after: Excerpt
+    before: Excerpt = Excerpt({}, [])
+    after: Excerpt = Excerpt({}, [])
 
     @property
     def removed(self) -> tuple[str, ...]:
@@ -81,13 +82,14 @@ def rewrite(
     verify: bool = False,
     once: bool = False,
     at: Parameters | None = None,
+    excerpts: bool = True,
 ) -> Outcome:
     """Rewrites the graph in place, to a fixpoint or `once`. With `at`, makes one rewrite, at that node.
 
     With `verify`, each rewrite is evaluated before it is made. If a rule fails that, or raises, the graph stays as
-    the last sound rewrite left it.
+    the last sound rewrite left it. Without `excerpts`, the outcome doesn't say which layers each rewrite touched.
     """
-    engine = _Engine(graph, [rule(needs) for rule in rules], verify, once or at is not None, at)
+    engine = _Engine(graph, [rule(needs) for rule in rules], verify, once or at is not None, at, excerpts)
     with collector_paused():
         outcome = engine.run()
     for (name, kind), count in outcome.unchecked.items():
@@ -96,10 +98,15 @@ def rewrite(
 
 
 def optimize(
-    graph: NNGraph, rules: Iterable[type[Rule]], needs: Needs | None = None, *, verify: bool = False
+    graph: NNGraph,
+    rules: Iterable[type[Rule]],
+    needs: Needs | None = None,
+    *,
+    verify: bool = False,
+    excerpts: bool = False,
 ) -> Outcome:
     """Rewrites the graph in place to a fixpoint, and raises if there is none."""
-    outcome = rewrite(graph, rules, needs, verify=verify)
+    outcome = rewrite(graph, rules, needs, verify=verify, excerpts=excerpts)
     if outcome.stop is Stop.CYCLE:
         raise MatcherError(outcome.reason)
     return outcome
@@ -150,8 +157,10 @@ def guarded(rules: Iterable[Rule]) -> frozenset[Singularity]:
 
 
 class _Engine:
-    def __init__(self, graph: NNGraph, rules: Sequence[Rule], verify: bool, once: bool, at: Parameters | None) -> None:
-        self.graph, self.once, self.at = graph, once, at
+    def __init__(
+        self, graph: NNGraph, rules: Sequence[Rule], verify: bool, once: bool, at: Parameters | None, excerpts: bool
+    ) -> None:
+        self.graph, self.once, self.at, self.excerpts = graph, once, at, excerpts
         self.rules = rules
         self.settled: set[Body] = set()
         """The bodies in which no rule fits."""
@@ -161,7 +170,8 @@ class _Engine:
         self.verifier = Verifier(graph) if verify else None
         self.search = Search(graph)
         self.budget = 1000 + REWRITES_PER_NODE * min(flat_size(graph), limits.MAX_NODES)
-        self.index: dict[tuple[type[Parameters], ...], list[Matcher]] = {}
+        self.index = index_of(tuple(map(type, self.local)))
+        self.candidates: dict[Classes, list[Matcher]] = {}
         self.changed: list[tuple[int, list[Parameters]]] = []
         """The number of each rewrite that hasn't been followed up, and the nodes that it touched."""
         self.tried: dict[Parameters, int] = {}
@@ -195,7 +205,7 @@ class _Engine:
         for field, body in node.bodies.items() if node.rewritable else ():
             if body not in self.settled and self.outcome.stop is Stop.FIXPOINT:
                 copy, rules = body.copy(), [rule.for_body(self.graph) for rule in self.rules]
-                engine = _Engine(copy, rules, bool(self.verifier), self.once, None)
+                engine = _Engine(copy, rules, bool(self.verifier), self.once, None, self.excerpts)
                 # A body's outputs go on to what follows the node, and in a loop to the inputs of its bodies.
                 if any(y in self._exposure() for y in results) or any(b.exposes_inputs for b in node.bodies.values()):
                     engine.exposed_by = node
@@ -324,15 +334,10 @@ class _Engine:
         for value in operands + self.graph.results(node):
             if not value.type.static:
                 return [rule for rule in self.local if takes_unknown_types(self.graph, rule, node)]
-        key = (type(node), *[type(value.node) for value in operands])
-        if key not in self.index:
-            orders = [key[1:], key[:0:-1]] if node.commutative else [key[1:]]
-            self.index[key] = [
-                rule
-                for rule in self.local
-                if any(op.admits_node(key[0], order) for op in roots_of(rule.patterns[0]) for order in orders)
-            ]
-        return self.index[key]
+        classes = type(node), *[type(value.node) for value in operands]
+        if (rules := self.candidates.get(classes)) is None:
+            rules = self.candidates[classes] = [self.local[place] for place in self.index[classes]]
+        return rules
 
     def _run_whole(self, rule: GraphMatcher) -> None:
         with suppress(Undecided), blamed(rule, None):
@@ -366,10 +371,11 @@ class _Engine:
             for later in reread_from(graph, edit.rewired):
                 self.changed.append((len(self.outcome.steps) + 1, later.added + later.rewired))
             self.exposure = None
-        at = next(iter(replacements)).node.name
-        before = Excerpt.of([draft for draft in edit.before if is_layer(draft.node)], replacements)
-        after = Excerpt.of([draft for draft in edit.after if is_layer(draft.node)], replacements.values())
-        self.outcome.steps.append(Rewrite(rule.name, at, before, after))
+        step = Rewrite(rule.name, next(iter(replacements)).node.name)
+        if self.excerpts:
+            before, after = Excerpt.of(edit.before, replacements), Excerpt.of(edit.after, replacements.values())
+            step = step._replace(before=before, after=after)
+        self.outcome.steps.append(step)
         if self.once:
             raise _Stopped(Stop.ONCE)
         if len(self.outcome.steps) > self.budget:

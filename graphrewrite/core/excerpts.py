@@ -6,7 +6,6 @@ from typing import NamedTuple
 from attrs import define
 
 from graphrewrite.core.node import Draft, Parameters, Value
-from graphrewrite.core.terminals import ConstantParameters
 from graphrewrite.core.types import Array, TensorType
 
 MOST_SHOWN = 4
@@ -24,9 +23,9 @@ class Wire:
 
     @classmethod
     def of(cls, value: Value) -> "Wire":
-        if not isinstance(node := value.node, ConstantParameters):
-            return cls(node.name, value.type)
-        return cls(None, value.type, node.constant_data if node.constant_data.size <= MOST_SHOWN else None)
+        if (data := value.data) is None:
+            return cls(value.node.name, value.type)
+        return cls(None, value.type, data if data.size <= MOST_SHOWN else None)
 
 
 class Excerpt(NamedTuple):

@@ -32,14 +32,14 @@ class Edit(NamedTuple):
     """What one replacement did."""
 
     added: list[Parameters]
-    removed: list[Parameters]
     rewired: list[Parameters]
     """Nodes that got another operand."""
     relieved: list[Parameters]
     """Nodes that lost a user and live on."""
     before: list[Draft]
-    """The nodes that were removed, with the operands that they had."""
+    """The layers that were removed, with the operands that they had."""
     after: list[Draft]
+    """The layers that were added."""
 
 
 class NNGraph(Wiring):
@@ -188,10 +188,10 @@ class NNGraph(Wiring):
                 self._disconnect(old, user, port)
                 self._connect(new, user, port)
         dead, relieved = self._drop_dead([old.node for old, _, _ in moves])
-        added, removed = [draft.node for draft in drafts], [draft.node for draft in dead]
-        if added:
-            self._credit(added, removed, {new.node: old.node for old, new, _ in moves}, matcher)
-        return Edit(added, removed, [use.node for _, _, uses in moves for use in uses], relieved, dead, drafts)
+        if added := [draft.node for draft in drafts]:
+            self._credit(added, dead, {new.node: old.node for old, new, _ in moves}, matcher)
+        rewired = [use.node for _, _, uses in moves for use in uses]
+        return Edit(added, rewired, relieved, dead, [draft for draft in drafts if is_layer(draft.node)])
 
     def may_retype(self, old: Value, new: Value) -> bool:
         """Whether a replacement only tells what was unknown: an opaque result's type, or its lengths as an output."""
@@ -229,17 +229,18 @@ class NNGraph(Wiring):
             if users or isinstance(node, InputParameters):
                 survivors.append(node)
                 continue
-            removed.append(Draft(node, self.operands(node), self.results(node)))
+            if not isinstance(node, ConstantParameters):
+                removed.append(Draft(node, self.operands(node), self.results(node)))
             suspects += self._remove(node)
             del self._named[node.name]
         return removed, [node for node in survivors if node in self]
 
     def _credit(
-        self, added: list[Parameters], removed: list[Parameters], replaced: dict[Parameters, Parameters], matcher: str
+        self, added: list[Parameters], removed: list[Draft], replaced: dict[Parameters, Parameters], matcher: str
     ) -> None:
         """Names the new nodes, and hands them the origins of the layers whose work they took over."""
         kept_names = {node.name for node in added}
-        gone = [node for node in removed if node.name not in kept_names and is_layer(node)]
+        gone = [draft.node for draft in removed if draft.node.name not in kept_names]
         shared = Origin(matcher=matcher, parents=tuple([node.origin for node in gone or replaced.values()]))
         stem = next(iter(replaced.values())).name if replaced else ""
         for node in sorted(added, key=lambda node: not node.name):

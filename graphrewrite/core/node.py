@@ -209,9 +209,9 @@ class Parameters:
         node = object.__new__(type(self))
         node.__dict__.update(self.__dict__)
         if isinstance(inferred, tuple):
-            results = tuple([Value(node, port, _checked(tensor)) for port, tensor in enumerate(inferred)])
+            results = tuple([Value(node, port, checked(tensor)) for port, tensor in enumerate(inferred)])
         else:
-            results = (Value(node, 0, _checked(inferred)),)
+            results = (Value(node, 0, checked(inferred), getattr(node, "constant_data", None)),)
         draft = Draft(node, tuple(present), results)
         for result in results:
             result.draft = draft
@@ -230,7 +230,8 @@ def _hashable(attribute: Any) -> Hashable:
     return hashable
 
 
-def _checked(tensor: TensorType) -> TensorType:
+def checked(tensor: TensorType) -> TensorType:
+    """The type itself, if it is within the limits and its scales fit it."""
     shape, qtype = tensor.shape, tensor.qtype
     fixed = [-below(n, 0) or 1 if type(n) is Dim else n for n in shape] if Dim in map(type, shape) else shape
     if fixed and (min(fixed) < 0 or max(math.prod(fixed), *fixed) > limits.MAX_TENSOR_ELEMENTS):
@@ -259,6 +260,8 @@ class Value(Infix):
     node: Parameters
     port: int
     type: TensorType
+    data: Array | None = None
+    """The array of a constant, and None for any other value."""
     label: str = ""
     """The tensor's name in the source model, if it has one."""
     draft: Draft | None = None
@@ -286,12 +289,6 @@ class Value(Infix):
     @property
     def qtype(self) -> QType | None:
         return self.type.qtype
-
-    @property
-    def data(self) -> Array | None:
-        """The array of a constant, and None for any other value."""
-        array: Array | None = getattr(self.node, "constant_data", None)
-        return array
 
     @property
     def array(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphrewrite.core.errors import ModelError
-from graphrewrite.core.node import Parameters, Singularity, Value, operator
+from graphrewrite.core.node import Draft, Parameters, Singularity, Value, checked, operator
 from graphrewrite.core.types import FLOAT32, Array, DType, QRec, QType, TensorType
 
 
@@ -108,7 +108,11 @@ def constant(data: ArrayLike, dtype: DType | None = None, qtype: QType | None = 
     elif dtype.is_integer and array.size and not dtype.min <= array.min() <= array.max() <= dtype.max:
         raise ModelError(f"a constant has values outside {dtype}")
     array.setflags(write=False)
-    return ConstantParameters(array, TensorType(array.shape, dtype, qtype), name=name)()
+    # Most nodes are constants, so this skips the copy and the inference of `apply`.
+    tensor = checked(TensorType(array.shape, dtype, qtype))
+    value = Value(ConstantParameters(array, tensor, name=name), 0, tensor, array)
+    value.draft = Draft(value.node, (), (value,))
+    return value
 
 
 def constant_like(value: Value, data: ArrayLike) -> Value:

@@ -59,8 +59,7 @@ class Affine:
 
     def along(self, shape: Shape, axis: int) -> "Affine":
         """With a scale and an offset for each place along one axis. It declines if they vary along another."""
-        parts = self.each(lambda part: per_channel(part, shape, axis))
-        return Affine(*(np.broadcast_to(part, shape[axis]) for part in (parts.scale, parts.offset)))
+        return Affine(per_channel(self.scale, shape, axis), per_channel(self.offset, shape, axis))
 
     def each(self, change: Callable[[Array], Array]) -> "Affine":
         """With both coefficients rearranged. A single number needs no arranging."""

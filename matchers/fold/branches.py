@@ -94,8 +94,9 @@ class SumParallelConvs(WeightFolding):
         place, summed = _place(wide, kernel, narrow, taps), w.array.copy()
         summed[place] += taps
         weights = finite_constant(summed, x.dtype)
-        offsets = np.broadcast_to(offset + b.array if b else offset, channels)
-        return sum(rest, wide(x, weights, finite_constant(offsets, x.dtype) if offsets.any() else None))
+        if np.count_nonzero(offset):
+            b = finite_constant(offset + b.array if b else offset, x.dtype)
+        return sum(rest, wide(x, weights, b))
 
     def examples(self, build: Builder) -> Examples:
         x = build.input(1, 3, 6, 6)
