@@ -17,7 +17,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from attrs import Factory, frozen
 from numpy.typing import NDArray
@@ -107,6 +107,15 @@ Argument: TypeAlias = "Value | Slot | Constant"
 if they are passed."""
 
 
+class Passes(NamedTuple):
+    """A kernel reads all of its `WEIGHTS` once for each block of output pixels."""
+
+    pixels: int
+    """Of a whole block."""
+    wait: float
+    """The cycles that each pass waits for flash. `Kernel.cost` counts them, and weights in RAM would save them."""
+
+
 @frozen(eq=False)
 class Kernel:
     """How to compute one layer. Only `function` and `arguments` are needed; the rest saves RAM or time."""
@@ -134,6 +143,7 @@ class Kernel:
     """Estimated cycles for the whole layer. By default, a few for each element."""
     call_cost: float = 50
     """Estimated cycles that each further call adds when the layer is cut into rows."""
+    passes: Passes | None = None
     can_spend: bool = False
     """Whether `Layer.spare_ram` may make it faster, so that the planner should ask again."""
     can_fail: bool = False
