@@ -16,12 +16,9 @@ from graphrewrite.matchers.analysis.integer_forms import qtype_of, requantized
 from graphrewrite.ops.control import ScanLoopParameters
 from graphrewrite.ops.movement import reshape
 from graphrewrite.ops.recurrent import Recurrent
-from graphrewrite.ops.unrolling import entry, feeding, next_states
+from graphrewrite.ops.unrolling import MOST_BYTES_AHEAD, entry, feeding, next_states
 from graphrewrite.quantization.observe import Observer, Sample
 from graphrewrite.quantization.prepare import substituted
-
-MOST_BYTES_AHEAD = 16 * 1024
-"""The input's products are faster for all steps at once, but must then be stored. Longer ones stay in the loop."""
 
 
 def has_cells(graph: NNGraph, node: object) -> bool:

@@ -32,20 +32,21 @@ _RENAMINGS = (ReshapeParameters, IdentityParameters, ReinterpretParameters)
 _MOST_NAMES = 5
 
 
-def needs_of(cpu: Cpu) -> Needs:
+def needs_of(cpu: Cpu, tiled: bool = False) -> Needs:
     tables = cpu.kernels, portable_kernels()
     return Needs(
         Layout.NHWC,
         window_rank=2,
         takes=lambda node, qrec: isinstance(node, _RENAMINGS) or any(table.takes(node, qrec) for table in tables),
+        rolls=tiled,
     )
 
 
-def lower(graph: NNGraph, options: CompileOptions, cpu: Cpu) -> NNGraph:
+def lower(graph: NNGraph, options: CompileOptions, cpu: Cpu, tiled: bool = False) -> NNGraph:
     lowered = graph.copy()
     groups = [*DEFAULT_GROUPS, "integer"]
     for wanted in (groups, [*groups, "lower"]):
-        optimize(lowered, select(wanted, options.skip), needs_of(cpu), verify=options.verify)
+        optimize(lowered, select(wanted, options.skip), needs_of(cpu, tiled), verify=options.verify)
     return lowered
 
 

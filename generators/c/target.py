@@ -61,14 +61,14 @@ class ProcessorTarget(Target):
 
     @functools.cached_property
     def needs(self) -> Needs:  # type: ignore[override]
-        return needs_of(self.cpu)
+        return needs_of(self.cpu, self.tiled)
 
     def refusals(self, graph: NNGraph) -> list[tuple[Parameters, str]]:
         return self.select(graph).refusals
 
     def select(self, graph: NNGraph) -> Selection:
         """The kernels that take the layers, before any budget has a say."""
-        return Selection(lower(graph, CompileOptions(), self.cpu), self.cpu, self.tiled)
+        return Selection(lower(graph, CompileOptions(), self.cpu, self.tiled), self.cpu, self.tiled)
 
     def compile(self, graph: NNGraph, options: CompileOptions) -> Build:
         compiled = self.generate(graph, options)
@@ -79,7 +79,7 @@ class ProcessorTarget(Target):
             flags = "--cycles, --fps, --part, --fold, --port-bits and --synth"
             raise RequestError(f"{flags} are for hls and verilog, not for {self.name}")
         interface = Interface.of(graph, options)
-        lowered = lower(graph, options, self.cpu)
+        lowered = lower(graph, options, self.cpu, self.tiled)
         compiled = self.realize(Selection(lowered, self.cpu, self.tiled).program(), interface, options)
         if options.max_flash and "flash_bytes" not in compiled.report:
             compiled = self.measured(compiled, options.max_flash)

@@ -26,6 +26,8 @@ class Needs:
     """Whether inputs with default values must stay inputs. Otherwise they fold like any constant."""
     dispatches: bool = False
     """Whether a runtime fuses idioms and then calls a kernel for each node, so that fewer nodes are worth a copy."""
+    rolls: bool = False
+    """Whether it runs a scan's body as layers of its own, and recurrent layers best as such scans."""
 
 
 @frozen(kw_only=True)

@@ -15,6 +15,9 @@ from graphrewrite.ops.movement import concat, reshape, sliced, split
 from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, ProjectedLSTMParameters, Recurrent, RNNParameters
 from graphrewrite.ops.spelling import spells
 
+MOST_BYTES_AHEAD = 16 * 1024
+"""The input's products are faster for all steps at once, but must then be stored. Longer ones stay in a scan."""
+
 
 def _rows(x: Value, start: int, stop: int) -> Value:
     return sliced(x, slice(start, stop)) if x.data is None else constant_like(x, x.data[start:stop])

@@ -36,7 +36,8 @@ class UnrollLoop(Matcher):
 
     def replace(self, node: ControlFlow, operands: tuple[Value, ...], graph: NNGraph) -> list[Value]:
         qrec = graph.qrec(node)
-        require(not (qrec.quantized and self.needs.takes(node, qrec)), "the target runs it as a loop")
+        rolled = qrec.quantized or self.needs.rolls
+        require(not (rolled and self.needs.takes(node, qrec)), "the target runs it as a loop")
         if (results := node.spelled_out(*operands)) is None:
             raise Declined("its number of steps is unknown, or it is too long to unroll")
         return results

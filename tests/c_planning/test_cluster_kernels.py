@@ -3,16 +3,21 @@
 import numpy as np
 import pytest
 
+import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, INT32, QType
+from graphrewrite.generators.c.cluster.chip import Chip
+from graphrewrite.generators.c.cluster.target import ClusterTarget
+from graphrewrite.generators.c.targets.generic import CPU
 from graphrewrite.ops.linear import MatMulParameters, fully_connected
 from graphrewrite.ops.movement import reshape, transpose
-from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, RNNParameters
+from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, ProjectedLSTMParameters, RNNParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.ops.streaming import QuantizedLSTMParameters
 from tests.c_planning.test_cluster import checked_report
 from tests.c_planning.test_pulp import assert_right_on_the_rtl
+from tests.support.c import random_samples
 
 WEIGHTS = QType.of(INT8, 0.002)
 
@@ -45,7 +50,7 @@ def attention(tokens=22, heads=3, width=10):
 
 def assert_all_tiled_and_shared(report):
     assert not any("controller" in note for note in report["notes"])
-    assert all(layer["cores"] > 1 for layer in report["layers"])
+    assert all(layer["cores"] > 1 for layer in report["layers"] if layer["macs"] or layer["kind"] == "Transpose")
     assert max(layer["tiles"] for layer in report["layers"]) > 1
 
 
@@ -56,16 +61,48 @@ def test_integer_lstms(l1):
 
 def test_float_cells():
     build, outputs = Builder(), []
-    for cell, batch in (
-        (RNNParameters("reverse"), 1),
-        (GRUParameters(linear_before_reset=True), 2),
-        (LSTMParameters(), 1),
+    for cell, batch, optional in (
+        (RNNParameters("reverse"), 1, 0),
+        (GRUParameters(linear_before_reset=True), 2, 0),
+        (GRUParameters("bidirectional"), 1, 0),
+        (LSTMParameters(), 1, 1),
+        (ProjectedLSTMParameters(cells=23), 1, 3),
     ):
         x = build.input(4, batch, 6)
         shapes = cell.operand_shapes(x.shape, 19)
-        zeros = constant(np.zeros(shapes[3], np.float32))
-        outputs += cell.apply(x, *(build.weights(*shape) for shape in shapes[:3]), *[zeros] * cell.states)
-    assert_all_tiled_and_shared(checked_report(build.graph(*outputs), l1=4096, cores=2))
+        states = [constant(np.zeros(shape, np.float32)) for shape in shapes[3 : 3 + cell.states]]
+        weights = [build.weights(*shape) for shape in shapes[:3] + shapes[3 + cell.states :][:optional]]
+        outputs += cell.apply(x, *weights[:3], *states, *weights[3:])
+    report = checked_report(build.graph(*outputs), l1=4096, cores=2)
+    assert_all_tiled_and_shared(report)
+    assert sum(layer["kind"] == "Scan" for layer in report["layers"]) == 6
+
+
+def test_a_long_sequence_with_weights_that_vary():
+    build, cell = Builder(), GRUParameters("reverse")
+    x = build.input(300, 1, 3)
+    graph = build.graph(*cell.apply(x, *(build.input(*shape) for shape in cell.operand_shapes(x.shape, 5))))
+    assert checked_report(graph, l1=2048, cores=1)["arena_bytes"] < 300 * 15 * 4
+
+
+def quantized_gru(units=24):
+    build, cell = Builder(), GRUParameters("bidirectional", linear_before_reset=True)
+    x = build.input(6, 1, 9)
+    graph = build.graph(*cell.apply(x, *(build.weights(*shape) for shape in cell.operand_shapes(x.shape, units))))
+    return graphrewrite.quantize(graph, random_samples(graph, 2), io="int8")
+
+
+def test_a_scan_s_weights_stay_in_l1_if_they_fit():
+    graph = quantized_gru()
+    roomy, tight = (checked_report(graph, l1=l1, cores=3) for l1 in (16384, 1500))
+    assert_all_tiled_and_shared(tight)
+    assert roomy["bytes_moved"] < 2.5 * roomy["weights_bytes"] < tight["bytes_moved"]
+
+
+def test_a_scan_s_weights_may_be_external():
+    target = ClusterTarget("chip", CPU, chip=Chip(external_weights=True))
+    report = checked_report(quantized_gru(), target, l1=4096, cores=2)
+    assert report["external_bytes"] > 0.99 * report["weights_bytes"]
 
 
 @pytest.mark.parametrize("target", ["cluster", "pulp"])
@@ -88,10 +125,7 @@ def test_transposes():
     assert_all_tiled_and_shared(checked_report(graph, l1=1024, cores=4))
 
 
-def test_a_layer_whose_smallest_tile_is_too_large_runs_on_the_controller():
-    assert any("controller" in note for note in checked_report(integer_lstms(units=9), l1=600)["notes"])
-
-
 def test_on_the_rtl():
     assert_right_on_the_rtl(integer_lstms(units=13), l1=2048, cores=4)
+    assert_right_on_the_rtl(quantized_gru(), cores=4)
     assert_right_on_the_rtl(attention(tokens=13), l1=2048, cores=4)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Container
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import evolve, frozen
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.kernels.tiled.views import Viewed
-from graphrewrite.generators.c.plan.program import Call, Port
+from graphrewrite.generators.c.plan.program import Call, Port, Tensor
 from graphrewrite.generators.c.source import arrays_in
 from graphrewrite.generators.c.tiling import Axis, Box, Flat, Reach, Windowed
 
@@ -70,8 +71,6 @@ class Operand:
     """Its rows, columns and channels, as they lie in memory."""
     per_image: bool = False
     """Whether each image has a box of its own."""
-    carried: int | None = None
-    """For a state: the result of the call that it is read from after the first image."""
 
     @property
     def port(self) -> Port | None:
@@ -89,6 +88,13 @@ class Operand:
     @property
     def image_bytes(self) -> int:
         return self.item * math.prod(extent.size for extent in self.extents)
+
+    def is_in(self, resident: Resident) -> bool:
+        return self in resident or (isinstance(self.source, Port) and self.source.tensor in resident)
+
+
+Resident: TypeAlias = Container[Tensor | Operand]
+"""The tensors and the constant operands that are in L1 already."""
 
 
 @frozen(eq=False, slots=False)
@@ -111,18 +117,12 @@ class Job:
         multiplier = tiling.output.channels // tiling.input.channels if tiling.channelwise else 1
         return Box(1, 1, math.lcm(tiling.channel_granule, multiplier))
 
-    @functools.cached_property
-    def sequential(self) -> bool:
-        """Whether each image needs results of the one before."""
-        return any(operand.carried is not None for operand in self.operands)
-
     def loops_of(self, operand: Operand) -> set[Loop]:
         """The loops along which the operand's part changes."""
         if operand.role is Role.RECORDS:
             return {Loop.CHANNELS, Loop.DEPTH} if self.tiling.reduces is Axis.CHANNELS else {Loop.CHANNELS}
         followed = {extent.follows for extent in operand.extents if extent.follows is not None}
-        changes = operand.per_image or (self.sequential and operand.role in (Role.BESIDE, Role.OUT))
-        return followed | {Loop.IMAGES} if changes else followed
+        return followed | {Loop.IMAGES} if operand.per_image else followed
 
     def parts(self, depth: int) -> list[NDArray[Any]]:
         """The records for each part, when parts are `depth` long."""
@@ -162,9 +162,7 @@ def _tensor_operand(call: Call, tiling: Windowed, port: Port) -> Operand:
     if isinstance(tiling, Viewed) and (view := (tiling.results if port.written else tiling.operands).get(port.index)):
         role = Role.OUT if port.written else Role.BESIDE if port.index else Role.IN
         follows = (None if axis is None else Loop(axis) for axis in view.follows)
-        return Operand(
-            role, port, port.tensor.dtype.itemsize, tuple(map(Extent, view.size, follows)), view.per_image, view.carried
-        )
+        return Operand(role, port, port.tensor.dtype.itemsize, tuple(map(Extent, view.size, follows)), view.per_image)
     if not call.is_streamed(port):
         return Operand(Role.WHOLE, port, port.tensor.size)
     if call.windowed and not port.written and port.index == 0:

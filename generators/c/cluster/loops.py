@@ -1,4 +1,4 @@
-"""The controller's loops: over the tiles of one layer, and over the stripes of several.
+"""The controller's loops: over the tiles of one layer, the stripes of several, and the steps of a scan.
 
 Each declares `void f(uint8_t *ram, uint8_t *l1)`, and gives its name.
 """
@@ -13,7 +13,7 @@ from graphrewrite.generators.c.cluster.solver import Tiling
 from graphrewrite.generators.c.cluster.spans import Scope, Span, times
 from graphrewrite.generators.c.cluster.stripes import Stripes
 from graphrewrite.generators.c.cluster.tile_code import Place, TileCode, Transfer
-from graphrewrite.generators.c.emit.calls import Site
+from graphrewrite.generators.c.emit.calls import Site, function_body, indented
 from graphrewrite.generators.c.emit.unit import TEMPLATES
 
 
@@ -31,7 +31,7 @@ def tile_loop(site: Site, tiling: Tiling, places: Sequence[Place]) -> str:
     _declare_task(site, name, [loop for loop, _, _ in loops], [*loads, *stores])
     values = {"share": code.share(f"{name}_t"), "cores": tiling.ways.size, "loads": loads, "stores": stores}
     in_parts = sizes[Loop.DEPTH] if Loop.DEPTH in cut else None
-    _declare(site, "tile_loop", name=name, loops=loops, in_parts=in_parts, in_turn=tiling.job.sequential, **values)
+    _declare(site, "tile_loop", name=name, loops=loops, in_parts=in_parts, **values)
     return name
 
 
@@ -55,6 +55,14 @@ def stripe_loop(site: Site, stripes: Stripes, places: Sequence[Sequence[Place]])
             }
         )
     _declare(site, "stripe_loop", name=name, stages=stages, height=stripes.height, rows=stripes.stages[-1].rows)
+    return name
+
+
+def step_loop(site: Site, steps: int, loads: Sequence[str], statements: Sequence[str]) -> str:
+    name = site.unit.fresh_name("steps")
+    _declare(
+        site, "step_loop", name=name, steps=steps, loads=function_body(loads), body=function_body(indented(statements))
+    )
     return name
 
 

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from attrs import evolve, frozen
+from numpy.typing import NDArray
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.generators.c.cluster.chip import Chip
-from graphrewrite.generators.c.cluster.job import make_job
+from graphrewrite.generators.c.cluster.copies import Copier
+from graphrewrite.generators.c.cluster.job import Operand, make_job
+from graphrewrite.generators.c.cluster.residence import Solvers, Stay, choose_stays, constant_stays, tensor_stays
 from graphrewrite.generators.c.cluster.solver import Solver, Tiling
 from graphrewrite.generators.c.cluster.stripes import Stage, Striper, Stripes, stage_of
+from graphrewrite.generators.c.kernels.tiled.scans import Scan
 from graphrewrite.generators.c.kernels.tiled.views import Viewed
-from graphrewrite.generators.c.plan.memory import Buffer, Usage, lifetimes, live_bytes, round_up
+from graphrewrite.generators.c.plan.memory import Buffer, Usage, lifetimes, live_bytes, round_up, total_size
 from graphrewrite.generators.c.plan.placement import Stop, place_within
 from graphrewrite.generators.c.plan.program import Call, Program, Tensor
 from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_in_budget, schedules, too_small
 from graphrewrite.generators.c.plan.tasks import Task
 
-_LONGEST_STAY = 16
-"""A tensor that is needed again after more layers than this goes to L2."""
 _SPARE = 64
 """More bytes than any kernel reads past its operands."""
 _SMALL_SHARE = 1 / 8
@@ -31,25 +34,38 @@ _STRIPES_MAY_TAKE = 1.02
 """Times the cycles of the same layers one by one, since traffic costs energy too."""
 
 
+Constants = Mapping[Operand, NDArray[Any]]
+
+
 @frozen
 class ClusterTask:
-    """One layer, or several in stripes."""
+    """One layer, several in stripes, or a scan."""
 
     tilings: Sequence[Tiling]
-    """Empty for a layer that the controller computes in L2: it doesn't fit in L1, and can't be cut or has no MACs."""
+    """Empty for a scan, and for a layer that the controller computes in L2 since no part of it fits in L1."""
     stripes: Stripes | None
+    body: ClusterPlan | None
+    """The plan of a scan's step. Its arena is the task's workspace in L2."""
     l1: Stop
     workspace: Buffer
+    constants: Constants
+    """All that DMA reads for it."""
     staging: Buffer | None
-    """Where its weights wait in L2, if they come from external memory."""
+    """Where those wait in L2, if they come from external memory."""
 
 
 @frozen
 class ClusterPlan:
     l2: Plan
     tasks: Mapping[Task, ClusterTask]
-    resident: Collection[Tensor]
+    resident: Collection[Tensor | Operand]
+    pinned: Mapping[Operand, int]
+    """The constants that stay in L1 for all steps of a scan, with their offsets."""
     l1_bytes: int
+
+    @property
+    def constants(self) -> Constants:
+        return {operand: data for task in self.tasks.values() for operand, data in task.constants.items()}
 
 
 class _Group(NamedTuple):
@@ -59,27 +75,54 @@ class _Group(NamedTuple):
 
 
 def plan_cluster(program: Program, chip: Chip, ram: int | Literal["min"] | None, keep_inputs: bool) -> ClusterPlan:
-    program = evolve(program, calls=[_fitting(call, chip, program.alignment) for call in program.calls])
-    schedule = min(schedules(program, keep_inputs, strided_views=False), key=lambda schedule: schedule.bound)
-    alignment, memory = program.alignment, schedule.memory
+    options = schedules(_prepared(program, chip), keep_inputs, strided_views=False)
+    return _plan(min(options, key=lambda schedule: schedule.bound), chip, ram, repeated=False)
+
+
+def _plan_body(task: Task, chip: Chip) -> ClusterPlan | None:
+    """The first schedule keeps the order, in which every carried value is read before any is written."""
+    if not isinstance(scan := task.calls[0].kernel, Scan):
+        return None
+    schedule = next(schedules(_prepared(scan.body, chip), keep_inputs=False, strided_views=False))
+    return _plan(schedule, evolve(chip, external_weights=False), None, repeated=True)
+
+
+def _plan(schedule: Schedule, chip: Chip, ram: int | Literal["min"] | None, repeated: bool) -> ClusterPlan:
+    alignment = schedule.program.alignment
     overread = schedule.with_room_for(call.in_parts for call in schedule.calls if call.in_parts).overread
     capacity = (chip.l1 - overread) // alignment * alignment
     solvers = [_solver(call, chip, capacity, alignment) for call in schedule.calls]
-    resident, groups = _arrange(schedule, solvers, chip, capacity)
+    candidates = [*tensor_stays(schedule, solvers), *(constant_stays(solvers, alignment) if repeated else ())]
+    stays, groups = _arrange(schedule, solvers, candidates, chip, capacity)
+    pins = {member: stay.buffer for stay in stays for member in stay.members if isinstance(member, Operand)}
     workspaces = [Buffer("tiles", sum(tiling.workspace_bytes for tiling in group.tilings)) for group in groups]
-    in_l1 = set(memory.buffers(list(resident)))
+    in_l1 = {stay.buffer for stay in stays}
     usages = [
         _usage(group, in_l1.__contains__, [workspace]) for group, workspace in zip(groups, workspaces, strict=True)
     ]
-    l1 = place_within(lifetimes(usages), alignment, capacity)
-    stagings = [_staging(group.tilings, alignment) if chip.external_weights else None for group in groups]
-    tasks = [_in_l2(group, in_l1, stagings[index : index + 2]) for index, group in enumerate(groups)]
-    planned = [
-        ClusterTask(group.tilings, group.stripes, stop, workspace, staging)
-        for group, stop, workspace, staging in zip(groups, l1.stops, workspaces, stagings, strict=False)
-    ]
-    l2 = _place_l2(schedule.with_tasks(tasks), ram)
-    return ClusterPlan(l2, dict(zip(tasks, planned, strict=True)), resident, max(l1.size + overread, alignment))
+    l1 = place_within(lifetimes(usages), alignment, capacity - total_size(pins.values()))
+    *offsets, end = itertools.accumulate((buffer.size for buffer in pins.values()), initial=l1.size)
+    planned = []
+    for group, stop, workspace in zip(groups, l1.stops, workspaces, strict=True):
+        body = _plan_body(group.tasks[0], chip)
+        constants = _constants(group, body)
+        size = sum(round_up(data.nbytes, alignment) for data in constants.values()) * chip.external_weights
+        staging = Buffer("weights", size) if size else None
+        planned.append(ClusterTask(group.tilings, group.stripes, body, stop, workspace, constants, staging))
+    tasks = [_in_l2(group, in_l1, planned[index : index + 2]) for index, group in enumerate(groups)]
+    return ClusterPlan(
+        _place_l2(schedule.with_tasks(tasks), ram),
+        dict(zip(tasks, planned, strict=True)),
+        _members(stays),
+        dict(zip(pins, offsets, strict=True)),
+        max([end + overread, alignment, *(task.body.l1_bytes for task in planned if task.body)]),
+    )
+
+
+def _prepared(program: Program, chip: Chip) -> Program:
+    bodies = [call.kernel.body for call in program.calls if isinstance(call.kernel, Scan)]
+    alignment = max(each.alignment for each in (program, *bodies))
+    return evolve(program, calls=[_fitting(call, chip, alignment) for call in program.calls], alignment=alignment)
 
 
 def _fitting(call: Call, chip: Chip, alignment: int) -> Call:
@@ -89,10 +132,12 @@ def _fitting(call: Call, chip: Chip, alignment: int) -> Call:
     return call
 
 
-def _solver(call: Call, chip: Chip, capacity: int, alignment: int) -> Solver | None:
+def _solver(call: Call, chip: Chip, capacity: int, alignment: int) -> Solver | Copier | None:
     """Partial sums cost time and room, so they are for layers that need them to leave the solver any choice."""
-    if call.kernel.can_fail:  # Only the controller can return a status.
+    if call.kernel.can_fail or isinstance(call.kernel, Scan):  # Only the controller can return a status.
         return None
+    if call.kind == "Copy":
+        return Copier(make_job(call), chip, alignment)
     solver = Solver(make_job(call), chip, alignment)
     if 2 * solver.least_bytes() > capacity and call.in_parts:
         in_parts = Solver(make_job(call.in_parts), chip, alignment)
@@ -106,77 +151,45 @@ def _solver(call: Call, chip: Chip, capacity: int, alignment: int) -> Solver | N
 
 
 def _arrange(
-    schedule: Schedule, solvers: Sequence[Solver | None], chip: Chip, capacity: int
-) -> tuple[set[Tensor], list[_Group]]:
-    """The tensors that stay in L1, and the groups. Large ones may crowd out stripes, so it tries without them too."""
-    stays, options = _stays(schedule, solvers), []
-    small = {tensor: stay for tensor, stay in stays.items() if tensor.size <= _SMALL_SHARE * capacity}
+    schedule: Schedule, solvers: Solvers, stays: Sequence[Stay], chip: Chip, capacity: int
+) -> tuple[list[Stay], list[_Group]]:
+    """What stays in L1, and the groups. Large tensors may crowd out stripes, so it tries without them too."""
+    small, options = [stay for stay in stays if stay.buffer.size <= _SMALL_SHARE * capacity], []
     for candidates in (stays, small):
-        resident, free = _choose_resident(schedule, solvers, candidates, capacity)
+        kept, free = choose_stays(schedule, solvers, candidates, capacity)
+        resident = _members(kept)
         tilings = [solver.best(room, resident) if solver else None for solver, room in zip(solvers, free, strict=True)]
-        groups = list(_groups(schedule, tilings, stays, resident, chip, capacity))
+        passing = _members([s for s in stays if len(s.layers) == 2 and s.buffer not in schedule.memory.shared])
+        groups = list(_groups(schedule, tilings, kept, passing - resident, chip, capacity))
         chosen = [tiling for group in groups for tiling in group.tilings]
-        options.append((sum(each.traffic for each in chosen), sum(each.cycles for each in chosen), resident, groups))
-        if resident == stays.keys() or resident <= small.keys():
+        options.append((sum(each.traffic for each in chosen), sum(each.cycles for each in chosen), kept, groups))
+        if len(kept) == len(stays) or set(kept) <= set(small):
             break
     limit = _STRIPES_MAY_TAKE * min(cycles for _, cycles, *_ in options)
     return min((option for option in options if option[1] <= limit), key=lambda option: option[0])[2:]
 
 
-def _stays(schedule: Schedule, solvers: Sequence[Solver | None]) -> dict[Tensor, range]:
-    """The tensors that need not go to L2, each with the layers from its first to its last."""
-    program, memory = schedule.program, schedule.memory
-    touched: dict[Tensor, list[int]] = defaultdict(list)
-    in_l2 = {*program.inputs, *program.outputs, *(state.old for state in program.states)}
-    for time, (call, solver) in enumerate(zip(schedule.calls, solvers, strict=True)):
-        for tensor in (*call.reads, *call.outputs):
-            touched[tensor].append(time)
-        if solver is None or solver.job.sequential:
-            in_l2.update((*call.reads, *call.outputs))
-        elif call.windowed and len(call.windowed.beside) > 1:  # They share one pair of strides, so all go as tiles.
-            in_l2.update(call.inputs[index] for index in call.windowed.beside)
-    return {
-        tensor: range(times[0], times[-1] + 1)
-        for tensor, times in touched.items()
-        if tensor not in in_l2 and memory.homes[tensor].buffer not in memory.shared
-    }
-
-
-def _choose_resident(
-    schedule: Schedule, solvers: Sequence[Solver | None], stays: Mapping[Tensor, range], capacity: int
-) -> tuple[set[Tensor], list[int]]:
-    """The tensors whose stay in L1 saves more time than the smaller tiles around them lose, and the room left."""
-    resident: set[Tensor] = set()
-    free = [capacity] * len(solvers)
-    for tensor, stay in sorted(stays.items(), key=lambda item: len(item[1])):
-        size = schedule.memory.homes[tensor].buffer.size
-        if len(stay) > _LONGEST_STAY or any(free[time] < size for time in stay):
-            continue
-        affected = [(solver, free[time]) for time in stay if (solver := solvers[time])]
-        before = sum(solver.cycles(room, resident) for solver, room in affected)
-        resident.add(tensor)
-        if sum(solver.cycles(room - size, resident) for solver, room in affected) > before:
-            resident.remove(tensor)
-            continue
-        for time in stay:
-            free[time] -= size
-    return resident, free
+def _members(stays: Sequence[Stay]) -> set[Tensor | Operand]:
+    return {member for stay in stays for member in stay.members}
 
 
 def _groups(
     schedule: Schedule,
     tilings: Sequence[Tiling | None],
-    stays: Mapping[Tensor, range],
-    resident: Collection[Tensor],
+    stays: Sequence[Stay],
+    passing: Collection[Tensor | Operand],
     chip: Chip,
     capacity: int,
 ) -> Iterator[_Group]:
-    """Layers go in stripes where that saves traffic and costs next to no time."""
-    striper = Striper(chip, schedule.program.alignment, resident)
+    """Layers go in stripes where that saves traffic and costs next to no time.
+
+    The `passing` tensors would otherwise go through L2, from one layer to the next and no further.
+    """
+    striper = Striper(chip, schedule.program.alignment, _members(stays))
     present: dict[int, set[Buffer]] = defaultdict(set)
-    for tensor in resident:
-        for time in stays[tensor]:
-            present[time].add(schedule.memory.homes[tensor].buffer)
+    for stay in stays:
+        for time in stay.layers:
+            present[time].add(stay.buffer)
     start = 0
     while start < len(tilings):
         best, most_saved = _Group(schedule.tasks[start : start + 1], list(filter(None, tilings[start : start + 1]))), 0
@@ -192,8 +205,7 @@ def _groups(
                 saved = sum(each.traffic for each in apart) - stripes.traffic
                 if saved > most_saved and stripes.cycles <= _STRIPES_MAY_TAKE * sum(each.cycles for each in apart):
                     best, most_saved = _Group(schedule.tasks[start : time + 1], stripes.tilings, stripes), saved
-            result = stage.job.call.outputs[0]
-            if result in resident or len(stays.get(result, ())) != 2:
+            if stage.job.call.outputs[0] not in passing:
                 break
         yield best
         start += len(best.tasks)
@@ -207,14 +219,19 @@ def _usage(group: _Group, wanted: Callable[[Buffer], bool], more_writes: Sequenc
     return Usage(tuple(filter(wanted, reads)), (*filter(wanted, writes), *more_writes))
 
 
-def _staging(tilings: Sequence[Tiling], alignment: int) -> Buffer | None:
-    size = sum(round_up(data.nbytes, alignment) for tiling in tilings for data in tiling.constants.values())
-    return Buffer("weights", size) if size else None
+def _constants(group: _Group, body: ClusterPlan | None) -> Constants:
+    if body is None:
+        return {operand: data for tiling in group.tilings for operand, data in tiling.constants.items()}
+    operands = make_job(group.tasks[0].calls[0]).operands
+    return {**body.constants, **{operand: operand.data for operand in operands if operand.data is not None}}
 
 
-def _in_l2(group: _Group, in_l1: set[Buffer], stagings: Sequence[Buffer | None]) -> Task:
-    """Cores share a layer and DMA runs ahead, so a tiled layer's tensors never overlap."""
-    staged, task = tuple(filter(None, stagings)), group.tasks[0]
+def _in_l2(group: _Group, in_l1: set[Buffer], planned: Sequence[ClusterTask]) -> Task:
+    """`planned` are its own task and the next. Cores share a layer and DMA runs ahead, so its tensors never overlap."""
+    staged, task = tuple(each.staging for each in planned if each.staging), group.tasks[0]
+    if body := planned[0].body:
+        arena = Buffer("steps", body.l2.arena_bytes)
+        return Task(task.calls, evolve(task.usage, writes=(*task.usage.writes, arena, *staged)), arena)
     if not group.tilings:
         return evolve(task, usage=evolve(task.usage, writes=task.usage.writes + staged))
     usage = _usage(group, lambda buffer: buffer not in in_l1, staged)

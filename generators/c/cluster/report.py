@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from graphrewrite.generators.c.cluster.chip import Chip
-from graphrewrite.generators.c.cluster.job import Loop
+from graphrewrite.generators.c.cluster.job import Loop, make_job
 from graphrewrite.generators.c.cluster.plan import ClusterPlan
 from graphrewrite.generators.c.cluster.solver import Tiling
 from graphrewrite.generators.c.cluster.stripes import Stripes
+from graphrewrite.generators.c.kernels.tiled.scans import Scan
+from graphrewrite.generators.c.plan.program import Call
 
 MODELLED_ONLY = "Cycles are modelled from the target's description, not measured."
 
@@ -26,12 +28,31 @@ def cluster_report(plan: ClusterPlan, chip: Chip, common: dict[str, Any]) -> dic
 
 def _rows(plan: ClusterPlan, chip: Chip, next_fetches: list[float]) -> Iterator[dict[str, Any]]:
     for (task, planned), next_fetch in zip(plan.tasks.items(), next_fetches, strict=False):
-        if not planned.tilings:
+        if planned.body:
+            yield _scan_row(task.calls[0], planned.body, chip, next_fetch)
+        elif not planned.tilings:
             yield {
                 "modelled_cycles": round(max(task.calls[0].cost * chip.cycles_per_estimate(task.calls[0]), next_fetch))
             }
         for tiling in planned.tilings:
             yield _tiled_row(tiling, planned.stripes) | {"modelled_cycles": round(max(tiling.cycles, next_fetch))}
+
+
+def _scan_row(call: Call, body: ClusterPlan, chip: Chip, next_fetch: float) -> dict[str, Any]:
+    steps, rows = cast(Scan, call.kernel).steps, list(_rows(body, chip, [0] * len(body.tasks)))
+    tiles, moved, cycles = (
+        steps * sum(row.get(key, 0) for row in rows) for key in ("tiles", "bytes_moved", "modelled_cycles")
+    )
+    constants = {operand: data.nbytes for operand, data in body.constants.items()}
+    pinned = sum(constants[operand] for operand in body.pinned)
+    return {
+        "tile": f"{len(rows)} layers a step",
+        "tiles": tiles,
+        "cores": max(row.get("cores", 1) for row in rows),
+        "bytes_moved": moved + pinned,
+        "least_bytes_moved": make_job(call).least_traffic + sum(constants.values()),
+        "modelled_cycles": round(max(cycles + pinned / chip.dma_bytes_per_cycle, next_fetch)),
+    }
 
 
 def _tiled_row(tiling: Tiling, stripes: Stripes | None) -> dict[str, Any]:
@@ -47,6 +68,9 @@ def _tiled_row(tiling: Tiling, stripes: Stripes | None) -> dict[str, Any]:
 
 
 def _notes(plan: ClusterPlan) -> Iterator[str]:
-    for call in (task.calls[0] for task, planned in plan.tasks.items() if not planned.tilings):
-        cause = "checks its indices" if call.kernel.can_fail else "can't be cut to fit L1"
-        yield f"Layer {call.name!r} {cause}, so it runs on the controller."
+    for task, planned in plan.tasks.items():
+        if planned.body:
+            yield from _notes(planned.body)
+        elif not planned.tilings:
+            cause = "checks its indices" if task.calls[0].kernel.can_fail else "can't be cut to fit L1"
+            yield f"Layer {task.calls[0].name!r} {cause}, so it runs on the controller."

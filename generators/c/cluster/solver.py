@@ -12,10 +12,9 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from graphrewrite.generators.c.cluster.chip import Chip
-from graphrewrite.generators.c.cluster.job import Extent, Job, Loop, Operand, Role, innermost_first
+from graphrewrite.generators.c.cluster.job import Extent, Job, Loop, Operand, Resident, Role, innermost_first
 from graphrewrite.generators.c.cluster.sharing import Grid, best_sharing, ceil, rounded
 from graphrewrite.generators.c.kernel import Slot
-from graphrewrite.generators.c.plan.program import Tensor
 from graphrewrite.generators.c.tiling import Axis, Box, Reach
 
 _MOST_TILES = 4096
@@ -114,7 +113,7 @@ class Solver:
             *lengths,
             _lengths(tiling.depth, tiling.depth_granule, ()),
             [1],
-            [0] if job.sequential else [0, 1],
+            [0, 1],
             range(len(_SINGLE_BUFFERED)),
         )
         self._channels_outermost = order == 1
@@ -127,12 +126,12 @@ class Solver:
     def least_bytes(self) -> int:
         return int(self._total(self._moved(()))[0].min())
 
-    def cycles(self, capacity: int, resident: Collection[Tensor]) -> float:
+    def cycles(self, capacity: int, resident: Resident) -> float:
         """The time of the best tiling within `capacity`, given the tensors that are in L1 already."""
         size, cycles = self._total(self._moved(resident))
         return float(cycles.min(where=size <= capacity, initial=math.inf))
 
-    def best(self, capacity: int, resident: Collection[Tensor]) -> Tiling:
+    def best(self, capacity: int, resident: Resident) -> Tiling:
         moved = self._moved(resident)
         size, cycles = self._total(moved)
         point = np.unravel_index(np.where(size <= capacity, cycles, math.inf).argmin(), cycles.shape)
@@ -151,8 +150,8 @@ class Solver:
             float(cycles[point]),
         )
 
-    def _moved(self, resident: Collection[Tensor]) -> tuple[bool, ...]:
-        return tuple(not (operand.port and operand.port.tensor in resident) for operand in self.job.operands)
+    def _moved(self, resident: Resident) -> tuple[bool, ...]:
+        return tuple(not operand.is_in(resident) for operand in self.job.operands)
 
     def _total(self, moved: tuple[bool, ...]) -> tuple[Grid, Grid]:
         if moved not in self._totals:
@@ -179,7 +178,6 @@ class Solver:
         overhead = commands * chip.dma_setup_cycles + lines * chip.dma_line_cycles
         cycles = loads * overhead + traffic / chip.dma_bytes_per_cycle
         single = np.array([operand.role in roles for roles in _SINGLE_BUFFERED])[self._buffering] | (loads == 1)
-        single = single | (operand.carried is not None)
         exposed = np.where(single, cycles, cycles / loads)
         return _Transfers(rounded(size, self._alignment), 2 - single, traffic, cycles, exposed, loads * commands)
 

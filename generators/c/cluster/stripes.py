@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from attrs import frozen
 
 from graphrewrite.generators.c.cluster.chip import Chip
-from graphrewrite.generators.c.cluster.job import Extent, Job, Loop, Operand, Role
+from graphrewrite.generators.c.cluster.job import Extent, Job, Loop, Operand, Resident, Role
 from graphrewrite.generators.c.cluster.sharing import best_sharing
 from graphrewrite.generators.c.cluster.solver import Tiling
 from graphrewrite.generators.c.kernels.tiled.views import Viewed
 from graphrewrite.generators.c.plan.memory import round_up
-from graphrewrite.generators.c.plan.program import Tensor
 from graphrewrite.generators.c.tiling import Axis, Box
 
 _HEIGHTS_TRIED = 4
@@ -83,7 +82,7 @@ def stage_of(job: Job, before: Stage | None) -> Stage | None:
 
 
 class Striper:
-    def __init__(self, chip: Chip, alignment: int, resident: Collection[Tensor]) -> None:
+    def __init__(self, chip: Chip, alignment: int, resident: Resident) -> None:
         self._chip, self._alignment, self._resident = chip, alignment, resident
 
     def fastest(self, stages: Sequence[Stage], capacity: int) -> Stripes | None:
@@ -104,7 +103,7 @@ class Striper:
 
     def _buffers(self, stage: Stage, height: int, cores: int) -> Iterator[tuple[int, int]]:
         for operand in stage.job.operands:
-            if operand is stage.fed or (operand.port and operand.port.tensor in self._resident):
+            if operand is stage.fed or operand.is_in(self._resident):
                 yield 0, 0
                 continue
             lengths = (

@@ -17,7 +17,6 @@ from graphrewrite.generators.c.cluster.spans import Scope, Span, Term, minus, of
 from graphrewrite.generators.c.emit.calls import Site, function_body, typed
 from graphrewrite.generators.c.emit.unit import TEMPLATES
 from graphrewrite.generators.c.kernel import Slot
-from graphrewrite.generators.c.kernels.tiled.views import Viewed
 from graphrewrite.generators.c.plan.program import Port
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Axis
@@ -66,23 +65,10 @@ class TileCode:
         flips = self._buffers[operand][1] == 2 and operand.role is not Role.PRIVATE
         return plus(self._places[operand].l1, f"{task}buffer{self._job.operands.index(operand)}" if flips else 0)
 
-    def _home(self, operand: Operand, scope: Scope) -> str:
-        """C for its address in L2."""
-        home, image = str(self._places[operand].l2), scope.loops[Loop.IMAGES].start
-        if operand.carried is None or image == 0:
-            return home
-        result = next(
-            each for each in self._job.operands if each.port and each.written and each.port.index == operand.carried
-        )
-        return f"({image} == 0 ? {home} : {self._places[result].l2})"
-
     def _in_home(self, operand: Operand, scope: Scope) -> Term:
         """How many bytes into the whole operand the scope's part starts."""
         whole = [Span(0, extent.size) for extent in operand.extents]
-        number, tiling = scope.loops[Loop.IMAGES].start, self._job.tiling
-        if isinstance(tiling, Viewed) and tiling.backwards:
-            number = minus(self._job.sizes[Loop.IMAGES] - 1, number)
-        image = times(number, operand.image_bytes * operand.per_image)
+        image = times(scope.loops[Loop.IMAGES].start, operand.image_bytes * operand.per_image)
         return plus(image, times(offset(whole, self._box(operand, scope)), operand.item))
 
     def _record_bytes(self, scope: Scope) -> Term:
@@ -106,7 +92,7 @@ class TileCode:
             shape: Sequence[Term] = size, 1, 0, 1, 0
         else:
             start, shape = self._in_home(operand, scope), _lines(operand, self._box(operand, scope))
-        near, far = plus("l1", self._buffer(operand, task)), plus(self._home(operand, scope), start)
+        near, far = plus("l1", self._buffer(operand, task)), plus(str(self._places[operand].l2), start)
         arguments = ", ".join(map(str, (*((far, near) if operand.written else (near, far)), *shape)))
         changing = [level for level, loop in enumerate(loops) if loop in self._job.loops_of(operand)]
         size, count = self._buffers[operand]
@@ -168,7 +154,8 @@ class TileCode:
         if operand.role is Role.PRIVATE:
             within: Term = times("core", self._buffers[operand][0])
         elif operand.role is Role.RECORDS:
-            channels = minus(own.loops[Loop.CHANNELS].start, tile.loops[Loop.CHANNELS].start)
+            first = tile.loops[Loop.CHANNELS].start if self._places[operand].l2 else 0
+            channels = minus(own.loops[Loop.CHANNELS].start, first)
             within = times(over(channels, self._job.tiling.channel_granule), self._record_bytes(tile))
         elif self._places[operand].l2 or self._places[operand].striped is not None:
             within = times(offset(self._held(operand, tile), self._box(operand, own)), operand.item)

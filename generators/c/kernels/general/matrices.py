@@ -39,12 +39,9 @@ class Matrix:
 
     @classmethod
     def of_floats(cls, cpu: Tuning, weights: Array, bias: Array, rows: int) -> Self:
-        return cls.of(cpu, float_filters(weights, bias), rows)
-
-
-def float_filters(weights: Array, bias: Array) -> Filters:
-    real = np.dtype(np.float32)
-    return Filters(weights[:, None].astype(real), bias.astype(real), real, real, -math.inf, math.inf)
+        real = np.dtype(np.float32)
+        filters = Filters(weights[:, None].astype(real), bias.astype(real), real, real, -math.inf, math.inf)
+        return cls.of(cpu, filters, rows)
 
 
 class Workspace:

@@ -30,15 +30,25 @@ _STEPS = Elementwise, Conversion, Movement, RegionParameters, FullyConnectedPara
 """Layers whose kernels can't fail, and take a whole tensor in one call."""
 
 
-def _stays_rolled(node: Parameters, qrec: QRec) -> bool:
-    """Whether it scans integers along their first axes, and computes each carried value anew."""
+def can_roll(node: Parameters, qrec: QRec) -> bool:
+    """Whether it scans integers or floats along their first axes, and computes each carried value anew."""
     if not isinstance(node, ScanLoopParameters) or any(node.input_axes + node.output_axes) or node.steps < 2:
         return False
-    body = node.body
+    body, tensors = node.body, qrec.inputs + qrec.outputs
     layers = [each.layer if isinstance(each, FusedParameters) else each for each in body.layers()]
     computed = not any(y in body.inputs or isinstance(y.node, Movement) for y in body.outputs[: node.carried])
-    quantized = all(tensor.qtype and tensor.size for tensor in qrec.inputs + qrec.outputs)
-    return quantized and computed and all(isinstance(each, _STEPS) for each in layers)
+    alike = all(tensor.size and bool(tensor.qtype) == qrec.quantized for tensor in tensors)
+    return alike and computed and all(isinstance(each, _STEPS) for each in layers)
+
+
+def _stays_rolled(node: Parameters, qrec: QRec) -> bool:
+    return qrec.quantized and can_roll(node, qrec)
+
+
+def body_program(layer: Layer[ScanLoopParameters]) -> Program:
+    selection = Selection(layer.op.body, cast(Cpu, layer.cpu), layer.tiled)
+    require(not selection.refusals, "; ".join(f"{node.kind} in its body: {why}" for node, why in selection.refusals))
+    return selection.program()
 
 
 @kernel(ScanLoopParameters, takes=_stays_rolled)
@@ -46,9 +56,7 @@ def rolled_loop(layer: Layer[ScanLoopParameters]) -> Kernel:
     """The carried values live in the layer's results, and the body's other tensors in scratch."""
     op = layer.op
     require(_stays_rolled(op, qrec_of(layer.inputs, layer.outputs)), "it is too long to unroll")
-    selection = Selection(op.body, cast(Cpu, layer.cpu), tiled=False)
-    require(not selection.refusals, "; ".join(f"{node.kind} in its body: {why}" for node, why in selection.refusals))
-    step = Step(body := selection.program())
+    step = Step(body := body_program(layer))
     step.offered |= {f"x{port}": x for port, x in enumerate(layer.inputs)}
     step.offered |= {f"y{port}": y for port, y in enumerate(layer.outputs)}
     before, loads, stores = [], [], []

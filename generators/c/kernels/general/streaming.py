@@ -30,7 +30,7 @@ def _filters(x: QType, weights: Value, bias: Array | int, rescale: ChannelRescal
     return Filters(integers[:, None], folded, x.dtype.numpy, y.dtype.numpy, y.dtype.min, y.dtype.max, 0, scaling)
 
 
-def gate_filters(layer: Layer[QuantizedLSTMParameters]) -> tuple[Filters, Filters]:
+def _gate_filters(layer: Layer[QuantizedLSTMParameters]) -> tuple[Filters, Filters]:
     """The gates' products with the input, and with the hidden state."""
     (_, weights, recurrent, bias, *_), qrec = layer.inputs, qrec_of(layer.inputs, layer.outputs)
     require(bias.data is not None, "its bias is not a constant")
@@ -43,7 +43,7 @@ def gate_filters(layer: Layer[QuantizedLSTMParameters]) -> tuple[Filters, Filter
 def integer_lstm(layer: Layer[QuantizedLSTMParameters]) -> Kernel:
     op, (x, *_, hidden, _) = layer.op, layer.inputs
     qrec, (steps, batch, _), units = qrec_of(layer.inputs, layer.outputs), x.shape, hidden.shape[1]
-    from_x, from_hidden = gate_filters(layer)
+    from_x, from_hidden = _gate_filters(layer)
     fed, recalled = Matrix.of(layer.cpu, from_x, steps * batch), Matrix.of(layer.cpu, from_hidden, batch)
     ahead, workspace = math.ceil(fed.pixels / batch), Workspace(fed, recalled)
     sizes = {"fed": ahead * batch * 4 * units, "recalled": batch * 4 * units}

@@ -16,8 +16,6 @@ class View(NamedTuple):
     """For each of its axes, the output's axis that has the same indices. A tile needs all of any other."""
     per_image: bool = True
     """Whether it has such a box for each image of the output, or one for all."""
-    carried: int | None = None
-    """For a state: the result that takes its place after the first image. Images then go strictly in turn."""
 
 
 @frozen
@@ -29,7 +27,5 @@ class Viewed(Windowed):
 
     operands: Mapping[int, View] = Factory(dict)
     results: Mapping[int, View] = Factory(dict)
-    backwards: bool = False
-    """Whether the last image comes first."""
     channel_cost: float = 0
     """The cycles that a call spends on each channel, however few rows it computes."""
