@@ -23,8 +23,7 @@ from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.binary import Additive
 from graphrewrite.ops.fourier import Framed
-from graphrewrite.ops.indexing import GatherParameters
-from graphrewrite.ops.movement import ConcatParameters, SliceParameters, SplitParameters
+from graphrewrite.ops.movement import ConcatParameters, Cut
 from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.pooling import Pool
 from graphrewrite.ops.reduction import Reduction
@@ -178,8 +177,7 @@ class _Finder:
 
     def _narrowed(self, node: Parameters) -> list[Value]:
         """The results of a node that takes pieces of its operand, or that takes an offset from it."""
-        narrows = isinstance(node, SplitParameters | SliceParameters | GatherParameters | Additive)
-        return _variables(self._graph.results(node)) if narrows else []
+        return _variables(self._graph.results(node)) if isinstance(node, Cut | Additive) else []
 
     def _suspect_readers(self) -> Iterator[tuple[Parameters, Value]]:
         """The layers that tell the places of an operand apart, where that operand may be mixed.

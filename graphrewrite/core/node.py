@@ -173,6 +173,20 @@ class Parameters:
         return False
 
     @property
+    def odd(self) -> bool:
+        """Whether it is known that f(-x) = -f(x)."""
+        return False
+
+    @property
+    def passes_offset(self) -> bool:
+        """Whether it is known that f(x + b) = f(x) + b for every number b."""
+        return False
+
+    def is_noop(self, qrec: QRec) -> bool:
+        """Whether one result that is as large as its only operand has the same elements, in the same order."""
+        return False
+
+    @property
     def kind(self) -> str:
         """What users call it, such as "Conv"."""
         return type(self).__name__.removesuffix("Parameters")

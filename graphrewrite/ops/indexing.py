@@ -1,5 +1,6 @@
 """Operators that take or give indices."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from graphrewrite.core.dimensions import below, shapes_differ
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.intervals import Interval
-from graphrewrite.core.node import Parameters, Permuted, Singularity, operator
+from graphrewrite.core.node import Parameters, Permuted, Singularity, Value, operator
 from graphrewrite.core.types import INT64, Array, Axes, DType, QRec, Shape, TensorType
 from graphrewrite.ops.axes import check_axes, with_length, without
-from graphrewrite.ops.movement import moved_type
+from graphrewrite.ops.movement import Cut, Span, moved_type
 
 Combination: TypeAlias = Literal["none", "add", "mul", "max", "min"]
 """How an update meets the element that is there. With "none" it takes its place."""
@@ -53,7 +54,7 @@ def _slice_places(x: Shape, indices: Array, batch: int = 0) -> tuple[Array, ...]
 
 
 @operator
-class GatherParameters(Parameters):
+class GatherParameters(Cut):
     """The slices of x along an axis that the indices pick. A negative index counts from the end."""
 
     axis: int
@@ -74,6 +75,14 @@ class GatherParameters(Parameters):
         if (rank := qrec.inputs[1].rank) not in results or len(perm) != qrec.inputs[0].rank:
             return None
         return Permuted(self.but(axis=perm.index(self.axis)), (perm, None), (results[rank],))
+
+    def spans_of(self, port: int, operands: Sequence[Value]) -> list[Span] | None:
+        x, index = operands
+        if index.data is None or index.size != 1:
+            return None
+        start, length = int(index.data.item()), x.shape[self.axis]
+        picked = Span(start + length * (start < 0), 1)
+        return picked.in_shape(x.shape, self.axis) if type(length) is not int or picked.within(length) else None
 
 
 @operator

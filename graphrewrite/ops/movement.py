@@ -45,13 +45,30 @@ _LONG = 2**24
 class Movement(Parameters):
     """Trait: every element of a result is an element of an operand, so any unary function can cross it."""
 
-    selects = monotone = homogeneous = True
+    selects = monotone = homogeneous = odd = passes_offset = True
     noise = Noise.KEPT
 
 
 @operator
 class Rearrangement(Movement):
     """Trait: its one result takes each element of its one operand at most once, so it is never larger."""
+
+
+@operator
+class Cut(Parameters):
+    """Trait: its results are parts of its first operand."""
+
+    def spans_of(self, port: int, operands: Sequence[Value]) -> "list[Span] | None":
+        """The indices that a result has along each axis of that operand, if they are known and evenly spaced."""
+        raise NotImplementedError
+
+
+@operator
+class Ordered(Parameters):
+    """Trait: it may part, repeat or add elements, but leaves them in their order."""
+
+    def is_noop(self, qrec: QRec) -> bool:
+        return True
 
 
 def moved_type(x: TensorType, shape: Shape) -> TensorType:
@@ -61,7 +78,7 @@ def moved_type(x: TensorType, shape: Shape) -> TensorType:
 
 
 @operator
-class IdentityParameters(Movement):
+class IdentityParameters(Movement, Ordered):
     """A copy."""
 
     def infer(self, x: TensorType) -> TensorType:
@@ -170,6 +187,10 @@ class Span(NamedTuple):
         filled = lesser(self.size, 1)
         return start * filled, (stop - length) * filled
 
+    def in_shape(self, shape: Shape, axis: int) -> list["Span"]:
+        """It on one axis, and all of the others."""
+        return [self if at == axis else Span(0, length) for at, length in enumerate(shape)]
+
     @property
     def last(self) -> int:
         return self.start + (self.size - 1) * self.step
@@ -184,7 +205,7 @@ class Span(NamedTuple):
 
 
 @operator
-class SliceParameters(Rearrangement):
+class SliceParameters(Rearrangement, Cut):
     """Along each axis, `sizes` elements from `starts` on, `steps` apart. `shape` may drop or add unit axes."""
 
     starts: tuple[int, ...]
@@ -199,6 +220,9 @@ class SliceParameters(Rearrangement):
     @property
     def spans(self) -> list[Span]:
         return list(map(Span, self.starts, self.sizes, self.steps))
+
+    def spans_of(self, port: int, operands: Sequence[Value]) -> list[Span]:
+        return self.spans
 
     @property
     def ranges(self) -> list[range]:
@@ -228,7 +252,7 @@ class SliceParameters(Rearrangement):
 
 
 @operator
-class ConcatParameters(Movement):
+class ConcatParameters(Movement, Ordered):
     """Its operands, end to end along an axis. They all have one element type and quantization."""
 
     axis: int
@@ -253,7 +277,7 @@ class ConcatParameters(Movement):
 
 
 @operator
-class SplitParameters(Movement):
+class SplitParameters(Movement, Cut, Ordered):
     """Consecutive pieces of these sizes along an axis."""
 
     axis: int
@@ -271,9 +295,12 @@ class SplitParameters(Movement):
     def permuted(self, perm: Axes, qrec: QRec) -> Permuted:
         return Permuted(self.but(axis=perm.index(self.axis)), (perm,), (perm,) * len(self.sizes))
 
+    def spans_of(self, port: int, operands: Sequence[Value]) -> list[Span]:
+        return Span(sum(self.sizes[:port]), self.sizes[port]).in_shape(operands[0].shape, self.axis)
+
 
 @operator
-class ExpandParameters(Movement):
+class ExpandParameters(Movement, Ordered):
     """A broadcast to a shape."""
 
     shape: Shape
@@ -291,7 +318,7 @@ class ExpandParameters(Movement):
 
 
 @operator
-class TileParameters(Movement):
+class TileParameters(Movement, Ordered):
     """The whole tensor, repeated along each axis."""
 
     repeats: tuple[int, ...]
@@ -308,7 +335,7 @@ class TileParameters(Movement):
 
 
 @operator
-class PadParameters(Parameters):
+class PadParameters(Ordered):
     """A border of one real `value`, or of the tensor's own elements, in numpy's modes.
 
     It is no Movement, since a unary function would change the value.

@@ -25,6 +25,15 @@ class Pool(Window):
         """The axes of `patches` that run over one window."""
         return tuple(range(-len(self.kernel), 0))
 
+    @property
+    def windows_hold_data(self) -> bool:
+        """Whether it is certain that no window has only padding."""
+        narrow = all(max(sides) < size for sides, size in zip(self.pads, self.kernel, strict=True))
+        return not self.padded or (narrow and max(self.dilations) == 1)
+
+    def is_noop(self, qrec: QRec) -> bool:
+        return max(*self.kernel, *self.strides) == 1 and not self.padded and self.homogeneous and self.passes_offset
+
     def reduced(self, combine: np.ufunc, x: Array, fill: float = 0) -> Array:
         """Each window as one number, channels last. numpy is slow over short strided axes, so those go tap by tap."""
         patches = self.patches(x, self.kernel, fill)
@@ -54,7 +63,7 @@ class MaxPoolParameters(Pool):
     """The greatest element of each window. Padding takes no part."""
 
     noise = Noise.LOST
-    selects = monotone = homogeneous = True
+    selects = monotone = homogeneous = passes_offset = True
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval | None:
         """A window of only padding gives the type's least number."""
@@ -75,7 +84,11 @@ class AveragePoolParameters(Pool):
 
     counted_pads: Pads | None = None
 
-    keeps_scale = monotone = homogeneous = True
+    keeps_scale = monotone = homogeneous = odd = True
+
+    @property
+    def passes_offset(self) -> bool:
+        return not self.padded or (self.windows_hold_data and not any(map(any, self.counted_pads or ())))
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return hull(*operands).including(0) if self.padded else hull(*operands)

@@ -40,15 +40,21 @@ class Reduction(Arithmetic):
     def axis_after(self, axis: int, qrec: QRec) -> int | None:
         return None if axis in self.axes else axis - sum(other < axis and not self.keep_dims for other in self.axes)
 
+    def is_noop(self, qrec: QRec) -> bool:
+        return self.homogeneous and self.passes_offset
+
 
 @operator
 class Summation(Reduction):
     """Trait: its integer form rescales the sum of the centred elements."""
 
-    monotone = homogeneous = True
+    monotone = homogeneous = odd = True
 
     def rescale(self, qrec: QRec) -> Rescale:
         return Rescale.between(qrec.in_q(), qrec.out_q())
+
+    def is_noop(self, qrec: QRec) -> bool:
+        return True
 
     def compute(self, x: Array) -> Array:
         return super().compute(summable(x, math.prod(x.shape[axis] for axis in self.axes)))
@@ -63,7 +69,7 @@ class Extremum(Reduction):
     """Trait: it picks one of the elements."""
 
     noise = Noise.LOST  # x / max(x) is exactly 1 somewhere.
-    selects = monotone = homogeneous = True
+    selects = monotone = homogeneous = passes_offset = True
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
         return converted(self.compute(x), qrec.in_q(), qrec.out_q())
@@ -74,6 +80,7 @@ class ReduceMeanParameters(Summation):
     """The mean. A global average pool is one."""
 
     function = np.mean
+    passes_offset = True
 
     def bounds(self, qrec: QRec, *operands: Interval) -> Interval:
         return hull(*operands)

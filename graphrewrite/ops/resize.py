@@ -59,6 +59,9 @@ class ResizeParameters(Arithmetic):
 
     keeps_scale = True
 
+    def is_noop(self, qrec: QRec) -> bool:
+        return not self.resampled_axes(qrec.inputs[0].shape) and set(self.scales or [1]) == {1}
+
     @property
     def selects(self) -> bool:
         return self.mode == "nearest"

@@ -17,5 +17,4 @@ def joined_pads(border: PadParameters, window: Window) -> Pads:
 
 
 def check_windows_hold_data(layer: Pool) -> None:
-    narrow = all(max(sides) < size for sides, size in zip(layer.pads, layer.kernel, strict=True))
-    require(not layer.padded or (narrow and max(layer.dilations) == 1), "a window might hold nothing but padding")
+    require(layer.windows_hold_data, "a window might hold nothing but padding")

@@ -11,17 +11,9 @@ from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import Shape
 from graphrewrite.ops.axes import permute
-from graphrewrite.ops.indexing import GatherParameters
-from graphrewrite.ops.movement import (
-    ExpandParameters,
-    ReshapeParameters,
-    SliceParameters,
-    SplitParameters,
-    TransposeParameters,
-)
+from graphrewrite.ops.movement import Cut, ExpandParameters, ReshapeParameters, TransposeParameters
 
-_CUTS = SliceParameters, SplitParameters, GatherParameters
-_MOVES = ReshapeParameters, TransposeParameters, ExpandParameters, *_CUTS
+_MOVES = ReshapeParameters, TransposeParameters, ExpandParameters, Cut
 _MOST_MOVES = 12
 
 Run = tuple[int, int]
@@ -93,15 +85,11 @@ class View(NamedTuple):
             lengths = zip(self.axes, shape, value.shape, strict=True)
             require(all(old in (1, new) for old, new in zip(shape, value.shape, strict=True)), "a symbol may stretch")
             return View(self.offset, [runs if old == new else [(new, 0)] for runs, old, new in lengths])
-        if isinstance(node, SplitParameters):
-            view = self.cut(node.axis, sum(node.sizes[: value.port]), node.sizes[value.port])
-        elif isinstance(node, SliceParameters):
-            require(set(node.steps) == {1}, "it has steps")
-            for axis, (start, size) in enumerate(zip(node.starts, node.sizes, strict=True)):
+        if isinstance(node, Cut):
+            spans = node.spans_of(value.port, operands) or []
+            require(spans and all(span.step == 1 for span in spans), "it takes no consecutive elements")
+            for axis, (start, size, _) in enumerate(spans):
                 view = view if (start, size) == (0, shape[axis]) else view.cut(axis, start, size)
-        elif isinstance(node, GatherParameters):
-            require((index := operands[1]).data is not None and index.size == 1, "it is no slice")
-            view = self.cut(node.axis, index.array.item() % shape[node.axis], 1)
         return view.reshaped(value.shape)
 
 
@@ -117,7 +105,7 @@ def sources(graph: NNGraph, value: Value) -> Iterator[Source]:
     path = [value]
     while len(path) <= _MOST_MOVES and isinstance(path[-1].node, _MOVES) and not graph.is_output(path[-1]):
         users = graph.users(path[-1])
-        if len(users) > 1 and not all(isinstance(user, _CUTS) for user in users):
+        if len(users) > 1 and not all(isinstance(user, Cut) for user in users):
             break
         path.append(graph.operands(path[-1].node)[0])
     for moves in reversed(range(len(path))):

@@ -7,7 +7,7 @@ from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import BOOL, INT8, INT32, QType
+from graphrewrite.core.types import BOOL, INT8, INT32, QRec, QType
 from graphrewrite.matchers.building import reshaped
 from graphrewrite.ops.activation import ClipParameters, clip, relu
 from graphrewrite.ops.binary import (
@@ -30,7 +30,7 @@ from graphrewrite.ops.movement import (
     pad,
     split,
 )
-from graphrewrite.ops.pooling import AveragePoolParameters, Pool, pool
+from graphrewrite.ops.pooling import AveragePoolParameters, pool
 from graphrewrite.ops.reduction import mean
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.unary import NegParameters, NotParameters
@@ -40,12 +40,12 @@ class RemoveIdentity(Matcher):
     """A copy, or a pad, tile, broadcast, concatenation or split that leaves the shape as it is, does nothing."""
 
     group = "cleanup"
-    pattern = "y := (Identity | Pad | Tile | Expand | Concat | Split)(x, node=node)"
+    pattern = "y := Ordered(x, node=node, qrec=qrec)"
 
-    def replace(self, x: Value, node: Parameters, y: Value) -> Value:
-        require(
-            x.size == y.size > 0 and len(node.attributes.get("sizes", [1])) == 1, "it changes the number of elements"
-        )
+    def replace(self, x: Value, node: Parameters, qrec: QRec, y: Value) -> Value:
+        require(x.size == y.size > 0 and len(qrec.outputs) == 1, "it changes the number of elements")
+        require(x.dtype is y.dtype and x.qtype == y.qtype, "the type changes")
+        require(node.is_noop(qrec), "it computes other elements")
         return reshaped(x, y.shape)
 
     def examples(self, build: Builder) -> Examples:
@@ -100,20 +100,10 @@ class RemoveNoopClip(Matcher):
         yield relu(build.input(2, 3, qtype=QType.of(INT8, 0.1, -128)))
 
 
-class RemoveNoopWindow(Matcher):
+class RemoveNoopWindow(RemoveIdentity):
     """A pool of single elements, a reduction over axes of length 1 and a resize to the same size compute nothing."""
 
-    group = "cleanup"
-    pattern = "y := (MaxPool | AveragePool | Summation | Extremum | Resize)(x, node=node)"
-
-    def replace(self, x: Value, node: Parameters, y: Value) -> Value:
-        require(x.size == y.size > 0, "it changes the number of elements")
-        require(x.dtype is y.dtype and x.qtype == y.qtype, "the type changes")
-        if isinstance(node, Pool):
-            require(max(*node.kernel, *node.strides) == 1 and not node.padded, "a window holds several elements")
-        if isinstance(node, ResizeParameters):
-            require(not node.resampled_axes(x.shape) and set(node.scales or [1]) == {1}, "it resamples an axis")
-        return reshaped(x, y.shape)
+    pattern = "y := (Pool | Reduction | Resize)(x, node=node, qrec=qrec)"
 
     def examples(self, build: Builder) -> Examples:
         x = build.input(1, 3, 4, 4)

@@ -17,8 +17,8 @@ from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.movement import (
     ConcatParameters,
+    Cut,
     ReshapeParameters,
-    SliceParameters,
     Span,
     SplitParameters,
     concat,
@@ -41,21 +41,12 @@ class Piece(NamedTuple):
 
 
 def piece_of(graph: NNGraph, value: Value) -> Piece | None:
-    """What a split, a slice along one axis or a gather of one index took this value from, whatever its shape."""
+    """What a cut along one axis took this value from, whatever its shape."""
     node = value.node
-    if not (isinstance(node, SplitParameters | SliceParameters | GatherParameters) and value.size):
+    if not (isinstance(node, Cut) and value.size):
         return None
-    whole, *indices = graph.operands(node)
-    if isinstance(node, SplitParameters):
-        start = sum(node.sizes[: value.port])
-        return Piece(whole, node.axis, start, start + node.sizes[value.port])
-    if isinstance(node, GatherParameters):
-        length = whole.shape[node.axis]
-        if indices[0].data is None or indices[0].size != 1 or not -length <= indices[0].array.item() < length:
-            return None
-        start = indices[0].array.item() % length
-        return Piece(whole, node.axis, start, start + 1)
-    cut = [(axis, taken) for axis, taken in enumerate(node.spans) if taken != Span(0, whole.shape[axis])]
+    whole, spans = graph.operands(node)[0], node.spans_of(value.port, graph.operands(node)) or []
+    cut = [(axis, taken) for axis, taken in enumerate(spans) if taken != Span(0, whole.shape[axis])]
     if len(cut) != 1 or (cut[0][1].step != 1 and cut[0][1].size != 1):
         return None
     return Piece(whole, cut[0][0], cut[0][1].start, cut[0][1].start + cut[0][1].size)
@@ -186,8 +177,7 @@ class PiecesIntoSplit(GraphMatcher):
     group = "cleanup"
 
     def rewrites(self, graph: NNGraph) -> Iterator[Replacements]:
-        cutters = (SplitParameters, SliceParameters, GatherParameters)
-        wholes = dict.fromkeys(graph.operands(node)[0] for node in graph if isinstance(node, cutters))
+        wholes = dict.fromkeys(graph.operands(node)[0] for node in graph if isinstance(node, Cut))
         for whole in wholes:
             for axis in range(whole.rank if whole.node in graph and whole.data is None else 0):
                 if replacements := _one_split(graph, whole, axis):

@@ -21,7 +21,7 @@ from graphrewrite.ops.conversion import DequantizeParameters
 from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected
-from graphrewrite.ops.movement import ReshapeParameters, SliceParameters, Span, TransposeParameters, sliced
+from graphrewrite.ops.movement import Cut, ReshapeParameters, SliceParameters, Span, TransposeParameters, sliced
 from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters
 from graphrewrite.ops.softmax import AlongAxis
@@ -43,17 +43,11 @@ class Narrowed(NamedTuple):
 
 
 def _taken(graph: NNGraph, node: Parameters) -> list[Span] | None:
-    """What a slice, or a gather of one index, takes along each axis."""
-    if isinstance(node, SliceParameters):
-        return node.spans if min(node.steps, default=0) > 0 and all(node.sizes) else None
-    if isinstance(node, GatherParameters):
-        x, index = graph.operands(node)
-        if index.data is not None and index.size == 1:
-            start = int(index.data.item())
-            picked = Span(start + x.shape[node.axis] * (start < 0), 1)
-            if type(length := x.shape[node.axis]) is not int or picked.within(length):
-                return [picked if axis == node.axis else Span(0, length) for axis, length in enumerate(x.shape)]
-    return None
+    """What a cut with one result takes along each axis, if that is something and runs forwards."""
+    if not isinstance(node, Cut) or len(graph.results(node)) > 1:
+        return None
+    spans = node.spans_of(0, graph.operands(node))
+    return spans if spans and all(span.step > 0 and span.size for span in spans) else None
 
 
 def _shape(value: Value, part: Part) -> tuple[int, ...]:

@@ -13,16 +13,16 @@ from graphrewrite.core.types import BOOL, FLOAT16, INT8, INT32, INT64, UINT8, QT
 from graphrewrite.matchers.analysis.ranges import may_wrap, value_range
 from graphrewrite.matchers.transforms.layers import convert_to_float16
 from graphrewrite.ops.activation import TanhParameters, clip, relu
-from graphrewrite.ops.binary import AddParameters, mul
+from graphrewrite.ops.binary import AddParameters, add, mul
 from graphrewrite.ops.conversion import cast, dequantize
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected, matmul
-from graphrewrite.ops.movement import Rearrangement, pad
-from graphrewrite.ops.pooling import MaxPoolParameters, pool
+from graphrewrite.ops.movement import Cut, Ordered, Rearrangement, Span, concat, pad
+from graphrewrite.ops.pooling import MaxPoolParameters, Pool, pool
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
 from graphrewrite.testing import assert_equivalent
 from tests.support.random_graphs import random_graph
-from tests.support.rewriting import optimized
+from tests.support.rewriting import left, optimized
 
 
 @operator
@@ -54,6 +54,33 @@ class Mirror(Rearrangement):
         return x[..., ::-1]
 
 
+@operator
+class Rows(Rearrangement, Cut, Ordered):
+    """A plugin's own slice."""
+
+    start: int
+    stop: int
+
+    def infer(self, x):
+        return x.with_shape((self.stop - self.start, *x.shape[1:]))
+
+    def evaluate(self, qrec, x):
+        return x[self.start : self.stop]
+
+    def spans_of(self, port, operands):
+        return Span(self.start, self.stop - self.start).in_shape(operands[0].shape, 0)
+
+
+@operator
+class NormPool(Pool):
+    """A plugin's pool that passes a positive scale, but no sign and no offset."""
+
+    homogeneous = True
+
+    def compute(self, x):
+        return self.from_last(self.reduced(np.hypot, np.abs(x)))
+
+
 def two_layers(build, axis=2, silent=slice(0)):
     weights = build.weights(6, 3, 1, 1).array.copy()
     weights[silent] = 0
@@ -68,6 +95,29 @@ def rolled(graph):
 @pytest.mark.parametrize(("axis", "channels"), [(2, 4), (1, 6)])
 def test_dead_channels_are_followed_through_it(build, axis, channels):
     assert rolled(optimized(two_layers(build, axis, silent=slice(2)))).shape[1] == channels
+
+
+@pytest.mark.parametrize(
+    ("cut", "kinds"),
+    [
+        (lambda x: [relu(Rows(0, 6)(x))], ["Relu"]),
+        (lambda x: [relu(concat([Rows(0, 2)(x), Rows(2, 6)(x)], 0))], ["Relu"]),
+        (lambda x: [Rows(0, 2)(x), Rows(2, 6)(x)], ["Split"]),
+    ],
+)
+def test_a_cut_is_removed_joined_or_made_a_split(build, cut, kinds):
+    assert left(*cut(build.input(6, 4))) == kinds
+
+
+def test_what_a_cut_leaves_unread_is_not_computed(build):
+    graph = optimized(Rows(3, 4)(fully_connected(build.input(64, 64), build.weights(64, 64))))
+    assert sum(node.macs(graph.qrec(node)) for node in graph.layers()) == 64 * 64
+
+
+@pytest.mark.parametrize(("step", "number", "folds"), [(mul, 3, True), (mul, -3, False), (add, 3, False)])
+def test_only_what_a_pool_passes_folds_across_it(build, step, number, folds):
+    y = step(pool(NormPool, conv(build.input(1, 3, 4, 4), build.weights(2, 3, 1, 1)), 1), number)
+    assert (left(y) == ["Conv", "NormPool"]) == folds
 
 
 def test_it_works_on_the_integers_behind_a_dequantize(build):
