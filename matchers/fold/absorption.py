@@ -7,8 +7,9 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.chains import Chain, Link, replayed
 from graphrewrite.core.matcher import Declined, Examples, Match, Matcher, require
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.patterns import Const, Maybe, Op, Rest
+from graphrewrite.core.target import Needs
 from graphrewrite.core.types import INT8, INT32, Array, Layout
 from graphrewrite.matchers.analysis.affine import (
     AFFINE_KINDS,
@@ -126,6 +127,25 @@ class AffineIntoProducer(WeightFolding):
         yield div(matmul(fully_connected(x, build.weights(6, 6)), x), 8)
 
 
+def _after_affine(
+    layer: Weighted, x: Value, f: Affine, turn: TransposeParameters | None, weights: Value, bias: Value | None
+) -> Value:
+    """The layer's result for turn(f(x)), with f in its weights."""
+    require_floats(x, weights, bias)
+    require(layer.qtype is None and layer.dtype is None, "the result has a type of its own")
+    if f.shifts and layer.skips_weights:
+        require(f.scales and f.scale.all(), "an offset can't enter a padded or a transposed convolution")
+        x, f = Affine(offset=f.offset / f.scale)(x), Affine(f.scale)
+    f.check_offset_may_move(x.dtype)
+    axis = turn.perm[layer.channel_axis(x.rank)] if turn else layer.channel_axis(x.rank)
+    scale, offset = (_per_input(layer, weights, per_channel(part, x.shape, axis)) for part in (f.scale, f.offset))
+    grouped = weights.array.reshape(len(scale), -1, *weights.shape[1:])
+    if f.shifts:
+        sums = _product(grouped, offset).reshape(weights.shape[0], -1).sum(1, dtype=np.float64)
+        bias = _bias(sums + bias.array if bias else sums, x)
+    return layer(turn(x) if turn else x, _scaled(grouped, scale, weights) if f.scales else weights, bias)
+
+
 class AffineIntoConsumer(WeightFolding):
     """layer(x * a + c, w, b) = layer(x, w * a, b + w . c). Where padding stands in for x, c / a stays outside."""
 
@@ -140,19 +160,7 @@ class AffineIntoConsumer(WeightFolding):
         bias: Value | None,
         layer: Weighted,
     ) -> Value:
-        require_floats(x, weights, bias)
-        require(layer.qtype is None and layer.dtype is None, "the result has a type of its own")
-        if f.shifts and layer.skips_weights:
-            require(f.scales and f.scale.all(), "an offset can't enter a padded or a transposed convolution")
-            x, f = Affine(offset=f.offset / f.scale)(x), Affine(f.scale)
-        f.check_offset_may_move(x.dtype)
-        axis = turn.perm[layer.channel_axis(x.rank)] if turn else layer.channel_axis(x.rank)
-        scale, offset = (_per_input(layer, weights, per_channel(part, x.shape, axis)) for part in (f.scale, f.offset))
-        grouped = weights.array.reshape(len(scale), -1, *weights.shape[1:])
-        if f.shifts:
-            sums = _product(grouped, offset).reshape(weights.shape[0], -1).sum(1, dtype=np.float64)
-            bias = _bias(sums + bias.array if bias else sums, x)
-        return layer(turn(x) if turn else x, _scaled(grouped, scale, weights) if f.scales else weights, bias)
+        return _after_affine(layer, x, f, turn, weights, bias)
 
     def examples(self, build: Builder) -> Examples:
         x = build.input(1, 3, 6, 6)
@@ -162,6 +170,35 @@ class AffineIntoConsumer(WeightFolding):
         yield conv(div(x, 3), build.weights(4, 3, 2, 2), transposed=True)
         yield conv(transpose(batch_norm(build, x), [0, 2, 3, 1]), build.weights(4, 3, 3, 3), layout=Layout.NHWC, pads=1)
         yield fully_connected(add(x, build.weights(6)), build.weights(5, 6), build.weights(5))
+
+
+class NormAffineIntoConsumer(WeightFolding):
+    """A layer norm's scale and offset go into the layer after it, if the target has the norm only without them."""
+
+    _norm = "y := LayerNorm(x, const(scale), const(offset), node=norm)"
+    pattern = f"FullyConnected({_norm}, const(weights), maybe(const(bias)), node=layer)"
+    example_needs = Needs(takes=lambda node, qrec: len(qrec.inputs) == 1, dispatches=True)
+
+    def replace(
+        self,
+        x: Value,
+        scale: Value,
+        offset: Value,
+        norm: Norm,
+        y: Value,
+        weights: Value,
+        bias: Value | None,
+        layer: Weighted,
+    ) -> Value:
+        require(self.needs.dispatches, "the target gains nothing from it")
+        require(not self.needs.takes(norm, qrec_of([x, scale, offset], [y])), "the target has the whole norm")
+        require(self.needs.takes(norm, qrec_of([x], [y])), "the target lacks the plain norm too")
+        require_floats(x, y, scale, offset)
+        return _after_affine(layer, norm(x), Affine(scale.array, offset.array), None, weights, bias)
+
+    def examples(self, build: Builder) -> Examples:
+        normalized = LayerNormParameters((2,))(build.input(2, 3, 8), build.weights(8), build.weights(8))
+        yield fully_connected(normalized, build.weights(5, 8), build.weights(5))
 
 
 class AffineIntoLayerNorm(Folding):

@@ -17,7 +17,10 @@ from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.ops.binary import add
 from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import split
+from graphrewrite.ops.movement import SplitParameters, split
+
+_CHANNEL_BLOCK = 16
+"""ONNX Runtime rounds a convolution's channels up to a multiple of this, with AVX-512."""
 
 
 class MergeSiblingLayers(WeightFolding):
@@ -32,14 +35,84 @@ class MergeSiblingLayers(WeightFolding):
         require(self.needs.dispatches, "the split would cost the target a copy, and save it nothing")
         require_floats(x, *weights, *biases, *y)
         require(len(weights) > 2 or (x.rank > 2 and all(biases)), "it would save no node")
-        sizes = [each.shape[0] for each in weights]
-        offsets = [bias.array if bias else np.zeros(size) for bias, size in zip(biases, sizes, strict=True)]
-        bias = constant(np.concatenate(offsets), x.dtype) if any(biases) else None
-        return split(fully_connected(x, constant(np.concatenate([w.array for w in weights]), x.dtype), bias), -1, sizes)
+        return split(fully_connected(x, *_joined(weights, biases)), -1, [each.shape[0] for each in weights])
 
     def examples(self, build: Builder) -> Examples:
         x = build.input(2, 3, 4)
         yield [fully_connected(x, build.weights(n, 4), build.weights(n) if n > 2 else None) for n in (5, 2, 3)]
+
+
+def _joined(weights: Sequence[Value], biases: Sequence[Value | None]) -> tuple[Value, Value | None]:
+    """The weights and the bias of one layer that has the output channels of all."""
+    offsets = [bias.array if bias else np.zeros(w.shape[0]) for bias, w in zip(biases, weights, strict=True)]
+    bias = constant(np.concatenate(offsets), weights[0].dtype) if any(biases) else None
+    return constant(np.concatenate([w.array for w in weights]), weights[0].dtype), bias
+
+
+class MergeNarrowConvs(WeightFolding):
+    """Convolutions of one value to a few channels each, as in a detector's heads, are one convolution and a split."""
+
+    pattern = "siblings(y := Conv(x, const(weights), maybe(const(biases)), groups=1, node=layers), x)"
+    example_needs = Needs(dispatches=True)
+
+    def replace(
+        self,
+        x: Value,
+        weights: tuple[Value, ...],
+        biases: tuple[Value | None, ...],
+        layers: tuple[ConvParameters, ...],
+        y: tuple[Value, ...],
+    ) -> Sequence[Value]:
+        require(self.needs.dispatches, "the split would cost the target a copy, and save it nothing")
+        sizes = [each.shape[0] for each in weights]
+        require(sum(sizes) <= _CHANNEL_BLOCK, "together they have more channels than a runtime computes at once")
+        windows = {(layer.signature(), w.shape[1:]) for layer, w in zip(layers, weights, strict=True)}
+        require(len(windows) == 1, "their windows differ")
+        require_floats(x, *weights, *biases, *y)
+        return split(layers[0](x, *_joined(weights, biases)), layers[0].channel_axis(x.rank), sizes)
+
+    def examples(self, build: Builder) -> Examples:
+        x = build.input(1, 4, 5, 5)
+        yield [conv(x, build.weights(n, 4, 3, 3), build.weights(n) if n > 1 else None, pads=1) for n in (1, 4, 2)]
+
+
+class DepthwiseBeforeSplit(WeightFolding):
+    """Depthwise convolutions of all the pieces of a split by channels are one, before the split."""
+
+    _layer = "y := Conv(pieces := Split(x, node=cut, shared=True), const(weights), maybe(const(biases)), node=layers)"
+    pattern = f"siblings({_layer}, x)"
+    example_needs = Needs(dispatches=True)
+
+    def replace(
+        self,
+        x: Value,
+        cut: tuple[SplitParameters, ...],
+        pieces: tuple[Value, ...],
+        weights: tuple[Value, ...],
+        biases: tuple[Value | None, ...],
+        layers: tuple[ConvParameters, ...],
+        y: tuple[Value, ...],
+    ) -> Sequence[Value]:
+        require(self.needs.dispatches, "the target gains nothing from it")
+        axis, sizes, ports = layers[0].channel_axis(x.rank), cut[0].sizes, [piece.port for piece in pieces]
+        once = len(set(cut)) == 1 and sorted(ports) == list(range(len(sizes)))
+        require(once and cut[0].axis == axis, "they don't take each channel once")
+        depthwise = all(
+            n.groups == w.shape[0] == sizes[port] for n, w, port in zip(layers, weights, ports, strict=True)
+        )
+        windows = {(layer.but(groups=1).signature(), w.shape[1:]) for layer, w in zip(layers, weights, strict=True)}
+        require(depthwise and len(windows) == 1, "they aren't depthwise with one window")
+        require_floats(x, *weights, *biases, *y)
+        order = np.argsort(ports)
+        joined = _joined([weights[at] for at in order], [biases[at] for at in order])
+        results = split(layers[0].but(groups=sum(sizes))(x, *joined), axis, sizes)
+        return [results[port] for port in ports]
+
+    def examples(self, build: Builder) -> Examples:
+        pieces = split(build.input(1, 5, 4, 4), 1, [1, 4])[::-1]
+        yield [
+            conv(x, build.weights(n, 1, 3, 3), build.weights(n), groups=n) for x, n in zip(pieces, (4, 1), strict=True)
+        ]
 
 
 def _place(wide: ConvParameters, kernel: Sequence[int], narrow: ConvParameters, taps: Array) -> tuple[slice, ...]:

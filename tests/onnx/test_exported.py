@@ -174,3 +174,34 @@ def test_a_repvgg_block_is_one_convolution():
         t = Add(b, c)  y = Add(t, a) }"""
     model = parsed(text, w=floats(4, 4, 3, 3), v=floats(4, 4, 1, 1), g=floats(4), variance=floats(4) + 2)
     assert kinds_left(model, None, [floats(1, 4, 1, 1)], [floats(2, 4, 5, 3)]) == {"Conv": 1}
+
+
+@pytest.mark.parametrize(("image", "reshapes"), [((16, 20), 2), ((2, 3), 0), ((1, 320), 0)])
+def test_a_large_softmax_has_one_axis_after_its_own(image, reshapes):
+    shape = "float[N, 4, {}, {}]".format(*image)
+    model = parsed(f"({shape} x) => ({shape} y) {{ y = Softmax<axis = 1>(x) }}")
+    assert kinds_left(model, None, [floats(1, 4, *image)], [floats(2, 4, *image)]).total() == 1 + reshapes
+
+
+@pytest.mark.parametrize(("opset", "norm"), [(14, "InstanceNormalization"), (17, "LayerNormalization")])
+def test_a_layer_norm_before_a_matrix_is_one_node_at_any_opset(opset, norm):
+    text = (
+        "(float[N, 5, 8] x) => (float[N, 5, 3] y) { n = LayerNormalization(x, g, b)  m = MatMul(n, w)  y = Add(m, c) }"
+    )
+    model = parsed(text, g=floats(8), b=floats(8), w=floats(8, 3), c=floats(3))
+    assert kinds_left(model, opset, [floats(1, 5, 8)], [floats(3, 5, 8)]) == {norm: 1, "MatMul": 1, "Add": 1}
+
+
+@pytest.mark.parametrize(("channels", "dilation", "convs"), [(10, 1, 2), (10, 2, 4), (32, 1, 6)])
+def test_narrow_heads_share_their_convolutions(channels, dilation, convs):
+    heads = {"a": (1, 1), "b": (channels, dilation), "c": (4, 1)}
+    layers = " ".join(
+        f"{n}1 = Conv(x, {n}w, {n}b)  {n} = Conv<group = {c}, dilations = [{d}], pads = [{d}, {d}]>({n}1, {n}d)"
+        for n, (c, d) in heads.items()
+    )
+    outputs = ", ".join(f"float[N, {c}, T] {n}" for n, (c, _) in heads.items())
+    shapes = {
+        n + k: (c, *rest) for n, (c, _) in heads.items() for k, rest in {"w": (20, 1), "b": (), "d": (1, 3)}.items()
+    }
+    model = parsed(f"(float[N, 20, T] x) => ({outputs}) {{ {layers} }}", **{n: floats(*s) for n, s in shapes.items()})
+    assert kinds_left(model, None, [floats(1, 20, 1)], [floats(2, 20, 7)])["Conv"] == convs

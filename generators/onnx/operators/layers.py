@@ -12,6 +12,7 @@ from graphrewrite.importers.onnx.operators.reductions import REDUCTIONS
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.axes import broadcast, with_length
 from graphrewrite.ops.binary import AffineParameters, add, mul
+from graphrewrite.ops.conversion import DequantizeParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
 from graphrewrite.ops.movement import ExpandParameters, reshape, transpose
 from graphrewrite.ops.normalization import BatchNormParameters, LayerNormParameters, LRNParameters, RMSNormParameters
@@ -23,6 +24,8 @@ from graphrewrite.ops.spelling import norm_formula
 
 _AXES_ARE_AN_INPUT_SINCE = 18
 _RMS_NORM_SINCE = 23
+_WORTH_TWO_RESHAPES = 1024
+"""The fewest elements of a softmax that gain more than two more nodes cost."""
 
 
 @writes(MatMulParameters)
@@ -61,7 +64,14 @@ def running(context: Context, node: Scan, x: Value) -> Written:
 
 @writes(SoftmaxParameters)
 def softmax(context: Context, node: SoftmaxParameters, x: Value) -> Written:
-    return call("Softmax", x, axis=node.axis) if node.beta == 1 else node.but(beta=1.0)(mul(x, node.beta))
+    if node.beta != 1:
+        return node.but(beta=1.0)(mul(x, node.beta))
+    # ONNX Runtime swaps the axis with the last one, which is several times as fast if the two are neighbours.
+    inner = x.shape[node.axis + 1 :]
+    slow = not is_symbolic(x.shape[node.axis :]) and math.prod(x.shape[node.axis :]) >= _WORTH_TWO_RESHAPES
+    if slow and math.prod(inner) > max(inner, default=1) and not isinstance(x.node, DequantizeParameters):
+        return reshape(node(reshape(x, [*x.shape[: node.axis + 1], math.prod(inner)])), x.shape)
+    return call("Softmax", x, axis=node.axis)
 
 
 @writes(LogSoftmaxParameters)
