@@ -28,7 +28,7 @@ class Copier:
         moved = sum(not operand.is_in(resident) for operand in job.operands)
         buffer = min(round_up(size, self._alignment), capacity) if moved == 2 else 0
         cycles = math.inf
-        if moved == 1 or buffer:
-            transfers = math.ceil(size / (buffer or size))
+        if moved == 1 or buffer or not size:
+            transfers = math.ceil(size / buffer) if buffer else 1
             cycles = moved * (transfers * (chip.dma_setup_cycles + _WAIT_CYCLES) + size / chip.dma_bytes_per_cycle)
         return Tiling(job, job.sizes, False, Box(1, 1, 1), [(buffer, 1), (0, 0)], moved * size, cycles)

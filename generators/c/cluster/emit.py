@@ -84,7 +84,7 @@ class ClusterWriter:
         if layer.stripes:
             heading = f"/* {len(places)} layers in stripes of {layer.stripes.height} rows */"
             return [heading, f"{stripe_loop(site, layer.stripes, places)}(ram, {L1});"]
-        if call.kind == "Copy":
+        if layer.tilings and layer.tilings[0].job.copies:
             return [title, site.timed(call, _copy(*places[0], call.outputs[0].size, layer.workspace.size))]
         loop = self._steps(site, task, layer.body) if layer.body else tile_loop(site, layer.tilings[0], places[0])
         return [title, site.timed(call, f"{loop}(ram, {L1})")]

@@ -117,6 +117,11 @@ class Job:
         multiplier = tiling.output.channels // tiling.input.channels if tiling.channelwise else 1
         return Box(1, 1, math.lcm(tiling.channel_granule, multiplier))
 
+    @property
+    def copies(self) -> bool:
+        """Whether the planner made it, to copy a whole tensor."""
+        return self.call.kernel.function.name == "memmove"
+
     def loops_of(self, operand: Operand) -> set[Loop]:
         """The loops along which the operand's part changes."""
         if operand.role is Role.RECORDS:

@@ -136,9 +136,9 @@ def _solver(call: Call, chip: Chip, capacity: int, alignment: int) -> Solver | C
     """Partial sums cost time and room, so they are for layers that need them to leave the solver any choice."""
     if call.kernel.can_fail or isinstance(call.kernel, Scan):  # Only the controller can return a status.
         return None
-    if call.kind == "Copy":
-        return Copier(make_job(call), chip, alignment)
-    solver = Solver(make_job(call), chip, alignment)
+    if (job := make_job(call)).copies:
+        return Copier(job, chip, alignment)
+    solver = Solver(job, chip, alignment)
     if 2 * solver.least_bytes() > capacity and call.in_parts:
         in_parts = Solver(make_job(call.in_parts), chip, alignment)
         solver = min(solver, in_parts, key=lambda option: (option.cycles(capacity, ()), option.least_bytes()))
