@@ -61,6 +61,10 @@ class DenseMicrokernel:
     """
     sweeps_alone: bool = False
     """Whether it sweeps only evenly spaced runs of layers that need no other function, which would evict its code."""
+    sweeps_any_count: bool = False
+    """Whether `sweeping` takes every count of pixels up to `pixels`."""
+    others: Callable[[], Iterable["DenseMicrokernel"]] | None = None
+    """Makes those with other blocks, which may suit the layer's rows better, or be faster with more scratch."""
     copies_windows: bool = False
     """Whether it takes in its windows once, before it writes anything, so that many short runs cost it little."""
     margins: bool = False
@@ -94,6 +98,17 @@ class Line:
         return pixel * self.stride + tap * self.dilation
 
 
+class Descent(NamedTuple):
+    """`void f(const T *in, U *out, const W *record, int32_t channels)`, for a span down an image of one column.
+
+    `in` is at the row `inside.start`. It writes an output only after all reads of that channel for those before it.
+    """
+
+    function: Definition
+    cost: float
+    """Estimated cycles for one output."""
+
+
 @frozen(eq=False)
 class DepthwiseMicrokernel:
     """For each span, `void f(const T **rows, U *out, const W *record, int32_t channels)`
@@ -116,6 +131,8 @@ class DepthwiseMicrokernel:
     overread: int = 0
     repeating: Callable[[Span], Definition] | None = None
     """Makes a function whose last argument is a count of spans, at least one. It does all channels of each in turn."""
+    descent: Callable[[Span, int], Descent | None] | None = None
+    """For windows of one column of consecutive rows, given a span of any length and the stride between rows."""
 
 
 Made = TypeVar("Made")

@@ -30,6 +30,8 @@ _MOST_UNROLLED = 500
 """The most MACs that all kinds of span may unroll for one row of the window, since each kind is a function."""
 _UPRIGHT_SHARE = 0.8
 """Spans down a column must be this much cheaper, because the pixels at its ends and those left over go singly."""
+_STRIPED_DESCENT = 8
+"""The outputs of a descent in a stripe, whose height is not known."""
 _TURNED_SHARE = 0.9
 """A sequence as one row must be this much cheaper, because its ends take functions of their own."""
 
@@ -63,7 +65,15 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
         columns.outputs, columns.stride, columns.dilation, geometry.in_channels, multiplier, geometry.in_channels
     )
     micro = None if layer.tiled else layer.cpu.microkernels.depthwise_for(filters, line)
-    if micro and (upright := _upright_microkernel(layer, geometry, filters, line, micro)):
+    arguments: list[Argument] = [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS]
+    last_argument: Argument
+    if micro and (descending := _descending(layer, geometry, micro)):
+        micro, function = descending
+        if layer.striped:
+            function, last_argument, scratch = _upright(geometry, filters, line, micro, function)
+        else:
+            arguments, last_argument, scratch = arguments[1:], line.channels, 0
+    elif micro and (upright := _upright_microkernel(layer, geometry, filters, line, micro)):
         micro = upright
         function, last_argument, scratch = _upright(geometry, filters, line, micro)
     elif micro and len(_spans(columns, micro.pixels)) * micro.pixels * columns.taps <= _MOST_UNROLLED:
@@ -77,7 +87,7 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
     waits = layer.cpu.flash.rereading(records.nbytes)
     return Kernel(
         function,
-        [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS, last_argument],
+        [*arguments, last_argument],
         scratch=scratch,
         weights=lambda channels: records,
         tiling=geometry.tiling(channelwise=True, channel_granule=micro.channels * multiplier),
@@ -107,6 +117,22 @@ def _padding(filters: Filters, length: int, micro: DepthwiseMicrokernel) -> Argu
     return np.full(1 << max(length + micro.overread - 1, 0).bit_length(), filters.padding, filters.element)
 
 
+def _descending(
+    layer: Layer[Any], geometry: Geometry, level: DepthwiseMicrokernel
+) -> tuple[DepthwiseMicrokernel, Definition] | None:
+    """For an image of one column, `level` with the span and the cost of its descent, if that is faster."""
+    rows = geometry.rows
+    if not (level.descent and geometry.lying_down().turned and rows.dilation == 1 < rows.outputs):
+        return None
+    if layer.striped:
+        rows = evolve(rows, outputs=min(rows.outputs, _STRIPED_DESCENT), padding=0, inputs=rows.inputs + rows.padding)
+    (span,) = _spans(rows, rows.outputs).values()
+    descent = level.descent(span, rows.stride)
+    if descent is None or descent.cost >= level.cost * (_UPRIGHT_SHARE if layer.striped else 1):
+        return None
+    return evolve(level, pixels=span.pixels, cost=descent.cost), descent.function
+
+
 def _upright_microkernel(
     layer: Layer[Any], geometry: Geometry, filters: Filters, line: Line, level: DepthwiseMicrokernel
 ) -> DepthwiseMicrokernel | None:
@@ -120,13 +146,13 @@ def _upright_microkernel(
 
 
 def _upright(
-    geometry: Geometry, filters: Filters, line: Line, micro: DepthwiseMicrokernel
+    geometry: Geometry, filters: Filters, line: Line, micro: DepthwiseMicrokernel, descent: Definition | None = None
 ) -> tuple[Definition, Argument, int]:
-    whole = (micro.repeating or micro.function)(
+    whole = descent or (micro.repeating or micro.function)(
         Span(micro.pixels, range((micro.pixels - 1) * geometry.rows.stride + 1))
     )
     single = micro.function(Span(1, range(1)))
-    values = {"whole": whole, "single": single}
+    values = {"whole": whole, "single": single, "descends": descent is not None}
     function = _define("depthwise_upright.c.j2", [whole, single], geometry, filters, line, micro, **values)
     return function, _padding(filters, line.pitch, micro) if geometry.rows.padded else "NULL", 0
 

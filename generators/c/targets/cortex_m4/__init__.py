@@ -10,7 +10,8 @@ from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
 from graphrewrite.generators.c.targets.cortex_m4.add import linear_add
 from graphrewrite.generators.c.targets.cortex_m4.dense import dual_mac_dense, float_dense
-from graphrewrite.generators.c.targets.cortex_m4.depthwise import column_depthwise, sliding_depthwise
+from graphrewrite.generators.c.targets.cortex_m4.depthwise import sliding_depthwise
+from graphrewrite.generators.c.targets.cortex_m4.depthwise_column import column_depthwise
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise_rows
 from graphrewrite.generators.c.targets.cortex_m4.hybrid import hybrid_product
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply

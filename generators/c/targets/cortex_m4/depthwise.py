@@ -10,10 +10,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from attrs import frozen
 
-from graphrewrite.core.matcher import Declined, require
+from graphrewrite.core.matcher import Declined
 from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span, balanced
@@ -160,34 +159,3 @@ def sliding_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMi
         )
 
     return DepthwiseMicrokernel(function, pixels, 1, records.pack(), cost + epilogue.cost)
-
-
-def column_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMicrokernel:
-    """For windows one column wide, where nothing slides: four channels of one pixel at a time."""
-    require(filters.length == line.multiplier == 1, "the window is no plain column")
-    require(4 * filters.runs <= LARGEST_OFFSET, "the window is too tall")
-    require(filters.element == filters.result, "the tensors differ in type")
-    (filters, epilogue), last_channels = quickest_epilogue(filters), line.channels % 4
-    # SXTB16 takes every other byte of a word.
-    order = (0, 2, 1, 3) if filters.element == np.int8 else (0, 1, 2, 3)
-    records = Records(filters, epilogue, 4, 1, HALVES, lambda channels, taps: [Cell(c, 0) for c in order])
-
-    def function(span: Span) -> Definition:
-        twin = depthwise_twin(records, line, span)
-        return assemble(
-            "depthwise_column.S.j2",
-            twin,
-            depthwise_parameters(records),
-            records=records,
-            span=span,
-            last_channels=last_channels,
-        )
-
-    return DepthwiseMicrokernel(
-        function,
-        1,
-        4,
-        records.pack(),
-        3.25 * filters.runs + epilogue.cost + 5,
-        overread=-last_channels % 4 * filters.element.itemsize,
-    )
