@@ -178,8 +178,9 @@ class KernelTable:
 
         The first that doesn't decline gets the layer: higher `priority` first, then the one added for the nearer
         class. A positive `priority` marks a shortcut for special cases, whose reasons users see only if it has no
-        fallback. With `fused`, the kernel promises to apply `Layer.activation` or decline. `takes` tells the lowering
-        rules which types it has, so that they can decompose the rest into other operators.
+        fallback. With `fused`, the kernel promises to apply `Layer.activation` or decline. A target's kernel
+        that takes a layer only without its clip, or without the residual add after it, still gets it, and those run
+        apart. `takes` tells the lowering rules which types it has, so that they can decompose the rest.
         """
 
         def register(build: Builder) -> Builder:

@@ -20,13 +20,15 @@ from graphrewrite.core.types import Array, Layout
 from graphrewrite.core.unsupported import opaque_refusals, refuse_opaque
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.rings import ring
-from graphrewrite.generators.c.kernel import Layer, portable_kernels
+from graphrewrite.generators.c.kernel import Kernel, Layer, portable_kernels
 from graphrewrite.generators.c.plan.program import Call, Port, Program, Ring, State, Tensor, copy_call
 from graphrewrite.generators.c.plan.subviews import subviews_of
 from graphrewrite.ops.activation import FusedParameters
+from graphrewrite.ops.composite import Subgraph
 from graphrewrite.ops.conversion import QuantizeParameters, ReinterpretParameters
 from graphrewrite.ops.history import HistoryParameters
 from graphrewrite.ops.movement import IdentityParameters, ReshapeParameters
+from graphrewrite.ops.residual import ResidualParameters, unfused
 
 _RENAMINGS = (ReshapeParameters, IdentityParameters, ReinterpretParameters)
 _MOST_NAMES = 5
@@ -117,14 +119,30 @@ class Selection:
             self._tensors[results[0]] = self._tensor(operands[0])
         elif isinstance(node, HistoryParameters) and self._owns_state(operands[1], results[1]):
             self._add_ring(node, operands[0], self._states.pop(operands[1]).initial, results[0])
-        elif not isinstance(node, FusedParameters):
-            self._calls.append(self._call(node, Layer(node, operands, results, self._cpu, tiled=self._tiled)))
-        elif fused := self._try(node, Layer(node.layer, operands, results, self._cpu, node.activation, self._tiled)):
-            self._calls.append(fused)
+        elif isinstance(node, FusedParameters | ResidualParameters):
+            self._add_fused(node, operands, results)
         else:
-            inner = node.layer.but(name=node.name)(*operands)
-            self._add(inner.node, operands, [inner])
-            self._add(node.activation, [inner], results)
+            self._calls.append(self._call(node, self._layer(node, operands, results)))
+
+    def _add_fused(self, node: Subgraph, operands: Sequence[Value], results: Sequence[Value]) -> None:
+        """Its two layers run apart if no kernel takes both, or if the target's own takes only the first."""
+        first, second = node.body.layers()
+        count, own = len(node.body.operands(first)), self._cpu.kernels
+        inner, whole = first.but(name=node.name)(*operands[:count]), self._layer(node, operands, results)
+        alone = self._layer(inner.node, operands[:count], [inner])
+        with located(f"layer {node.name!r}"):
+            kernel = own.offer(whole)
+            if not (kernel or own.offer(alone) or (alone.activation and own.offer(evolve(alone, activation=None)))):
+                kernel = portable_kernels().offer(whole)
+        if kernel:
+            self._calls.append(self._call(node, whole, kernel))
+        else:
+            self._add(inner.node, operands[:count], [inner])
+            self._add(second.but(name=f"{node.name}_{second.kind.lower()}"), [inner, *operands[count:]], results)
+
+    def _layer(self, node: Parameters, operands: Sequence[Value], results: Sequence[Value]) -> Layer[Parameters]:
+        op, clip = unfused(node)
+        return Layer(op, operands, results, self._cpu, clip, self._tiled)
 
     def _owns_state(self, read: Value, write: Value) -> bool:
         """Whether one layer has a state to itself, and so may store it in any way. DMA takes only fixed places."""
@@ -148,10 +166,10 @@ class Selection:
         except Declined:
             return None
 
-    def _call(self, node: Parameters, layer: Layer[Parameters]) -> Call:
+    def _call(self, node: Parameters, layer: Layer[Parameters], kernel: Kernel | None = None) -> Call:
         with located(f"layer {node.name!r}"):
             inputs, outputs = ([self._tensor(value) for value in values] for values in (layer.inputs, layer.outputs))
-            kernel = self._cpu.kernels.offer(layer) or portable_kernels().select(layer)
+            kernel = kernel or self._cpu.kernels.offer(layer) or portable_kernels().select(layer)
         ports: dict[Value, list[Port]] = {}
         for written, values in enumerate((layer.inputs, layer.outputs)):
             for index, value in enumerate(values):

@@ -1,17 +1,22 @@
 """A target's own kernels and microkernels are its alone."""
 
 import numpy as np
+import pytest
 from attrs import evolve
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Declined
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.kernel import COUNT, Kernel, KernelTable
+from graphrewrite.generators.c.kernels.nests.dense import convolution
 from graphrewrite.generators.c.microkernels.portable import portable_dense
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.target import ProcessorTarget
+from graphrewrite.ops.activation import relu
 from graphrewrite.ops.arithmetic import Unary
+from graphrewrite.ops.binary import add
+from graphrewrite.ops.convolution import ConvParameters
 from tests.support.c import assert_matches_executor, compile_c
 from tests.support.layers import Layers
 
@@ -34,6 +39,24 @@ def test_a_kernel_serves_only_the_target_that_has_it():
     graph = build.graph(Treble()(build.input(2, 5)))
     assert_matches_executor(graph, cpu)
     assert ProcessorTarget("other", evolve(cpu, kernels=KernelTable())).refusals(graph)
+
+
+@pytest.mark.parametrize(
+    ("fused", "ending", "kinds"),
+    [
+        (False, lambda x, y: relu(y), ["Conv", "Relu"]),
+        (True, lambda x, y: relu(y), ["Conv+Relu"]),
+        (False, lambda x, y: relu(add(relu(y), x)), ["Conv", "Relu", "Add+Relu"]),
+        (True, lambda x, y: add(relu(y), x), ["Conv+Relu", "Add"]),
+    ],
+)
+def test_fusion_hides_no_layer_from_a_targets_kernel(fused, ending, kinds):
+    own, layers = KernelTable(), Layers()
+    own.add(ConvParameters, fused=fused)(convolution)
+    x = layers.input(1, 3, 3, 8)
+    graph, cpu = layers.build.graph(ending(x, layers.conv(x, 8))), Cpu("mine", kernels=own)
+    assert [row["kind"] for row in ProcessorTarget("mine", cpu).select(graph).kernels()] == kinds
+    assert_matches_executor(graph, cpu)
 
 
 def test_a_microkernel_that_declines_passes_the_layer_on():
