@@ -13,6 +13,7 @@ from graphrewrite.commands.transform_calls import transformed
 from graphrewrite.core.errors import RequestError, in_file
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import MATCHERS, groups
+from graphrewrite.core.nesting import graphs_within
 from graphrewrite.core.sizes import parse_size
 from graphrewrite.core.target import TARGETS
 from graphrewrite.core.transform import TRANSFORMS
@@ -73,7 +74,8 @@ def flag(name: str, help: str) -> Argument:
 
 
 def node_names(session: Session) -> list[str]:
-    return [node.name for node in session.graph.layers()] if session.past else []
+    graphs = graphs_within(session.graph) if session.past else ()
+    return [path + node.name for path, graph in graphs for node in graph.layers()]
 
 
 def tensor_names(session: Session) -> list[str]:

@@ -10,6 +10,7 @@ from graphrewrite.commands.command import Argument, Scope, command, output
 from graphrewrite.commands.queries import is_of_kind, is_pattern, kind_names, match_rows
 from graphrewrite.commands.session import Session
 from graphrewrite.core.errors import RequestError
+from graphrewrite.core.nesting import find_node
 from graphrewrite.core.node import Parameters
 from graphrewrite.files import write_text
 from graphrewrite.reports import costs, describe
@@ -46,8 +47,8 @@ def show(session: Session, args: Namespace) -> None:
     if args.target:
         _show_on_target(session, args)
     elif args.node:
-        details = describe.node_details(graph, graph.node(args.node))
-        out.json(details) if args.json else out.pairs(describe.node_lines(graph, graph.node(args.node)))
+        found = find_node(graph, args.node)
+        out.json(describe.node_details(*found)) if args.json else out.pairs(describe.node_lines(*found))
     elif args.json:
         out.json(describe.graph_details(graph, _filtered(session, args)))
     else:

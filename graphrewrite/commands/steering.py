@@ -14,6 +14,7 @@ from graphrewrite.core.explaining import explain, nearest
 from graphrewrite.core.formats import WRITERS, WriteOptions
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.matcher import DEFAULT_GROUPS, MATCHERS, groups, select
+from graphrewrite.core.nesting import find_node, graphs_within
 from graphrewrite.core.target import Needs
 from graphrewrite.core.transform import TRANSFORMS
 from graphrewrite.reports.describe import step_rows, summary_of
@@ -99,7 +100,7 @@ def match(session: Session, args: Namespace) -> None:
     """Applies the named matchers until none fits."""
     graph = session.graph.copy()
     rules = select(name for names in args.names for name in names)
-    at = graph.node(args.at) if args.at else None
+    at = find_node(graph, args.at)[1] if args.at else None
     outcome = engine.rewrite(graph, rules, needs_of(graph, args), verify=args.verify, once=args.once, at=at)
     if outcome.stop is engine.Stop.CYCLE:
         raise MatcherError(outcome.reason)
@@ -148,15 +149,18 @@ def why(session: Session, args: Namespace) -> None:
     graph = session.graph
     rule = MATCHERS.find(args.matcher)(needs_of(graph, args))
     if args.node:
-        at, reason, _ = explain(graph, rule, node := graph.node(args.node))
+        inner, node = find_node(graph, args.node)
+        at, reason, _ = explain(inner, rule, node)
         place = f"at {at}" + f", in a match that {node} is part of" * (at is not node)
         session.out.say(f"{rule.name} doesn't apply {place}: {reason}" if reason else f"{rule.name} applies {place}")
         return
-    attempts = nearest(graph, rule)
-    misses = [attempt for attempt in attempts if attempt.reason]
-    session.out.table([{"layer": at.name, "kind": at.kind, "miss": reason} for at, reason, _ in misses[:MOST_MISSES]])
+    attempts = [(path, attempt) for path, inner in graphs_within(graph) for attempt in nearest(inner, rule)]
+    attempts.sort(key=lambda each: each[1].rank, reverse=True)
+    misses = [{"layer": path + at.name, "kind": at.kind, "miss": why} for path, (at, why, _) in attempts if why]
+    session.out.table(misses[:MOST_MISSES])
     if fits := len(attempts) - len(misses):
-        session.out.say(f"{rule.name} applies at {fits} of the layers, such as {attempts[0].at}")
+        path, (at, *_) = attempts[0]
+        session.out.say(f"{rule.name} applies at {fits} of the layers, such as {at.but(name=path + at.name)}")
     elif not misses:
         session.out.say(f"nothing here comes near what {rule.name} looks for")
     if len(misses) > MOST_MISSES:
@@ -166,5 +170,5 @@ def why(session: Session, args: Namespace) -> None:
 @command(Scope.GRAPH, "origin conv_2", NODE)
 def origin(session: Session, args: Namespace) -> None:
     """Says which of the source model's layers a node came from, and by which matchers."""
-    history = session.graph.node(args.node).origin
+    history = find_node(session.graph, args.node)[1].origin
     session.out.pairs({"layers": ", ".join(history.layers), "matchers": ", ".join(history.matchers) or "none"})

@@ -84,7 +84,7 @@ def rewrite(
     at: Parameters | None = None,
     excerpts: bool = True,
 ) -> Outcome:
-    """Rewrites the graph in place, to a fixpoint or `once`. With `at`, makes one rewrite, at that node.
+    """Rewrites the graph in place, to a fixpoint or `once`. With `at`, makes one rewrite, at that node in any body.
 
     With `verify`, each rewrite is evaluated before it is made. If a rule fails that, or raises, the graph stays as
     the last sound rewrite left it. Without `excerpts`, the outcome doesn't say which layers each rewrite touched.
@@ -193,7 +193,7 @@ class _Engine:
         try:
             self._converge([self.at] if self.at else self.graph.order())
             # Bodies come last, since a rule may first inline or unroll them.
-            while not self.at and sum(self._enter(node) for node in list(self.graph) if isinstance(node, Nested)):
+            while self.at not in self.graph and sum(map(self._enter, [n for n in self.graph if isinstance(n, Nested)])):
                 self._converge([])
         except _Stopped as stopped:
             self.outcome.stop = stopped.args[0]
@@ -205,7 +205,7 @@ class _Engine:
         for field, body in node.bodies.items() if node.rewritable else ():
             if body not in self.settled and self.outcome.stop is Stop.FIXPOINT:
                 copy, rules = body.copy(), [rule.for_body(self.graph) for rule in self.rules]
-                engine = _Engine(copy, rules, bool(self.verifier), self.once, None, self.excerpts)
+                engine = _Engine(copy, rules, bool(self.verifier), self.once, self.at, self.excerpts)
                 # A body's outputs go on to what follows the node, and in a loop to the inputs of its bodies.
                 if any(y in self._exposure() for y in results) or any(b.exposes_inputs for b in node.bodies.values()):
                     engine.exposed_by = node

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import ClassVar, NoReturn, Self
 
 from graphrewrite.core import limits
-from graphrewrite.core.errors import RequestError, check
+from graphrewrite.core.errors import RequestError, check, unknown
 from graphrewrite.core.exposure import Exposure
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import NO_ORIGIN, Draft, Parameters, Singularity, Value, operator
@@ -143,6 +143,22 @@ def nodes_within(nodes: Iterable[Parameters]) -> Iterator[Parameters]:
         if isinstance(node, Nested):
             for body in node.bodies.values():
                 yield from nodes_within(body.computing)
+
+
+def graphs_within(graph: NNGraph, path: str = "") -> Iterator[tuple[str, NNGraph]]:
+    """The graph, and each body that rules work in. Its path, such as "if/then_body/", goes before its nodes' names."""
+    yield path, graph
+    for node in graph:
+        for field, body in node.bodies.items() if isinstance(node, Nested) and node.rewritable else ():
+            yield from graphs_within(body, f"{path}{node.name}/{field}/")
+
+
+def find_node(graph: NNGraph, name: str) -> tuple[NNGraph, Parameters]:
+    """A node by its name, with the graph or the body that it is in."""
+    for path, inner in graphs_within(graph):
+        if name.startswith(path) and any(node.name == name[len(path) :] for node in inner):
+            return inner, inner.node(name[len(path) :])
+    raise unknown("node", name, [path + node.name for path, inner in graphs_within(graph) for node in inner])
 
 
 def flat_size(nodes: Iterable[Parameters]) -> int:

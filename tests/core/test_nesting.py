@@ -3,6 +3,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite import ModelError, NNGraph, placeholder
+from graphrewrite.cli import main
 from graphrewrite.core import engine, limits
 from graphrewrite.core.matcher import select
 from graphrewrite.core.nesting import Body, nodes_within
@@ -41,6 +42,16 @@ def test_one_rewrite_may_be_inside_a_body():
     assert len(outcome.steps) == 1 and outcome.stop is engine.Stop.ONCE
     assert (relus(graph), relus(snapshot)) == (1, 2)
     assert graph.layers()[0].name == name
+
+
+def test_commands_name_a_node_inside_a_body(tmp_path, capsys):
+    model, name = str(tmp_path / "m.grw"), "if/then_body/if/then_body/relu_1"
+    graphrewrite.save(nested(2), model)
+    assert main(["why", model, "merge-clips"]) == main(["why", model, "merge-clips", name]) == 0
+    assert f"such as Relu '{name}'\nmerge-clips applies at" in capsys.readouterr().out
+    for at, left in ((name, 1), (name.removesuffix("_1"), 2), ("if", 2)):
+        assert main(["match", model, "merge-clips", "--at", at, "-o", str(tmp_path / "out.grw")]) == 0
+        assert relus(graphrewrite.load(tmp_path / "out.grw")) == left
 
 
 def test_a_body_follows_the_types_of_its_operands():
