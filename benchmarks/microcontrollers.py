@@ -27,8 +27,12 @@ from tests.support.models import MODELS
 
 PEER = {row["model"]: row for row in csv.DictReader(Path(__file__).with_name("cmsis_nn.tsv").open(), delimiter="\t")}
 BENCHMARK_MODELS = list(PEER)[:7]
-PYTORCH = ["causal_tcn", "cnn_gru", "mel_cnn", "transformer", "uint8_camera", "unet", "yolo_nano"]
+PYTORCH = ["causal_tcn", "cnn_gru", "decoder", "mel_cnn", "transformer", "uint8_camera", "unet", "yolo_nano"]
 """Float models that no kernel was tuned to. They are quantized on random samples, and the peer has no figures."""
+ONE_TOKEN = {"input_ids": (1, 1), "position_ids": (1, 1), "attention_mask": (1, 32)} | {
+    f"past.{layer}.{part}": (1, 2, 31, 8) for layer in range(2) for part in ("key", "value")
+}
+"""The decoder's shapes for a token that follows 31 others."""
 ROOMY = {"max_flash": 1 << 20, "ram": 256 << 10}
 CONSOLE = Console(width=180)
 
@@ -42,7 +46,8 @@ def resolve(name):
 
 def load(model):
     if model in PYTORCH:
-        graph = with_fixed_shapes(graphrewrite.load(MODELS / "pytorch" / f"{model}.onnx"))
+        shapes = ONE_TOKEN if model == "decoder" else None
+        graph = with_fixed_shapes(graphrewrite.load(MODELS / "pytorch" / f"{model}.onnx", input_shapes=shapes))
         return graphrewrite.quantize(graph, random_samples(graph, 4), io="float")
     return with_fixed_shapes(graphrewrite.load(MODELS / "tflite" / f"{model}.tflite"))
 
