@@ -66,7 +66,8 @@ def _as_int8(steps: str, rescale: Rescale, zero_point: int) -> str:
     bits, twice = 1 - rescale.shift, rescale.rounding is Rounding.TWICE
     high = plus(f"high_word({steps} * 4, {rescale.multiplier})", twice + ((2 * zero_point + 1) << (bits - 1)))
     # With the least zero point, all negative results saturate, however they round.
-    return f"saturate_int8(({high}{f' + ({steps} >> 31) * 2' * (twice and zero_point > INT8.min)}) >> {bits})"
+    away = f" + ({steps} >> 31) * 2" * (twice and zero_point > INT8.min)
+    return f"clamp(({high}{away}) >> {bits}, INT8_MIN, INT8_MAX)"
 
 
 @integer_form(activation.ClipParameters)

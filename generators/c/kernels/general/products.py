@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphrewrite.core.fixedpoint import Rounding
+from graphrewrite.core.fixedpoint import Rescale, Rounding
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import qrec_of
 from graphrewrite.core.types import FLOAT32, INT16, INT32, TensorType
 from graphrewrite.generators.c.fixedpoint import requantizer
 from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.general.integer_forms import rescaled
 from graphrewrite.generators.c.kernels.general.loops import Loop, Nest, over, visiting
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, function, routine
 from graphrewrite.generators.c.kernels.general.sums import sum_of_products
@@ -29,7 +30,9 @@ _LEAST_PACKED_ROWS = 4
 """With fewer rows, packing costs more than the microkernel saves."""
 _WIDEST_CENTRED = 255
 _PANEL_BYTES = 4096
-_WIDE_COLUMNS = 4
+_COLUMNS = 4
+_DEEPEST_NARROW = 1 << 14
+"""The most products of bytes whose sums are sure to fit 32 bits, with and without their zero points."""
 _LONGEST_UNROLLED = 8
 
 
@@ -46,7 +49,7 @@ class _Sizes:
         self.batches = over(y.shape, {"x": x, "w": w, "y": y}, range(0 if shared else y.rank - 2), "b")
 
 
-@kernel(MatMulParameters, FullyConnectedParameters, priority=-2)
+@kernel(MatMulParameters, FullyConnectedParameters, priority=-3)
 def plain_product(layer: Product) -> Kernel:
     sizes = _Sizes(layer)
     rows = Loop(sizes.height, {"x": sizes.depth, "y": sizes.width})
@@ -59,31 +62,52 @@ def plain_product(layer: Product) -> Kernel:
     return routine(layer, body, fold.offered, cost=outer.size * (10 + 4 * depth.size))
 
 
-@kernel(MatMulParameters, priority=-1)
-def wide_product(layer: Product) -> Kernel:
-    """16-bit factors, whose sums need 64 bits. A few columns share each load from the row."""
-    (x, w), (y,), sizes, qrec = layer.inputs, layer.outputs, _Sizes(layer), qrec_of(layer.inputs, layer.outputs)
-    plain = all(t.dtype is INT16 and t.qtype and t.qtype.zero_points == (0,) for t in (x, w, y))
-    require(plain and sizes.depth, "it is not int16 throughout")
+@kernel(MatMulParameters, priority=-2)
+def product_by_columns(layer: Product) -> Kernel:
+    """For 16-bit factors, and for too few rows to pack. A few columns share each load from the row."""
+    (x, w), (y,), sizes, qrec = layer.inputs, layer.outputs, _Sizes(layer), layer.qrec
+    _require_single_scales(layer)
+    wide = all(t.dtype is INT16 and t.qtype and t.qtype.zero_points == (0,) for t in (x, w, y))
+    narrow = max(x.dtype.bits, w.dtype.bits) <= 8 and y.dtype.bits <= 16 and not layer.op.wide(qrec)
+    require(sizes.depth and (wide or (narrow and sizes.depth <= _DEEPEST_NARROW)), "its sums don't suit it")
     multipliers, shifts, rounding = layer.op.rescale(qrec)
-    multiplier, shift = int(multipliers[0]), int(shifts[0])
-    values: dict[str, Any] = {**vars(sizes), "longest_unrolled": _LONGEST_UNROLLED, "factor": None}
-    values |= {"requantize": requantizer(rounding, 64).name, "multiplier": multiplier, "shift": shift}
-    if rounding is Rounding.WIDE and sizes.depth < 2 ** (1 - shift):
-        # The scaled sum fits 32 bits, so it needs no saturation in 64. A power of two needs no product either.
-        reduced = min((multiplier + 2**15) >> 16, 0x7FFF)
-        values |= {"factor": 1, "bits": 1 - shift} if reduced == 2**14 else {"factor": reduced, "bits": 15 - shift}
+    multiplier, scaled = _scaling(Rescale(int(multipliers[0]), int(shifts[0]), rounding), sizes.depth, wide)
+    values: dict[str, Any] = {**vars(sizes), "x": x, "w": w, "y": y, "longest_unrolled": _LONGEST_UNROLLED}
+    values |= {"x_zero_point": qrec.in_q().zero_point, "w_zero_point": qrec.in_q(1).zero_point}
+    values |= {"multiplier": multiplier, "scaled": scaled.format, "accumulator": "int64_t" if wide else "int32_t"}
+    x_type, w_type, y_type = (c_type(tensor.dtype.numpy) for tensor in (x, w, y))
 
     def columns(count: int) -> Definition:
         """A function of its own has all registers for the sums."""
-        body = SOURCES.render("wide_columns.c.j2", count=count, **values)
-        return function("columns", ["const int16_t *x", "const int16_t *w", "int16_t *y"], body, (), "NOINLINE void")
+        body = SOURCES.render("columns.c.j2", count=count, **values)
+        return function(
+            "columns", [f"const {x_type} *x", f"const {w_type} *w", f"{y_type} *y"], body, (), "NOINLINE void"
+        )
 
-    counts = {min(sizes.width, _WIDE_COLUMNS), sizes.width % _WIDE_COLUMNS} - {0}
+    counts = {min(sizes.width, _COLUMNS), sizes.width % _COLUMNS} - {0}
     functions = {count: columns(count) for count in sorted(counts)}
-    body = SOURCES.render("wide_product.c.j2", **vars(sizes), block=_WIDE_COLUMNS, columns=functions)
-    cost = y.size * (12 + 2.5 * sizes.depth)
+    body = SOURCES.render("product_by_columns.c.j2", **values, block=_COLUMNS, columns=functions)
+    cost = y.size * (12 + 2.5 * sizes.depth + (25 + 3 * sizes.depth) / max(counts))
     return routine(layer, body, {"x": x, "w": w, "y": y}, needs=[*functions.values()], cost=cost)
+
+
+def _scaling(rescale: Rescale, depth: int, wide: bool) -> tuple[int | None, str]:
+    """The value of the variable `multiplier`, if there is one, and the C that rescales the sum `{}`."""
+    multiplier, shift, rounding = rescale
+    if not wide:
+        return None, rescaled("{0}", rescale, (depth * _WIDEST_CENTRED**2).bit_length() + 1)
+    if rounding is not Rounding.WIDE or depth >= 2 ** (1 - shift):
+        return multiplier, f"{requantizer(rounding, 64).name}({{}}, multiplier, {shift})"
+    # The scaled sum fits 32 bits, so it needs no saturation in 64. A power of two needs no product either.
+    reduced = min((multiplier + 2**15) >> 16, 0x7FFF)
+    factor, product, bits = (None, "{}", 1 - shift) if reduced == 2**14 else (reduced, "{} * multiplier", 15 - shift)
+    return factor, f"(int32_t)(({product} + INT64_C({2 ** (bits - 1)})) >> {bits})"
+
+
+def _require_single_scales(layer: Product) -> None:
+    qrec = layer.qrec
+    single = qrec.quantized and layer.op.has_integer_form(qrec) and qrec.in_q(1).axis is None
+    require(single, "its factors have no single scales")
 
 
 @kernel(MatMulParameters, FullyConnectedParameters, priority=-1)
@@ -132,10 +156,7 @@ def _extreme_filters(layer: Product, sizes: _Sizes) -> Filters:
     if all(tensor == TensorType(tensor.shape, FLOAT32) for tensor in (*qrec.inputs, qrec.output)):
         # No narrower float holds a third.
         return Filters(np.full(shape, 1 / 3, np.float32), np.zeros(sizes.width, np.float32), *types)
-    require(
-        qrec.quantized and layer.op.has_integer_form(qrec) and qrec.in_q(1).axis is None,
-        "its factors have no single scales",
-    )
+    _require_single_scales(layer)
     require(
         max(x.dtype.bits, w.dtype.bits) <= 8 and qrec.output.dtype.bits <= 16 and not bias,
         "it is biased, or past 8 bits",
