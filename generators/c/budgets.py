@@ -9,7 +9,7 @@ from graphrewrite.generators.c.plan.schedule import Budget, Plan
 from graphrewrite.generators.c.plan.spending import estimated_flash, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
 
-_FREE_RAM, _FREE_FLASH = 0.045, 0.03
+_FREE_RAM, _FREE_FLASH = 0.045, 0.04
 """Without a budget, the shares by which the arena and the flash may grow for the sake of speed."""
 _MOST_LINKS = 3
 

@@ -25,5 +25,9 @@ class Flash:
         """The cycles of waiting for so many bytes of constants that are read in a loop."""
         return size * self.streaming if size + self.line > self.data_cache else 0
 
+    def looking_up(self, size: int) -> float:
+        """The cycles of waiting for one entry of a table of so many bytes. Half of the entries are taken to be rare."""
+        return self.wait_states * max(1 - self.data_cache / size, 0) / 2
+
 
 STM32L4 = Flash(wait_states=5)

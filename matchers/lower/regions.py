@@ -22,6 +22,8 @@ _MOST_STEPS = 32
 _FREE = (ReinterpretParameters, ReshapeParameters)
 _TUNED = (AddParameters, SubParameters, MulParameters)
 _LEAST_TUNED_SIZE = 512
+_FEWEST_STREAMED = 8
+"""No target streams an operand with fewer elements than this, such as one for each colour."""
 
 
 class _Fusion(GraphMatcher):
@@ -125,7 +127,7 @@ class FuseElementwise(_Fusion):
         return (
             _depends_only_on(graph, *operands)
             or _depends_only_on(graph, *operands[::-1])
-            or any(x.size == 1 for x in operands)
+            or any(x.size < _FEWEST_STREAMED for x in operands)
         )
 
     def examples(self, build: Builder) -> Examples:

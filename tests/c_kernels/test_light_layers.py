@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from attrs import evolve
 
+import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT8, INT16, UINT8, Layout, QType
-from graphrewrite.ops.binary import div, sub
-from graphrewrite.ops.conversion import CastParameters, QuantizeParameters
+from graphrewrite.ops.binary import AddParameters, div, sub
+from graphrewrite.ops.conversion import CastParameters, QuantizeParameters, dequantize
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import MatMulParameters, fully_connected
@@ -51,13 +52,49 @@ def test_softmax_finds_a_certain_element_anywhere(target):
 
 
 @each_target
-def test_quantizing_on_both_sides_of_every_tie(target):
+def test_softmax_in_other_types_and_along_other_axes(target):
+    build = Builder()
+    results = [
+        QType.of(UINT8, 1 / 256),
+        QType.of(INT8, 0.0013, -20),
+        QType.of(INT16, 2**-16, -32768),
+        QType.of(INT8, 1e-9),
+    ]
+    outputs = [
+        SoftmaxParameters(axis, qtype=result)(build.input(8, 5, 9, qtype=QType.of(dtype, 0.05)))
+        for result in results
+        for axis, dtype in ((0, INT8), (2, UINT8))
+    ]
+    assert_matches_executor(build.graph(*outputs), target)
+
+
+def test_large_tables_are_copied_to_spare_ram():
+    build = Builder()
+    x = build.input(40, 50, qtype=QType.of(INT8, 0.05))
+    shares = SoftmaxParameters(1, qtype=QType.of(INT8, 1 / 256, -128))(x)
+    graph = build.graph(shares, dequantize(x))
+    spare = {"ram": 20_000, "max_flash": 20_000}
+    tight, roomy = (graphrewrite.profile(graph, "cortex-m4", **budgets) for budgets in ({"ram": "min"}, spare))
+    assert roomy["flash_stalls"] < tight["flash_stalls"] / 3
+    assert_matches_executor(graph, "cortex-m4", **spare)
+
+
+@each_target
+@pytest.mark.parametrize(
+    ("dtype", "steps", "zero_points"),
+    [
+        (INT8, np.arange(-257, 257), (3, -128, 127, 0)),
+        (INT8, np.arange(-257, 257, 17), (3, -128, 127, 0)),
+        (INT16, np.arange(-65539, 65539, 97), (3, -32768, 32767, 0)),
+    ],
+)
+def test_quantizing_on_both_sides_of_every_tie(target, dtype, steps, zero_points):
     build, scales = Builder(), np.float32([0.3, 1 / 255, 7e-12, 1234.567])
-    ties = ((np.arange(-257, 257) + 0.5) * scales[:, None]).astype(np.float32)
+    ties = ((steps + 0.5) * scales[:, None]).astype(np.float32)
     offsets = np.int32([-900, -40, -9, -5, -3, -2, -1, 0, 1, 2, 3, 5, 9, 40, 900])
     sample = list((ties.view(np.int32)[..., None] + offsets).view(np.float32))
     sample[0][0, :2] = np.uint32([0x7FC12345, 0xFFC12345]).view(np.float32)
-    qtypes = [QType.of(INT8, float(scale), zero) for scale, zero in zip(scales, (3, -128, 127, 0), strict=True)]
+    qtypes = [QType.of(dtype, float(scale), zero) for scale, zero in zip(scales, zero_points, strict=True)]
     graph = build.graph(*(QuantizeParameters(qtype=qtype)(build.input(*sample[0].shape)) for qtype in qtypes))
     assert_matches_executor(graph, target, [sample])
 
@@ -71,6 +108,14 @@ def test_normalized_pixels_are_looked_up(shape, channels):
         graph = build.graph(y)
         assert "(float)" not in compile_c(graph).files["model_kernels.h"]
         assert_matches_executor(graph)
+
+
+def test_an_offset_for_each_colour_joins_the_table():
+    build, qtype = Builder(), QType.of(INT8, 0.02, -3)
+    pixels = QuantizeParameters(qtype=qtype)(CastParameters(FLOAT32)(build.input(1, 32, 33, 3, dtype=UINT8)))
+    graph = build.graph(AddParameters(qtype=qtype)(pixels, build.weights(3, qtype=qtype)))
+    assert len(compile_c(graph).report["layers"]) == 1
+    assert_matches_executor(graph)
 
 
 @each_target

@@ -20,6 +20,7 @@ from graphrewrite.generators.c.kernels.general.formulas import Site, c_expressio
 from graphrewrite.generators.c.kernels.general.loops import narrowest, over
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, function, routine
 from graphrewrite.generators.c.kernels.general.scalars import loaded, number, register, storable
+from graphrewrite.generators.c.kernels.general.tables_in_ram import looking_up
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Overlap
 from graphrewrite.ops.activation import ClipParameters
@@ -189,9 +190,10 @@ def elementwise(layer: Layer[Parameters]) -> Kernel:
     )
     text = re.sub(r"(\w+)\[@\]", lambda found: f"{found[1]}[{nest.at(found[1])}]", text)
     cost = y.size * (_COST_PER_STEP * (len(statements) - 1) + 4)
-    return routine(
+    loop = routine(
         layer, text, tensors | code.tables, needs=code.needs, tiling=nest.tiling, overlap=Overlap(), cost=cost
     )
+    return looking_up(layer, loop, y.size * len(code.tables))
 
 
 @kernel(RegionParameters, takes=lambda op, qrec: False)
@@ -219,8 +221,9 @@ def channel_tables(layer: Layer[RegionParameters]) -> Kernel:
     tensors: dict[str, Any] = {"x": x, "y": y, "channel": channels}
     nest = over(y.shape, tensors).in_pieces(layer, tensors)
     text = SOURCES.render("channel_tables.c.j2", nest=nest)
-    return routine(
-        layer, text, {"x": x, "y": y, "table": table}, tiling=nest.tiling, overlap=Overlap(), cost=6 * y.size
+    offered: dict[str, Any] = {"x": x, "y": y, "table": table}
+    return looking_up(
+        layer, routine(layer, text, offered, tiling=nest.tiling, overlap=Overlap(), cost=6 * y.size), y.size
     )
 
 

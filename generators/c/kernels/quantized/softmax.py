@@ -20,6 +20,7 @@ from graphrewrite.generators.c.fixedpoint import (
 )
 from graphrewrite.generators.c.kernel import COUNT, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.routine import helper_named
+from graphrewrite.generators.c.kernels.general.tables_in_ram import looking_up
 from graphrewrite.generators.c.kernels.long_sums import LONG_SUM, Total
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Flat, Overlap
@@ -33,6 +34,10 @@ _GREATEST_BYTE = Definition("greatest_byte", _SOURCES.render("greatest_byte.c.j2
 
 @kernel(SoftmaxParameters)
 def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
+    return looking_up(layer, softmax_rows(layer), 2 * layer.inputs[0].size)
+
+
+def softmax_rows(layer: Layer[SoftmaxParameters]) -> Kernel:
     (x,), (y,), op, qrec = layer.inputs, layer.outputs, layer.op, qrec_of(layer.inputs, layer.outputs)
     require(x.size, "it is empty")
     length, stride = x.shape[op.axis], math.prod(x.shape[op.axis + 1 :])
@@ -55,14 +60,14 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
         require(op.has_integer_form(qrec) and y.dtype.bits <= 16, "it is neither float32 nor quantized throughout")
         if x.dtype.bits <= 8:
             factor, bits = op.output_stage(qrec)
-            needs = [LEADING_ZEROS, RECIPROCAL]
+            needs = [CLAMP, LEADING_ZEROS, RECIPROCAL]
             function = define("softmax_8.c.j2", needs, factor=factor, bits=bits, sum_bits=SUM_BITS)
-            tables = [op.exponentials(qrec).astype(np.int32)]
+            tables = [op.exponentials(qrec)[::-1].astype(np.int32)]
         else:
             conversion = None if qrec.out_q() == PROBABILITY_16 else Rescale.between(PROBABILITY_16, qrec.out_q())
             needs = [CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE_SMALL]
             needs += [requantizer(conversion.rounding)] if conversion else []
             function = define("softmax_16.c.j2", needs, rescale=op.difference_rescale(qrec), conversion=conversion)
             tables = list(softmax_tables_16())
-    cost = (22 if x.dtype.bits <= 8 else 40) * x.size + 100 * x.size / length
+    cost = x.size * ((16 if x.dtype.bits <= 8 else 100 if x.dtype.is_float else 45) + 130 / length)
     return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(length * stride), overlap=Overlap(), cost=cost)

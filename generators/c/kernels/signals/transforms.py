@@ -13,6 +13,7 @@ from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.matrices import Workspace
 from graphrewrite.generators.c.kernels.general.routine import function
+from graphrewrite.generators.c.kernels.general.tables_in_ram import may_copy_tables, table_bytes
 from graphrewrite.generators.c.kernels.signals.terms import FractionListing, Listing
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.ops.butterflies import BACKWARD, FORWARD, Complex, Pass
@@ -169,7 +170,8 @@ def over_frames(layer: Layer[Any], workspace: Workspace, transform: Transform, f
         **sizes,
     )
     offered = {"x": x, "y": y, **transform.offered}
-    return workspace.kernel(layer, body, offered, signals * frames * transform.cost, transform.functions)
+    framed = workspace.kernel(layer, body, offered, signals * frames * transform.cost, transform.functions)
+    return may_copy_tables(layer, framed, signals * frames * layer.cpu.flash.rereading(table_bytes(framed)))
 
 
 def has_float_kernel(op: Framed | InverseRealFFTParameters, qrec: QRec) -> bool:

@@ -16,7 +16,7 @@ from graphrewrite.generators.c.kernel import COUNT, Kernel, KernelTable, Layer
 from graphrewrite.generators.c.kernels.general.elementwise import body_of
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
 from graphrewrite.generators.c.kernels.quantized.arithmetic import over_streams, require_streams
-from graphrewrite.generators.c.kernels.quantized.softmax import softmax as portable_softmax
+from graphrewrite.generators.c.kernels.quantized.softmax import softmax_rows
 from graphrewrite.generators.c.microkernels.products import Product
 from graphrewrite.generators.c.microkernels.sums import StreamMicrokernel, stream_parameters
 from graphrewrite.generators.c.source import Definition, c_type
@@ -100,7 +100,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
         x.dtype.bits == 8 and layer.op.axis == len(x.shape) - 1 and length < 2**SUM_BITS,
         "it is not of 8 bits along a short last axis",
     )
-    portable = portable_softmax(layer)
+    portable = softmax_rows(layer)
     pointers = [f"const {c_type(x.dtype.numpy)} *in", f"{c_type(y.dtype.numpy)} *out"]
     parameters = [*pointers, "int32_t count", "const int32_t *exponentials"]
     factor, bits = layer.op.output_stage(qrec)
