@@ -12,7 +12,7 @@ from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.target import ClusterTarget
 from graphrewrite.generators.c.targets.generic import CPU
 from graphrewrite.ops.activation import SigmoidParameters
-from graphrewrite.ops.movement import transpose
+from graphrewrite.ops.movement import sliced
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
 from tests.support.c import assert_matches_executor, assert_outputs_match, compile_c, random_samples, run_compiled
 from tests.support.networks import Networks
@@ -91,8 +91,8 @@ def test_more_cores_and_more_l1_are_modelled_as_faster():
 
 def test_a_layer_that_cannot_be_cut_runs_on_the_controller():
     build = Networks()
-    image = build.image(12, 20, 8, batch=3)
-    graph = NNGraph([image], [build.conv(transpose(build.conv(image, 8), (3, 2, 1, 0)), 4, (3, 3))])
+    image = build.image(24, 20, 8)
+    graph = NNGraph([image], [build.conv(sliced(build.conv(image, 8), slice(None), slice(None, None, -1)), 4, (3, 3))])
     assert any("controller" in note for note in checked_report(graph, l1=4096)["notes"])
 
 

@@ -14,7 +14,7 @@ from graphrewrite.ops.linear import MatMulParameters, fully_connected
 from graphrewrite.ops.movement import reshape, transpose
 from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, ProjectedLSTMParameters, RNNParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
-from graphrewrite.ops.streaming import QuantizedLSTMParameters
+from graphrewrite.ops.streaming import QuantizedLSTMParameters, SVDFParameters
 from tests.c_planning.test_cluster import checked_report
 from tests.c_planning.test_pulp import assert_right_on_the_rtl
 from tests.support.c import random_samples
@@ -123,6 +123,29 @@ def test_transposes():
     orders = (0, 3, 1, 2), (0, 2, 3, 1), (0, 2, 1, 3), (0, 3, 2, 1), (2, 0, 1, 3), (1, 0, 2, 3)
     graph = build.graph(*(transpose(x, order) for order in orders), transpose(wide, (1, 0)))
     assert_all_tiled_and_shared(checked_report(graph, l1=1024, cores=4))
+
+
+def test_transposes_of_many_axes_take_several_passes():
+    build = Builder()
+    x = build.input(3, 5, 4, 7, 6, dtype=INT16)
+    graph = build.graph(*(transpose(x, order) for order in [(4, 3, 2, 1, 0), (0, 3, 1, 4, 2), (1, 3, 0, 2, 4)]))
+    assert_all_tiled_and_shared(checked_report(graph, l1=1024, cores=4))
+
+
+def svdfs():
+    build, outputs = Builder(), []
+    for batch, units, rank, memory, dtype in (1, 21, 1, 8, INT16), (2, 11, 3, 19, INT8), (1, 9, 2, 1, INT16):
+        x = build.input(batch, 14, qtype=QType.of(INT8, 0.02, -20))
+        features = build.weights(units * rank, 14, qtype=WEIGHTS)
+        times = build.weights(units * rank, memory, qtype=QType.of(dtype, 2.0**-dtype.bits))
+        history = build.input(batch, units * rank, memory, qtype=QType.of(dtype, 2.0 ** (2 - dtype.bits)))
+        layer = SVDFParameters(rank, QType.of(INT8, 0.02, -4))
+        outputs += layer.apply(x, features, times, build.weights(units, dtype=INT32), history)
+    return build.graph(*outputs)
+
+
+def test_svdfs():
+    assert_all_tiled_and_shared(checked_report(svdfs(), "pulp", l1=2048, cores=3))
 
 
 def test_on_the_rtl():

@@ -40,12 +40,12 @@ def test_a_small_model_on_the_rtl_equals_tflite_micro():
     np.testing.assert_equal(PULP.run(graph, CompileOptions(l1=2048), samples), run_micro(graph, samples))
 
 
-@pytest.mark.parametrize(("seed", "number_format"), [(0, "int8"), (1, "int8"), (2, "int4")])
+@pytest.mark.parametrize(("seed", "number_format"), [(0, "int8"), (1, "int8"), (2, "int4"), (3, "int16x8")])
 def test_random_layers_on_the_rtl(seed, number_format):
-    assert_right_on_the_rtl(random_graph(seed, number_format, count=3), cores=(3, 8, 2)[seed])
+    assert_right_on_the_rtl(random_graph(seed, number_format, count=3), cores=(3, 8, 2, 2)[seed])
 
 
-@pytest.mark.parametrize("number_format", ["int8", "int4"])
+@pytest.mark.parametrize("number_format", ["int8", "int4", "int16x8"])
 def test_the_portable_twins(number_format):
     assert_matches_executor(random_graph(3, number_format, count=2), "pulp", flags=("-O0",))
 

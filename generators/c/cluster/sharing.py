@@ -88,13 +88,17 @@ def _kernel_cycles(job: Job, counts: Sequence[Grid], shares: Sequence[Sequence[G
     outputs = sum(count * rounded(share, record) for share, count in channels)
     per_output = job.call.cost / (rounded(whole.rows * whole.columns, block) * rounded(whole.channels, record))
     calls = counts[Loop.CHANNELS] * counts[Loop.DEPTH] * job.call.batches
-    finding = _window_cycles(job, counts, shares) if job.call.windowed else 0
-    per_call = job.tiling.channel_cost * counts[Loop.ROWS] * job.call.batches if isinstance(job.tiling, Viewed) else 0
-    return np.asarray(pixels * (outputs * per_output + calls * finding) + outputs * per_call)
+    if not isinstance(job.tiling, Viewed):
+        return np.asarray(pixels * (outputs * per_output + calls * _window_cycles(job, counts, shares)))
+    lines = sum(count * height for height, count in rows) * counts[Loop.COLUMNS] * job.call.batches
+    per_pixel = outputs * per_output + calls * job.tiling.pixel_cost
+    return np.asarray(pixels * per_pixel + lines * outputs * job.tiling.channel_cost)
 
 
 def _window_cycles(job: Job, counts: Sequence[Grid], shares: Sequence[Sequence[Grid]]) -> Grid:
     """For a pixel of the busiest core, which is one at the border."""
+    if not job.call.windowed:
+        return np.zeros(())
     tiling = job.tiling
     reaches = tiling.rows, tiling.columns
     taps = math.prod(min(reach.extent, 16) for reach in reaches)

@@ -65,13 +65,11 @@ def integer_lstm(layer: Layer[QuantizedLSTMParameters]) -> Kernel:
 
 @kernel(SVDFParameters, takes=lambda op, _: op.qtype is not None)
 def svdf(layer: Layer[SVDFParameters]) -> Kernel:
-    op, (x, features, times, bias, history), (y, advanced) = layer.op, layer.inputs, layer.outputs
+    op, (x, _, times, bias, history), (y, advanced) = layer.op, layer.inputs, layer.outputs
     require(op.qtype, "it is not quantized")
-    qrec, (batch, filters, _) = qrec_of(layer.inputs, layer.outputs), history.shape
-    to_history, _ = op.rescales(qrec)
-    rescale = ChannelRescale(np.full(filters, to_history.multiplier), np.full(filters, to_history.shift))
-    projection = Matrix.of(layer.cpu, _filters(qrec.in_q(0), features, 0, rescale, qrec.in_q(4)), batch)
-    workspace, advance = Workspace(projection), _advance(qrec.in_q(4), times)
+    qrec, (batch, filters, _) = layer.qrec, history.shape
+    projection = Matrix.of(layer.cpu, feature_filters(layer), batch)
+    workspace, advance = Workspace(projection), advancing(qrec.in_q(4), times)
     newest = workspace.array("newest", history.dtype.numpy, batch * filters)
     body = SOURCES.render("svdf.c.j2", op=op, qrec=qrec, newest=newest, projection=projection, advance=advance)
     offered: dict[str, Any] = {"x": x, "history": history, "times": times, "bias": bias, "records": projection.records}
@@ -79,7 +77,14 @@ def svdf(layer: Layer[SVDFParameters]) -> Kernel:
     return workspace.kernel(layer, body, offered | {"y": y, "advanced": advanced}, cost, [advance])
 
 
-def _advance(history: QType, times: Value) -> Definition:
+def feature_filters(layer: Layer[SVDFParameters]) -> Filters:
+    qrec, features = layer.qrec, layer.inputs[1]
+    (multiplier, shift, _), count = layer.op.rescales(qrec)[0], features.shape[0]
+    rescale = ChannelRescale(np.full(count, multiplier), np.full(count, shift))
+    return _filters(qrec.in_q(0), features, 0, rescale, qrec.in_q(4))
+
+
+def advancing(history: QType, times: Value) -> Definition:
     """The function that moves one filter's history on by a step, and gives its product with the weights."""
     state, weight = c_type(history.dtype.numpy), c_type(times.dtype.numpy)
     parameters = [f"const {state} *old", f"{state} newest", f"{state} *next", f"const {weight} *weights"]

@@ -1,4 +1,8 @@
-"""Matrix products whose second factor varies, as in attention. A tile has some rows of one and columns of the other."""
+"""Matrix products whose second factor varies, as in attention.
+
+The tile's rows are the matrices of a batch, its columns the rows of the first factor, and its channels the columns of
+the second.
+"""
 
 import math
 from typing import NamedTuple
@@ -20,6 +24,8 @@ class TiledProduct(NamedTuple):
     depth_stride: str
     """C for the distance between the terms of a column of `w`."""
     column_stride: str
+    next_matrix: str
+    """C that moves the pointers on."""
 
 
 def tiled_product(layer: Product) -> TiledProduct:
@@ -34,23 +40,28 @@ def tiled_product(layer: Product) -> TiledProduct:
     images = y.size // (height * width)
     x_images, w_images = x.size // (height * depth), w.size // (depth * width)
     require({x_images, w_images} <= {1, images}, "its factors are broadcast along some axes and not others")
-    rows = View(Box(height, 1, depth), (Axis.ROWS, None, None), x_images > 1)
-    columns = View(Box(depth, 1, width), (None, None, Axis.CHANNELS), w_images > 1)
-    strides = ["tile->beside_row_stride", "1"]
+    x_follows, w_follows = (Axis.ROWS if count > 1 else None for count in (x_images, w_images))
+    rows = View(Box(x_images, height, depth), (x_follows, Axis.COLUMNS, None))
+    columns = View(Box(w_images, depth, width), (w_follows, None, Axis.CHANNELS))
+    strides = ["tile->beside_pixel_stride", "1"]
     if transposed:
-        columns = columns._replace(size=Box(width, 1, depth), follows=(Axis.CHANNELS, None, None))
+        columns = columns._replace(size=Box(1, width, depth), follows=(None, Axis.CHANNELS, None))
         strides.reverse()
     pointers = [f"const {c_type(x.dtype.numpy)} *x", f"const {c_type(w.dtype.numpy)} *w", f"{c_type(y.dtype.numpy)} *y"]
-    tiling = Viewed(rows.size, Box(height, 1, width), operands={0: rows, 1: columns})
-    return TiledProduct(tiling, ["const tile_t *tile", *pointers], *strides)
+    tiling = Viewed(rows.size, Box(images, height, width), operands={0: rows, 1: columns})
+    moves = ["x += tile->in_row_stride"] * (x_images > 1) + ["w += tile->beside_row_stride"] * (w_images > 1)
+    next_matrix = ", ".join([*moves, "y += tile->out_row_stride"])
+    return TiledProduct(tiling, ["const tile_t *tile", *pointers], strides[0], strides[1], next_matrix)
 
 
 @kernel(MatMulParameters, FullyConnectedParameters, priority=1, takes=lambda op, qrec: False)
 def product(layer: Product) -> Kernel:
-    tiling, parameters, depth_stride, column_stride = tiled_product(layer)
+    tiling, parameters, depth_stride, column_stride, next_matrix = tiled_product(layer)
     depth, (y,) = tiling.input.channels, layer.outputs
     x_at, w_at = f"row * {depth} + k", f"k * {depth_stride} + column * {column_stride}"
-    fold = sum_of_products(layer, depth, x_at, w_at, "row * tile->out_row_stride + column", "0")
-    body = SOURCES.render("tiled_product.c.j2", depth=depth, **fold._asdict())
+    fold = sum_of_products(layer, depth, x_at, w_at, "row * tile->out_pixel_stride + column", "0")
+    body = SOURCES.render("tiled_product.c.j2", depth=depth, next_matrix=next_matrix, **fold._asdict())
     arguments: list[Argument] = [TILE, *layer.inputs, y]
-    return Kernel(function("product", parameters, body), arguments, tiling=tiling, cost=y.size * (30 + 7 * depth))
+    per_term = 12 if layer.qrec.quantized and layer.op.wide(layer.qrec) else 7
+    cost = y.size * (30 + per_term * depth)
+    return Kernel(function("product", parameters, body), arguments, tiling=tiling, cost=cost)

@@ -1,7 +1,7 @@
 """A scan on a cluster has no function. Its body is a program, whose layers are tiled and shared like any others."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
@@ -46,12 +46,22 @@ def scan(layer: Layer[ScanLoopParameters]) -> Kernel:
     directions += [None] * (len(inputs) - len(loads))
     ends = {x: End(port, False, directions[port], port < op.carried) for port, x in enumerate(inputs)}
     ends |= {y: End(port, True, [*whole, *op.outputs_reversed][port]) for port, y in enumerate(outputs)}
-    calls = [*loads, *body.calls, *stores]
+    program = evolve(body, calls=[*loads, *body.calls, *stores], inputs=inputs, outputs=outputs)
+    return _running(layer, program, op.steps, ends)
+
+
+def once(layer: Layer[Any], body: Program) -> Scan:
+    """The kernel of a layer that is a few others, which read its operands and write its results where they are."""
+    ends = {x: End(port, False) for port, x in enumerate(body.inputs)}
+    return _running(layer, body, 1, ends | {y: End(port, True) for port, y in enumerate(body.outputs)})
+
+
+def _running(layer: Layer[Any], body: Program, steps: int, ends: Mapping[Tensor, End]) -> Scan:
     return Scan(
         Definition("steps", ""),
         [*layer.inputs, *layer.outputs],
-        cost=op.steps * sum(call.cost for call in calls),
-        body=evolve(body, calls=calls, inputs=inputs, outputs=outputs, outside=dict.fromkeys(ends, "")),
-        steps=op.steps,
+        cost=steps * sum(call.cost for call in body.calls),
+        body=evolve(body, outside=dict.fromkeys(ends, "")),
+        steps=steps,
         ends=ends,
     )

@@ -28,4 +28,6 @@ class Viewed(Windowed):
     operands: Mapping[int, View] = Factory(dict)
     results: Mapping[int, View] = Factory(dict)
     channel_cost: float = 0
-    """The cycles that a call spends on each channel, however few rows it computes."""
+    """The cycles that a call spends on each channel of each row, however few columns it computes."""
+    pixel_cost: float = 0
+    """And on each pixel, however few channels."""

@@ -42,7 +42,7 @@ def records_of(filters: Filters, channels: int, word: Callable[[int, int], Word]
 
     With 4-bit weights, two channels share a word: one has the low half of each byte, and the next has the high.
     """
-    require(filters.element == np.int8 and filters.weight_bits <= 8, "it is not int8")
+    require(filters.weight_bits <= 8, "its weights have more than 8 bits")
     require(filters.accumulator == np.int32, "its sums need more than 32 bits")
     epilogue = shifting_epilogue(filters) or _standard_epilogue(filters)
     require(filters.rescale and abs(filters.rescale.zero_point) < 2048, "its zero point is no immediate")

@@ -40,7 +40,7 @@ def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
     require(geometry.channels == geometry.in_channels, "it multiplies its channels")
     filters = filters_of(layer)
-    require(filters.result == np.int8, "it is not int8")
+    require(filters.element == filters.result == np.int8, "it is not int8")
     filters = evolve(filters, weights=filters.weights.reshape(filters.channels, 1, -1))
     records = records_of(filters, LANES, _word)
     micro = _microkernel(records)

@@ -10,11 +10,12 @@ from graphrewrite.generators.c.kernel import SCRATCH, TILE, Kernel
 from graphrewrite.generators.c.kernels.general.products import Product
 from graphrewrite.generators.c.kernels.general.scalars import stored
 from graphrewrite.generators.c.kernels.tiled.products import tiled_product
+from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.targets.pulp.common import INSTRUCTIONS, LANES, SOURCES
 
-_LONGEST = 2**14
-"""Sums of so many terms fit 32 bits, whatever the zero points."""
-_PACKING_COST, _FINISHING_COST = 8, 40
+_LONGEST = 2**13
+"""Sums of so many terms fit 30 bits, whatever the zero points."""
+_PACKING_COST, _FINISHING_COST = 8, 16
 
 
 def product(layer: Product) -> Kernel:
@@ -23,13 +24,14 @@ def product(layer: Product) -> Kernel:
     require(qrec.quantized and layer.op.has_integer_form(qrec) and not layer.op.wide(qrec), "it is not quantized")
     require(all(each.dtype.numpy == np.int8 for each in layer.inputs) and depth <= _LONGEST, "it is not int8")
     multipliers, shifts, rounding = layer.op.rescale(qrec)
-    requantize, steps = requantizer(rounding), -(-depth // LANES)
+    requantize, steps = requantizer(rounding, 30), -(-depth // LANES)
     function = SOURCES.define(
         "product.c.j2",
         "product",
         [INSTRUCTIONS, CLAMP, requantize],
         **tiled._asdict(),
         depth=depth,
+        result=c_type(y.dtype.numpy),
         steps=steps,
         x_zero=qrec.in_q(0).zero_point,
         w_zero=qrec.in_q(1).zero_point,
