@@ -61,7 +61,7 @@ def pair_states(graph: NNGraph, input_of_output: Mapping[str, str]) -> NNGraph:
     if len(reads) < len(input_of_output):
         raise RequestError("two outputs can't both be the state of one input")
     drafts = graph.redraft()
-    outputs = {name: drafts[value] for name, value in zip(graph.output_names, graph.outputs, strict=True)}
+    outputs = graph.outputs_among(drafts)
     states = graph.states_among(drafts)
     for output, name in input_of_output.items():
         if output not in outputs:
@@ -71,15 +71,14 @@ def pair_states(graph: NNGraph, input_of_output: Mapping[str, str]) -> NNGraph:
         initial = read.qtype.quantize(zero) if read.qtype else zero
         states.append(State(read, _as_type_of(read, outputs.pop(output), output), initial))
     inputs = [drafts[value] for value in graph.inputs if value.node.name not in reads]
-    return NNGraph(inputs, outputs, states, name=graph.name, metadata=graph.metadata)
+    return graph.rebuilt(drafts, inputs, outputs, states)
 
 
 def cut(graph: NNGraph, outputs: Sequence[str], inputs: Sequence[str] = ()) -> NNGraph:
     """The part that computes these tensors, from the tensors named as `inputs` and whatever else it needs."""
     values = graph.values()
-    for name in (*inputs, *outputs):
-        if name not in values:
-            raise unknown("tensor", name, values)
+    if missing := [name for name in (*inputs, *outputs) if name not in values]:
+        raise unknown("tensor", missing[0], values)
     entries = {
         values[name]: placeholder(name, values[name].shape, values[name].dtype, values[name].qtype) for name in inputs
     }
@@ -96,7 +95,7 @@ def cut(graph: NNGraph, outputs: Sequence[str], inputs: Sequence[str] = ()) -> N
     told = {length.name for value in used for length in value.shape if type(length) is Dim}
     wanted = {factor.name for factor in symbols_in(lengths_in(tuple(needed)))} - told
     used = [value for value in sources if value.node in needed or not wanted.isdisjoint(symbols_of([value]))]
-    return NNGraph(used, results, states, name=graph.name, metadata=graph.metadata)
+    return graph.rebuilt(drafts, used, results, states)
 
 
 def _needed(results: list[Value], states: list[State]) -> tuple[set[Parameters], list[State]]:

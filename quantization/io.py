@@ -39,7 +39,7 @@ def with_io(graph: NNGraph, io: str) -> NNGraph:
         return _converted(new, old.qtype) if old.qtype else new
 
     drafts = graph.redraft(translate)
-    named = zip(graph.output_names, graph.outputs, strict=True)
+    named = graph.named_outputs.items()
     outputs = {name: _output(graph, name, value, drafts, dtype) for name, value in named}
     changed = graph.rebuilt(drafts, list(inputs.values()), outputs)
     engine.optimize(changed, select(["cleanup", "integer" if dtype else "dequantize-signed"]))

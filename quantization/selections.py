@@ -16,7 +16,7 @@ def _suppressions(graph: NNGraph) -> list[Parameters]:
 
 
 def _with_candidates(graph: NNGraph, drafts: dict[Value, Value]) -> dict[str, Value]:
-    outputs = {name: drafts[y] for name, y in zip(graph.output_names, graph.outputs, strict=True)}
+    outputs = graph.outputs_among(drafts)
     for node in _suppressions(graph):
         boxes, scores, *_ = graph.operands(node)
         outputs |= {f"boxes for {node.name}": drafts[boxes], f"scores for {node.name}": drafts[scores]}

@@ -86,7 +86,7 @@ def separation(
 ) -> Separation:
     """If it `refuses`, it raises where an integer input or output would be mixed, naming tensors of the `source`."""
     finder, refusals = _Finder(graph, samples, scheme, interface), dict[str, MixedUnitsError]()
-    for name, output in zip(graph.output_names, graph.outputs, strict=True):
+    for name, output in graph.named_outputs.items():
         if (ratio := finder.part_ratio(output)) <= _ratio_limit(interface, FLOAT_OUTPUT_RATIO):
             continue
         if not interface.activation_bits:

@@ -40,7 +40,7 @@ class _Contents:
             "origins": [(o.source, o.matcher, [self._origins[parent] for parent in o.parents]) for o in self._origins],
             "nodes": nodes,
             "inputs": [values[value] for value in graph.inputs],
-            "outputs": [(name, values[value]) for name, value in zip(graph.output_names, graph.outputs, strict=True)],
+            "outputs": [(name, values[value]) for name, value in graph.named_outputs.items()],
             "states": [(values[state.read], values[state.write], self._store(state.initial)) for state in graph.states],
             "arrays": [(dtype, shape) for dtype, shape, _ in self._arrays],
         }

@@ -52,7 +52,7 @@ class Listing:
             (self._interface_name("input", v.node.name, v), v) for v in (*graph.inputs, *(s.read for s in graph.states))
         ]
         named = [
-            *zip(graph.output_names, graph.outputs, strict=True),
+            *graph.named_outputs.items(),
             *((f"{s.read.name}_next", s.write) for s in graph.states),
         ]
         outputs = [(self._interface_name("output", name, value), value) for name, value in named]

@@ -38,7 +38,7 @@ class Document:
         if optional := descriptions.unused_defaults(kept) | self._emitter.optional_inputs:
             self.initializers.update(optional)
             inputs = _in_source_order(inputs, optional, kept.get("inputs", []))
-        outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
+        outputs = graph.named_outputs
         self._tensor_names, self._node_names = Names([*inputs, *outputs]), Names()
         outputs |= {self._tensor_names.fresh(f"{state.read.name}_next"): state.write for state in graph.states}
         self._names = {tensor: name for name, tensor in inputs.items()}

@@ -79,7 +79,7 @@ def _subgraph(graph: NNGraph, number: Callable[[Body], int], initializer: int | 
     ]
 
     outputs: list[Tensor] = []
-    for name, value in zip(graph.output_names, graph.outputs, strict=True):
+    for name, value in graph.named_outputs.items():
         tensor = tensors[value]
         if value.data is not None and initializer is None:
             # LiteRT frees a branch's output twice if an operator computes it from constants.

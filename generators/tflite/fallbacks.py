@@ -41,7 +41,7 @@ def with_fixed_output(node: Arithmetic, y: TensorType, x: Value, fixed: QType, w
 
 def by_table_or_floats(node: Unary, y: TensorType, x: Value) -> Value:
     """A quantized function that takes several operators in floats. In int8, it is looked up among its 256 results."""
-    if not (x.dtype is y.dtype is INT8 and all(tensor.qtype and tensor.qtype.axis is None for tensor in (x, y))):
+    if not (x.dtype is y.dtype is INT8 and all(tensor.per_tensor for tensor in (x, y))):
         return through_floats(node, y, x)
     table = constant(node.table(QRec((x.type,), (y,))), y.dtype, y.qtype)
     return GatherParameters(0)(table, add(emit("CAST", TensorType(x.shape, INT32), x), -INT8.min))

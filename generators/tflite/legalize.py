@@ -119,15 +119,13 @@ def _with_states_inside(graph: NNGraph) -> NNGraph:
             made = writing.write(node, y.type, operands[: -writing.states], *variables)
         except Declined:
             return None
-        taken.update(reads)
+        taken.update(operands[-writing.states :])
         return [*([made] if isinstance(made, Value) else made), *operands[-writing.states :]]
 
     if not by_read:
         return graph
     drafts = graph.redraft(translate)
-    outputs = {name: drafts[value] for name, value in zip(graph.output_names, graph.outputs, strict=True)}
-    states = [State(drafts[s.read], drafts[s.write], s.initial) for s in by_read.values() if s.read not in taken]
-    return NNGraph([drafts[value] for value in graph.inputs], outputs, states, name=graph.name, metadata=graph.metadata)
+    return graph.rebuilt(drafts, states=[s for s in graph.states_among(drafts) if s.read not in taken])
 
 
 def _is_private(graph: NNGraph, state: State | None, write: Value) -> bool:

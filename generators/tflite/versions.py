@@ -61,7 +61,7 @@ def _features(operator: Operator, *tensors: Tensor) -> set[str]:
         "broadcast": x.shape != other.shape,
         "grouped": x.shape[-1:] != other.shape[-1:],
         "hybrid": x.dtype.is_float and other.qtype is not None,
-        "per_channel": other.qtype is not None and other.qtype.axis is not None,
+        "per_channel": other.per_channel,
         "dilated": any(operator.options.get(f"dilation_{axis}_factor", 1) != 1 for axis in "hw"),
         "magnifying": len(scales) == 3 and scales[0] * scales[1] >= scales[2],
     }

@@ -38,9 +38,7 @@ def _tensors(graph: NNGraph, inputs: list[Array], raw: bool = False) -> dict[str
         value: a if raw else value.type.real(a) for value, a in Executor(graph).trace(inputs) if value.data is None
     }
     named = {value.name: array for value, array in traced.items()}
-    return named | {
-        name: traced[value] for name, value in zip(graph.output_names, graph.outputs, strict=True) if value in traced
-    }
+    return named | {name: traced[value] for name, value in graph.named_outputs.items() if value in traced}
 
 
 @command(

@@ -98,6 +98,10 @@ class NNGraph(Wiring):
         return tuple(node.name for node in self.output_nodes)
 
     @property
+    def named_outputs(self) -> dict[str, Value]:
+        return {node.name: self.operands(node)[0] for node in self.output_nodes}
+
+    @property
     def states(self) -> tuple[State, ...]:
         return tuple(State(read, self.operands(write)[0], initial) for read, write, initial in self._states)
 
@@ -125,7 +129,7 @@ class NNGraph(Wiring):
         """Each value under every name that it answers to: as an output, as a tensor, or by its node."""
         results = [value for node in self for value in self.results(node)]
         by_node = {value.node.name: value for value in results if value.port == 0}
-        return by_node | {v.name: v for v in results} | dict(zip(self.output_names, self.outputs, strict=True))
+        return by_node | {v.name: v for v in results} | self.named_outputs
 
     def value(self, name: str) -> Value:
         if name not in (values := self.values()):
@@ -158,14 +162,21 @@ class NNGraph(Wiring):
         return drafts
 
     def rebuilt(
-        self, drafts: Mapping[Value, Value], inputs: Sequence[Value] | None = None, outputs: Outputs | None = None
+        self,
+        drafts: Mapping[Value, Value],
+        inputs: Sequence[Value] | None = None,
+        outputs: Outputs | None = None,
+        states: Sequence[State] | None = None,
     ) -> "NNGraph":
         """The graph of `redraft`'s values, with this one's interface unless other drafts are given for it."""
-        if inputs is None:
-            inputs = [drafts[value] for value in self.inputs]
-        if outputs is None:
-            outputs = {name: drafts[value] for name, value in zip(self.output_names, self.outputs, strict=True)}
-        return NNGraph(inputs, outputs, self.states_among(drafts), name=self.name, metadata=self.metadata)
+        inputs = [drafts[value] for value in self.inputs] if inputs is None else inputs
+        outputs = self.outputs_among(drafts) if outputs is None else outputs
+        states = self.states_among(drafts) if states is None else states
+        return NNGraph(inputs, outputs, states, name=self.name, metadata=self.metadata)
+
+    def outputs_among(self, drafts: Mapping[Value, Value]) -> dict[str, Value]:
+        """Its outputs by name, on `redraft`'s values."""
+        return {name: drafts[value] for name, value in self.named_outputs.items()}
 
     def states_among(self, drafts: Mapping[Value, Value]) -> list[State]:
         """Its states, on `redraft`'s values."""

@@ -4,12 +4,13 @@ import difflib
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.errors import MatcherError, located, unknown
+from graphrewrite.core.errors import MatcherError, ModelError, located, unknown
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value, drafts_behind
 from graphrewrite.core.notation import parse
@@ -52,6 +53,15 @@ class Match(NamedTuple):
     @property
     def nodes(self) -> list[Parameters]:
         return [key for key in self.captures if not isinstance(key, str)]
+
+
+@contextmanager
+def declining(prefix: str = "") -> Iterator[None]:
+    """Declines if what is built inside doesn't fit together, where that is no fault of the model."""
+    try:
+        yield
+    except ModelError as error:
+        raise Declined(f"{prefix}{error}") from error
 
 
 class Rule:

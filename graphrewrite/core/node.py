@@ -305,6 +305,14 @@ class Value(Infix):
         return self.type.qtype
 
     @property
+    def per_tensor(self) -> bool:
+        return self.type.per_tensor
+
+    @property
+    def per_channel(self) -> bool:
+        return self.type.per_channel
+
+    @property
     def array(self) -> Array:
         """The array of a value that must be a constant."""
         if (data := self.data) is None:

@@ -214,6 +214,21 @@ class TensorType:
         """In memory, with each element in its numpy container."""
         return self.size * self.dtype.numpy.itemsize
 
+    @property
+    def per_tensor(self) -> bool:
+        """Whether it is quantized with one scale."""
+        return self.qtype is not None and self.qtype.axis is None
+
+    @property
+    def per_channel(self) -> bool:
+        """Whether it is quantized with a scale for each slice along an axis."""
+        return self.qtype is not None and self.qtype.axis is not None
+
+    @property
+    def zero_point(self) -> int:
+        """The stored number that stands for 0."""
+        return self.qtype.zero_point if self.qtype else 0
+
     def with_shape(self, shape: Shape) -> "TensorType":
         return TensorType(shape, self.dtype, self.qtype)
 

@@ -36,7 +36,7 @@ class Arithmetic(Parameters):
 
     def has_integer_form(self, qrec: QRec) -> bool:
         """Whether `compute_quantized` takes these types."""
-        return all(tensor.qtype and tensor.qtype.axis is None for tensor in (*qrec.inputs, qrec.output))
+        return all(tensor.per_tensor for tensor in (*qrec.inputs, qrec.output))
 
     def compute_quantized(self, qrec: QRec, *arrays: Any) -> Array:
         """The result for quantized operands. An operator with no integer form of its own rounds its real result."""

@@ -73,7 +73,7 @@ class Ordered(Parameters):
 
 def moved_type(x: TensorType, shape: Shape) -> TensorType:
     """The type of x's elements in another arrangement, which scales along an axis would not follow."""
-    check(x.qtype is None or x.qtype.axis is None, "it can't move a tensor that has a scale for each channel")
+    check(not x.per_channel, "it can't move a tensor that has a scale for each channel")
     return x.with_shape(shape)
 
 

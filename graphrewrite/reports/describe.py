@@ -29,7 +29,7 @@ def summary_of(documented: object) -> str:
 def _interface(graph: NNGraph) -> dict[str, list[tuple[str, Value]]]:
     return {
         "input": list(zip(graph.input_names, graph.inputs, strict=True)),
-        "output": list(zip(graph.output_names, graph.outputs, strict=True)),
+        "output": list(graph.named_outputs.items()),
         "state": [(state.read.name, state.read) for state in graph.states],
     }
 

@@ -59,7 +59,7 @@ class ChannelBounds(Bounds):
         low, high = self.along(x, layer.channel_axis(x.rank))
         if y.dtype.is_float and not (low == high).any() and not has_zeros_at_edge(weights):
             return None
-        inputs = Interval(low - zero_of(x), high - zero_of(x))
+        inputs = Interval(low - x.type.zero_point, high - x.type.zero_point)
         sums = layer.sum_bounds(inputs, centred_array(weights), *(value.array for value in bias))
         if not y.qtype:
             exact = sums.low.astype(y.dtype.numpy).astype(float)
@@ -96,10 +96,6 @@ class ChannelBounds(Bounds):
             return _where(trusted, Interval(at(0).min(1).astype(float), at(1).max(1).astype(float)), y)
         except ModelError:
             return None
-
-
-def zero_of(value: Value) -> int:
-    return value.qtype.zero_point if value.qtype else 0
 
 
 def has_zeros_at_edge(weights: Value) -> bool:

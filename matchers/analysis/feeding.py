@@ -26,8 +26,7 @@ def latest(new: Value, length: int, name: str) -> tuple[Value, State]:
     """The last `length` steps along the first axis, with the state that holds the earlier ones. It starts at zero."""
     earlier = InputParameters(new.type.with_shape((length - new.shape[0], *new.shape[1:])), name=f"{name}_history")()
     window, following = HistoryParameters(length, name=f"{name}_window").apply(new, earlier)
-    zero = new.qtype.zero_point if new.qtype else 0
-    return window, State(earlier, following, np.full(earlier.shape, zero, new.dtype.numpy))
+    return window, State(earlier, following, np.full(earlier.shape, new.type.zero_point, new.dtype.numpy))
 
 
 def in_type_of(given: Value, wanted: TensorType) -> Value:
@@ -53,8 +52,8 @@ def fed(
     given = {x.node: reshaped(in_type_of(new, x.type), x.shape) for x, new in feeds.items()}
     drafts = graph.redraft(lambda node, _: given.get(node))
     others = [drafts[x] for x in graph.inputs if x not in feeds]
-    named = {name: drafts[y] for name, y in zip(graph.output_names, graph.outputs, strict=True)}
+    named = graph.outputs_among(drafts)
     if taken := named.keys() & (outputs or {}):
         raise RequestError(f"both models have an output {min(taken)!r}: give one another name with rename-tensor")
     states = [*states, *graph.states_among(drafts)]
-    return NNGraph([*inputs, *others], named | dict(outputs or {}), states, name=graph.name, metadata=graph.metadata)
+    return graph.rebuilt(drafts, [*inputs, *others], named | dict(outputs or {}), states)

@@ -42,7 +42,7 @@ def flatten_at(graph: NNGraph, node: Parameters) -> Flatten | None:
         return None
     flat = x = graph.results(node)[0]
     between: list[Parameters] = []
-    while len(uses := graph.uses(x)) == 1 and uses[0].port == 0 and not (x.qtype and x.qtype.axis is not None):
+    while len(uses := graph.uses(x)) == 1 and uses[0].port == 0 and not x.per_channel:
         user = uses[0].node
         if isinstance(user, FullyConnectedParameters | MatMulParameters):
             weights = stored_constant(graph, graph.operands(user)[1])
@@ -60,7 +60,7 @@ def into_weights(graph: NNGraph, node: TransposeParameters, flatten: Flatten) ->
     (x,) = graph.operands(node)
     columns = flatten.flat.shape[-1]
     tail = next((axis for axis in range(x.rank) if math.prod(x.shape[axis:]) == columns), None)
-    if tail is None or not x.size or (x.qtype and x.qtype.axis is not None):
+    if tail is None or not x.size or x.per_channel:
         return {}
     rows = [axis for axis in range(tail) if x.shape[axis] > 1]
     if [axis for axis in node.perm if x.shape[axis] > 1][: len(rows)] != rows:

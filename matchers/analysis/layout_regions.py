@@ -128,7 +128,7 @@ def needs_decomposing(needs: Needs, node: Parameters, qrec: QRec, form: Permuted
 def _reshape_form(node: ReshapeParameters, qrec: QRec, perm: Axes, forwards: bool) -> Permuted | None:
     shapes = qrec.inputs[0].shape, node.shape
     other = regrouped(*(shapes if forwards else shapes[::-1]), perm)
-    if other is None or (qrec.output.qtype and qrec.output.qtype.axis is not None):
+    if other is None or qrec.output.per_channel:
         return None
     before, after = (perm, other) if forwards else (other, perm)
     return Permuted(node.but(shape=permute(node.shape, after)), (_unless_identity(before),), (_unless_identity(after),))

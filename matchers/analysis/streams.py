@@ -89,7 +89,7 @@ class Streams:
         is_known = all(x in self.signals or x in self._constants for x in site.operands)
         require(is_known, "another operand depends on the whole window, or on another input")
         require(len({signal.rate for signal in moving}) == 1, "its operands move at different rates")
-        require(not any(y.qtype and y.qtype.axis is not None for y in site.results), "it has several scales")
+        require(not any(y.per_channel for y in site.results), "it has several scales")
         common = range(max(s.steady.start for s in moving), min(s.steady.stop for s in moving))
         length = 1 if found.axis is None else first.shape[found.axis]
         steady = found.made_from(common, length)

@@ -93,7 +93,7 @@ class RemoveDequantizeQuantize(Matcher):
     def replace(self, x: Value, reals: Value, between: tuple[Link, ...], y: Value) -> Value:
         require(x.qtype == y.qtype, "the quantization changes")
         require(x.dtype.bits <= 16 and reals.dtype.bits >= 32, f"{reals.dtype} would round some of the steps")
-        require(not (between and x.qtype and x.qtype.axis is not None), "there is a scale for each channel")
+        require(not (between and x.per_channel), "there is a scale for each channel")
         # ONNX Runtime runs the layers on both sides in floats unless a Dequantize directly follows each int8 Quantize.
         parts = between and x.dtype is INT8 and isinstance(x.node, QuantizeParameters)
         require(not (parts and self.needs.dispatches), "it would part a Quantize from its Dequantize")

@@ -88,9 +88,7 @@ class RemoveNoopClip(Matcher):
     pattern = "y := Clip(x, node=node)"
 
     def replace(self, x: Value, node: ClipParameters, y: Value) -> Value:
-        require(
-            x.type == y.type and not (x.qtype and x.qtype.axis is not None), "the quantization isn't one and the same"
-        )
+        require(x.type == y.type and not x.per_channel, "the quantization isn't one and the same")
         low, high = node.integer_bounds(x.qtype) if x.qtype else (node.low, node.high)
         require(low <= x.dtype.min and high >= x.dtype.max, "some values lie outside its bounds")
         return x

@@ -24,7 +24,7 @@ class IntoPixelTable(Matcher):
         require(fits and all(v.size == 1 or v.shape[-1] == v.size for v in others), "it differs from pixel to pixel")
         operands = [constant(camera.table[None, None], qtype=camera.quantization), *others]
         result = node(*operands)
-        require(result.dtype.bits >= 8 and not (result.qtype and result.qtype.axis is not None), "no table holds it")
+        require(result.dtype.bits >= 8 and not result.per_channel, "no table holds it")
         (table,) = evaluate_on_constants(result.node, operands, [result])
         return camera.but(table=table[0, 0], quantization=result.qtype)(x)
 

@@ -99,7 +99,7 @@ class ReshapeAfterBinary(Matcher):
 
     def replace(self, x: Value, y: Value, left: Value, right: Value, node: Binary, z: Value) -> Value:
         require(x.shape == y.shape and left.shape == right.shape, "the shapes differ")
-        require(all(v.qtype is None or v.qtype.axis is None for v in (x, y, z)), "there is a scale for each channel")
+        require(not any(v.per_channel for v in (x, y, z)), "there is a scale for each channel")
         require(not isinstance(x.node, DequantizeParameters), "it would part a Dequantize from its operator")
         return reshaped(node(x, y), z.shape)
 
@@ -114,7 +114,7 @@ class MergeReshapesAcrossRows(Matcher):
     pattern = "y := Reshape(FullyConnected(rows := Reshape(x), *const(weights), node=layer))"
 
     def replace(self, x: Value, rows: Value, weights: tuple[Value, ...], layer: Parameters, y: Value) -> Value:
-        require(all(v.qtype is None or v.qtype.axis is None for v in (x, y)), "there is a scale for each channel")
+        require(not any(v.per_channel for v in (x, y)), "there is a scale for each channel")
         if x.shape[-1:] == rows.shape[-1:]:
             return reshaped(layer(x, *weights), y.shape)
         require(y.shape[-1:] == weights[0].shape[:1], "both reshapes change the length of a row")

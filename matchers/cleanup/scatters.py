@@ -7,8 +7,7 @@ import numpy as np
 
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.chains import Chain, Link
-from graphrewrite.core.errors import ModelError
-from graphrewrite.core.matcher import Declined, Examples, Matcher, require
+from graphrewrite.core.matcher import Examples, Matcher, declining, require
 from graphrewrite.core.node import Value
 from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.terminals import constant
@@ -33,10 +32,8 @@ def block_of(node: Scatter, x: Value, indices: Value) -> Block:
     require(node.reduction == "none" and indices.data is not None, "it doesn't assign to fixed places")
     require(0 < x.size <= MOST_TRACED and indices.size and x.rank, "the tensor is empty, or too large to follow")
     numbers = np.arange(x.size).reshape(x.shape)
-    try:
+    with declining():
         written = numbers[node.places(x.shape, indices.array)].ravel()
-    except ModelError as error:
-        raise Declined(str(error)) from error
     first, last = np.unravel_index(written[0], x.shape), np.unravel_index(written[-1], x.shape)
     axis = next((a for a, length in enumerate(x.shape) if last[a] - first[a] + 1 != length), 0)
     block = Block(axis, int(first[axis]), int(last[axis]) + 1)

@@ -2,9 +2,8 @@
 
 from graphrewrite.core import limits
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.errors import ModelError
 from graphrewrite.core.executor import evaluate_on_constants
-from graphrewrite.core.matcher import Declined, Examples, Matcher, require
+from graphrewrite.core.matcher import Examples, Matcher, declining, require
 from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.terminals import DefaultInputParameters, constant_like
 from graphrewrite.core.types import FLOAT16, INT8, QType
@@ -39,10 +38,8 @@ class ConstantFolding(Matcher):
         require(size <= limits.MAX_FOLDED_BYTES, f"the constant would be past {limits.MAX_FOLDED_BYTES} bytes")
         require(node.macs(qrec_of(operands, results)) <= MAX_FOLDED_MACS, "it would take too long to compute")
         self.check_worthwhile(node, operands, size)
-        try:
+        with declining():
             return list(map(constant_like, results, evaluate_on_constants(node, operands, results)))
-        except ModelError as error:
-            raise Declined(str(error)) from error
 
     def check_worthwhile(self, node: Parameters, operands: tuple[Value, ...], size: int) -> None:
         require(not (self.needs.keeps_defaults and isinstance(node, DefaultInputParameters)), "a caller may set it")
@@ -73,10 +70,8 @@ class MoveQuantizedConstant(Matcher):
     pattern = "Rearrangement((Dequantize | Cast)(const(weights), node=conversion, shared=True), node=movement)"
 
     def replace(self, weights: Value, conversion: Parameters, movement: Movement) -> Value:
-        try:
+        with declining():
             return conversion(folded(movement, weights))
-        except ModelError as error:
-            raise Declined(str(error)) from error
 
     def examples(self, build: Builder) -> Examples:
         weights = dequantize(build.weights(2, 3, qtype=QType.of(INT8, 0.5)))

@@ -15,7 +15,6 @@ from graphrewrite.matchers.analysis.channel_ranges import (
     ChannelBounds,
     centred_array,
     has_zeros_at_edge,
-    zero_of,
 )
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import relu
@@ -29,7 +28,7 @@ def _spare(graph: NNGraph, reader: Weighted, known: ChannelBounds) -> tuple[Arra
     """The input channels that a layer can do without, and for each the number that it stands for in the sums."""
     x, weights, *_ = graph.operands(reader)
     low, high = known.along(x, reader.channel_axis(x.rank))
-    levels = np.where(low == high, low - zero_of(x), 0)
+    levels = np.where(low == high, low - x.type.zero_point, 0)
     # At a border, padding takes the place of a constant.
     spare = (low == high) & ((levels == 0) | (not reader.skips_weights))
     if x.qtype or has_zeros_at_edge(weights):

@@ -46,7 +46,7 @@ class QuantizedConstantBeforeReshape(Matcher):
     pattern = "y := Binary(Reshape(x), const(constant), node=node)"
 
     def replace(self, x: Value, constant: Value, node: Binary, y: Value) -> Value:
-        require(all(v.qtype and v.qtype.axis is None for v in (x, constant, y)), "it isn't quantized with one scale")
+        require(all(v.per_tensor for v in (x, constant, y)), "it isn't quantized with one scale")
         fits = x.shape[-1:] == y.shape[-1:] and x.size == y.size and constant.shape[-1:] in ((), (constant.size,))
         require(fits, "the channels are regrouped, or the constant varies along another axis")
         return reshaped(node(x, reshaped(constant, constant.shape[-1:])), y.shape)

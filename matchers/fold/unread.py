@@ -125,13 +125,13 @@ def _narrowed(graph: NNGraph, y: Value, wanted: Part) -> Narrowed | None:
                     reads[port][at] = span
     if isinstance(node, ReshapeParameters):
         node = node.but(shape=_shape(y, part))
-    return Narrowed(node, part, reads) if part and not (y.qtype and y.qtype.axis is not None) else None
+    return Narrowed(node, part, reads) if part and not y.per_channel else None
 
 
 def _may_cut(graph: NNGraph, value: Value, span: Span) -> bool:
     """A constant must not be stored twice, and scales for each channel would not follow."""
     fixed = value.data is None or (len(graph.users(value)) == 1 and not any(symbols_in(span)))
-    return fixed and not (value.qtype and value.qtype.axis is not None)
+    return fixed and not value.per_channel
 
 
 def _typical(count: int) -> int:

@@ -19,7 +19,7 @@ class FuseRepeats(Matcher):
     pattern = "y := Reshape(Tile(rows := Reshape(x), node=tile))"
 
     def replace(self, x: Value, rows: Value, tile: TileParameters, y: Value) -> Value:
-        resizable = x.dtype is FLOAT32 or (x.qtype and x.qtype.axis is None and x.dtype.bits in (8, 16))
+        resizable = x.dtype is FLOAT32 or (x.per_tensor and x.dtype.bits in (8, 16))
         require(resizable and x.rank in (3, 4) and y.size, "it is no image or sequence of real numbers")
         repeated = [axis for axis, count in enumerate(tile.repeats) if count > 1]
         require(len(repeated) == 1, "it doesn't tile exactly one axis")

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.errors import ModelError
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Declined, Examples, Faithfulness, Matcher, require
+from graphrewrite.core.matcher import Examples, Faithfulness, Matcher, declining, require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.notation import analysis
 from graphrewrite.core.patterns import Op, Rest
@@ -112,10 +111,8 @@ class DequantizeLate(Matcher):
         require(all(value.qtype == qtype for value in stored.values()), "its operands are quantized differently")
         require(isinstance(node, Movement) or qtype.axis is None, "its operand has a scale for each channel")
         require(_holds_settings(qtype, node), "its bounds or its padding lie between two steps")
-        try:
+        with declining():
             results = node.apply(*(stored.get(value, value) for value in operands))
-        except ModelError as error:
-            raise Declined(str(error)) from error
         return [DequantizeParameters(reals[0].dtype)(value) if value.qtype else value for value in results]
 
     def examples(self, build: Builder) -> Examples:

@@ -102,7 +102,7 @@ def _by_phase(
 
 
 def _varies_by_channel(value: Value) -> bool:
-    return value.qtype is not None and value.qtype.axis is not None
+    return value.per_channel
 
 
 def _cut(x: Value, ranges: list[slice]) -> Value:

@@ -44,7 +44,7 @@ class FuseResidual(Matcher):
         require(shortcut is not inner and shortcut.data is None, "the other operand is no shortcut")
         require(shortcut.shape == inner.shape, "the add broadcasts")
         tensors = (x, inner, shortcut, y)
-        require(all(t.qtype and t.qtype.axis is None and t.dtype.bits <= 16 for t in tensors), "it is not quantized")
+        require(all(t.per_tensor and t.dtype.bits <= 16 for t in tensors), "it is not quantized")
         require(all(c.data is not None and c.dtype.is_integer for c in constants), "the weights are not integers")
         require(constants[0].qtype and constants[0].dtype.bits <= 8, "the weights are not quantized to 8 bits")
         add, clamp = unfused(join)

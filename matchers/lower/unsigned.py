@@ -52,7 +52,7 @@ class RebaseToInt8(Matcher):
 
 
 def _is_unsigned(x: Value) -> bool:
-    return x.dtype is UINT8 and x.qtype is not None and x.qtype.axis is None
+    return x.dtype is UINT8 and x.per_tensor
 
 
 def _signed_source(graph: NNGraph, x: Value) -> Value | None:

@@ -64,8 +64,7 @@ def _rebatched(graph: NNGraph, size: int) -> NNGraph:
     batching = _Batching(graph, size)
     drafts = graph.redraft(batching.translate)
     states = [State(drafts[s.read], drafts[s.write], batching.resized(s.initial, s.read)) for s in graph.states]
-    outputs = {name: drafts[value] for name, value in zip(graph.output_names, graph.outputs, strict=True)}
-    batched = NNGraph([drafts[v] for v in graph.inputs], outputs, states, name=graph.name, metadata=graph.metadata)
+    batched = graph.rebuilt(drafts, states=states)
     batching.check(batched)
     return batched
 

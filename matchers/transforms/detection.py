@@ -32,7 +32,7 @@ def bound_detections(graph: NNGraph, per_class: int = limits.MAX_TENSOR_ELEMENTS
         _check_rows_stay_apart(graph, graph.results(node)[0])
     bounded = specialized(graph, {MOST_BOXES: per_class})
     drafts = bounded.redraft()
-    outputs = [(name, drafts[y]) for name, y in zip(bounded.output_names, bounded.outputs, strict=True)]
+    outputs = list(bounded.outputs_among(drafts).items())
     names = {node.name for node in graph if is_unbounded_suppression(node)}
     for node in bounded.order():
         if isinstance(node, SuppressBoxesParameters) and node.name in names:
@@ -85,7 +85,7 @@ def append_nms(
     if not (most > 0 and 0 <= iou <= 1 and 0 <= score < 1):
         raise RequestError("most must be at least 1, and iou and score between 0 and 1")
     drafts, place = graph.redraft(), graph.output_names.index(output) if output else 0
-    outputs = [(name, drafts[y]) for name, y in zip(graph.output_names, graph.outputs, strict=True)]
+    outputs = list(graph.outputs_among(drafts).items())
     name, y = outputs[place]
     if y.rank != 3 or y.shape[0] != 1 or min(y.shape[1:]) < 5 or not (y.qtype or y.dtype.is_float):
         raise RequestError(f"output {name!r} is {y.type}, which is no YOLO head with decoded boxes")

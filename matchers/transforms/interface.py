@@ -14,6 +14,7 @@ from graphrewrite.core.terminals import DefaultInputParameters, InputParameters
 from graphrewrite.core.transform import transform
 from graphrewrite.core.types import Axes, Layout
 from graphrewrite.matchers.analysis.affine import Affine
+from graphrewrite.matchers.analysis.feeding import chosen_input
 from graphrewrite.matchers.layout.transposes import TransposeElimination
 from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.indexing import TopKParameters
@@ -52,7 +53,7 @@ def free_layout(graph: NNGraph, layout: str = "") -> NNGraph:
     drafts = graph.redraft(lambda node, operands: operands[0] if node in stripped else inputs.get(node))
 
     outputs = {}
-    for name, value in zip(graph.output_names, graph.outputs, strict=True):
+    for name, value in graph.named_outputs.items():
         outputs[name] = drafts[value]
         if isinstance(value.node, TransposeParameters) and value.node not in stripped:
             (inner,) = graph.operands(value.node)
@@ -78,10 +79,11 @@ def _note_change(role: str, name: str, before: Value, after: Value, perm: Axes) 
 @transform
 def append_topk(graph: NNGraph, k: int = 5, output: str = "", values: bool = False) -> NNGraph:
     """Replaces an output (the first, unless named) by the indices of its `k` greatest scores, and their `values`."""
-    name = _chosen("output", output, graph.output_names)
+    if (name := output or next(iter(graph.output_names), "")) not in graph.output_names:
+        raise unknown("output", output, graph.output_names)
     drafts = graph.redraft()
     outputs = []
-    for other, value in zip(graph.output_names, graph.outputs, strict=True):
+    for other, value in graph.named_outputs.items():
         if other != name:
             outputs.append((other, drafts[value]))
             continue
@@ -110,9 +112,7 @@ def rename_tensor(graph: NNGraph, old: str, new: str) -> NNGraph:
         return results
 
     drafts = graph.redraft(translate)
-    outputs = {
-        new if name == old else name: drafts[v] for name, v in zip(graph.output_names, graph.outputs, strict=True)
-    }
+    outputs = {new if name == old else name: drafts[v] for name, v in graph.named_outputs.items()}
     return graph.rebuilt(drafts, outputs=outputs)
 
 
@@ -128,7 +128,7 @@ def fold_normalization(
 
     Several numbers run along `axis`, which is found from the first convolution if it isn't given.
     """
-    x = graph.inputs[graph.input_names.index(_chosen("input", input, graph.input_names))]
+    x = chosen_input(graph, input)
     if not x.dtype.is_float:
         raise RequestError(f"input {x.name!r} is {x.dtype}: only a float input's normalization can be folded")
     means, deviations = np.atleast_1d(np.asarray(mean, float)), np.atleast_1d(np.asarray(std, float))
@@ -165,12 +165,6 @@ def _channel_axis(graph: NNGraph, x: Value) -> int:
     if len(axes) == 2:
         return 1
     raise RequestError("no convolution says which axis of the input has the channels: give the axis")
-
-
-def _chosen(role: str, name: str, names: Sequence[str]) -> str:
-    if not names or (name and name not in names):
-        raise unknown(role, name, names)
-    return name or names[0]
 
 
 @transform

@@ -28,7 +28,7 @@ def prepend(graph: NNGraph, model: NNGraph, inputs: Sequence[str] = ()) -> NNGra
     feeds, states = {}, model.states_among(drafts)
     for name, output, x in zip(model.output_names, model.outputs, targets, strict=False):
         feeds[x] = _fitted(name, drafts[output], x, states)
-    spare = {name: drafts[y] for name, y in list(zip(model.output_names, model.outputs, strict=True))[len(targets) :]}
+    spare = dict(list(model.outputs_among(drafts).items())[len(targets) :])
     return fed(graph, feeds, [drafts[x] for x in model.inputs], states, spare)
 
 

@@ -91,14 +91,12 @@ def _in_precision(graph: NNGraph, dtype: DType, keep_io: bool) -> NNGraph:
     drafts = graph.redraft(translate)
     outputs = {
         name: _as_float(drafts[value], value.dtype) if keep_io else drafts[value]
-        for name, value in zip(graph.output_names, graph.outputs, strict=True)
+        for name, value in graph.named_outputs.items()
     }
     states = [
         State(inputs[s.read.node], drafts[s.write], s.initial.astype(drafts[s.read].dtype.numpy)) for s in graph.states
     ]
-    converted = NNGraph(
-        [inputs[v.node] for v in graph.inputs], outputs, states, name=graph.name, metadata=graph.metadata
-    )
+    converted = graph.rebuilt(drafts, [inputs[v.node] for v in graph.inputs], outputs, states)
     engine.optimize(converted, [RemoveNoopConversion, MergeCasts])
     return converted
 

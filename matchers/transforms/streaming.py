@@ -86,13 +86,12 @@ def _starting_anew(graph: NNGraph) -> NNGraph:
         return graph.copy()
     initial = {state.read.node: constant(state.initial, qtype=state.read.qtype) for state in graph.states}
     drafts = graph.redraft(lambda node, _: initial.get(node))
-    outputs = {name: drafts[value] for name, value in zip(graph.output_names, graph.outputs, strict=True)}
-    return NNGraph([drafts[x] for x in graph.inputs], outputs, name=graph.name, metadata=graph.metadata)
+    return graph.rebuilt(drafts, states=())
 
 
 def _report(streams: Streams, frames: int) -> None:
     graph = streams.graph
-    for name, value in zip(graph.output_names, graph.outputs, strict=True):
+    for name, value in graph.named_outputs.items():
         if columns := streams.given.get(value):
             signal = streams.signals[value]
             length = value.shape[signal.axis]
@@ -194,4 +193,4 @@ class _Builder:
 
 
 def _silence(tensor: TensorType) -> Array:
-    return np.full(tensor.shape, tensor.qtype.zero_point if tensor.qtype else 0, tensor.dtype.numpy)
+    return np.full(tensor.shape, tensor.zero_point, tensor.dtype.numpy)

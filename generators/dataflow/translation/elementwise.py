@@ -28,13 +28,9 @@ def elementwise_steps(graph: NNGraph, node: Parameters, x: Range) -> list[Epilog
     return _steps(node, graph.qrec(node), Slot.of(graph, node), x)
 
 
-def zero_point(tensor: TensorType) -> int:
-    return tensor.qtype.zero_point if tensor.qtype else 0
-
-
 def requantized(scaling: EpilogueOp, result: TensorType) -> list[EpilogueOp]:
     """`scaling` gives a result's distance from its zero point. The others add that, and clamp to its type."""
-    return [scaling, Affine(1, zero_point(result)), Clamp(Range.of_type(result.dtype))]
+    return [scaling, Affine(1, result.zero_point), Clamp(Range.of_type(result.dtype))]
 
 
 def periodic(array: Array, shape: Shape) -> Array:
@@ -57,7 +53,7 @@ def _steps(node: Parameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueO
     shape = qrec.output.shape
     slot = slot._replace(constants=[compact(array) for array in slot.constants])
     require(
-        not any(tensor.qtype and tensor.qtype.axis is not None for tensor in (*qrec.inputs, qrec.output)),
+        not any(tensor.per_channel for tensor in (*qrec.inputs, qrec.output)),
         "it has a scale for each channel",
     )
     varying = np.broadcast_shapes((1,) * len(shape), *(array.shape for array in slot.constants))
@@ -102,7 +98,7 @@ def _with_quantized_constant(
     node: AddParameters | SubParameters | MulParameters, qrec: QRec, slot: Slot
 ) -> list[EpilogueOp]:
     """The operator's own arithmetic, with the constant's side worked out."""
-    zero, other = zero_point(qrec.inputs[slot.port]), slot.constants[0] - zero_point(qrec.inputs[1 - slot.port])
+    zero, other = qrec.inputs[slot.port].zero_point, slot.constants[0] - qrec.inputs[1 - slot.port].zero_point
     if isinstance(node, MulParameters):
         return [Affine(other, -zero * other), *requantized(Requantize(*node.rescale(qrec)), qrec.output)]
     headroom, *sides, output = node.alignment(qrec)
@@ -134,8 +130,8 @@ def _(node: QuantizeParameters, qrec: QRec, slot: Slot, x: Range) -> list[Epilog
     if (rescale := node.rescale(qrec)) is None:
         raise Declined("it goes through floats")
     if qrec.in_q().scale == qrec.out_q().scale:
-        return requantized(Affine(1, -zero_point(qrec.inputs[0])), qrec.output)
-    return [Affine(1, -zero_point(qrec.inputs[0])), *requantized(Requantize(*rescale), qrec.output)]
+        return requantized(Affine(1, -qrec.inputs[0].zero_point), qrec.output)
+    return [Affine(1, -qrec.inputs[0].zero_point), *requantized(Requantize(*rescale), qrec.output)]
 
 
 @_steps.register

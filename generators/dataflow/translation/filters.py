@@ -12,7 +12,7 @@ from graphrewrite.generators.dataflow.layers.arithmetic import Depthwise, Matrix
 from graphrewrite.generators.dataflow.layers.base import Finishing, Stream
 from graphrewrite.generators.dataflow.layers.movement import SlidingWindow
 from graphrewrite.generators.dataflow.netlist import Netlist
-from graphrewrite.generators.dataflow.translation.elementwise import requantized, zero_point
+from graphrewrite.generators.dataflow.translation.elementwise import requantized
 from graphrewrite.generators.dataflow.translation.table import check_integer_form, translate
 from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.convolution import ConvParameters
@@ -44,7 +44,7 @@ def _convolution(
     node: ConvParameters, netlist: Netlist, qrec: QRec, x: Value, weights: Value, bias: Value | None = None
 ) -> Stream:
     rows, channels = _centred_rows(weights), node.channels(x.shape)
-    inputs = [windows_of(netlist, netlist.take(x), node, x.shape, node.spatial(weights.shape), zero_point(x.type))]
+    inputs = [windows_of(netlist, netlist.take(x), node, x.shape, node.spatial(weights.shape), x.type.zero_point)]
     layer: Finishing
     if not node.groups == channels == len(rows):
         layer = MatrixVector(inputs=inputs, weights=_ungrouped(rows, node.groups, channels))
@@ -71,7 +71,7 @@ def _finished(
 ) -> Stream:
     """The products are of the integers as they are stored, so the input's zero point joins the bias."""
     check_integer_form(node, qrec)
-    term = (bias.array.astype(np.int64) if bias else 0) - zero_point(qrec.inputs[0]) * rows.sum(1)
+    term = (bias.array.astype(np.int64) if bias else 0) - qrec.inputs[0].zero_point * rows.sum(1)
     counts_matches = isinstance(layer, Weighted) and layer.counts_matches
     signed_sum = Affine(2, term - rows.shape[1]) if counts_matches else Affine(1, term)
     steps = requantized(Requantize(*node.rescale(qrec)), qrec.output) if qrec.quantized else []

@@ -11,7 +11,7 @@ from graphrewrite.generators.dataflow.layers.arithmetic import Join, Operation
 from graphrewrite.generators.dataflow.layers.base import Stream
 from graphrewrite.generators.dataflow.layers.movement import Upsample
 from graphrewrite.generators.dataflow.netlist import Netlist
-from graphrewrite.generators.dataflow.translation.elementwise import requantized, zero_point
+from graphrewrite.generators.dataflow.translation.elementwise import requantized
 from graphrewrite.generators.dataflow.translation.table import check_integer_form, in_stage, translate
 from graphrewrite.matchers.building import raised
 from graphrewrite.ops import binary
@@ -52,7 +52,7 @@ def _join(node: Binary, netlist: Netlist, qrec: QRec, *operands: Value) -> Strea
 
 
 def _stages(node: Binary, qrec: QRec) -> _Stages:
-    left_zero, right_zero = map(zero_point, qrec.inputs)
+    left_zero, right_zero = (each.zero_point for each in qrec.inputs)
     if qrec.quantized and isinstance(node, binary.Additive):
         headroom, left, right, output = node.alignment(qrec)
         return _Stages(

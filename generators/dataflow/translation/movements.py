@@ -71,7 +71,7 @@ def _slice(node: SliceParameters, netlist: Netlist, qrec: QRec, x: Value) -> Str
 
 @translate.register(PadParameters)
 def _pad(node: PadParameters, netlist: Netlist, qrec: QRec, x: Value) -> Stream:
-    require(node.mode == "constant" and not (x.qtype and x.qtype.axis is not None), "it pads with several values")
+    require(node.mode == "constant" and not x.per_channel, "it pads with several values")
     stream, fill = netlist.take(x), int(x.qtype.quantize(node.value) if x.qtype else node.value)
     for axis, (before, after) in enumerate(node.pads):
         unit = math.gcd(x.shape[axis], before, after)

@@ -12,7 +12,7 @@ from graphrewrite.generators.dataflow.epilogue import Affine, Divide, EpilogueOp
 from graphrewrite.generators.dataflow.layers.arithmetic import LabelSelect, Operation, Reduce
 from graphrewrite.generators.dataflow.layers.base import MAX_WORD_BITS, Element, Stream
 from graphrewrite.generators.dataflow.netlist import Netlist
-from graphrewrite.generators.dataflow.translation.elementwise import periodic, requantized, zero_point
+from graphrewrite.generators.dataflow.translation.elementwise import periodic, requantized
 from graphrewrite.generators.dataflow.translation.filters import windows_of
 from graphrewrite.generators.dataflow.translation.table import check_integer_form, translate
 from graphrewrite.matchers.analysis.ranges import Range
@@ -26,7 +26,7 @@ def _converted(qrec: QRec) -> list[EpilogueOp]:
     x, y = qrec.inputs[0], qrec.output
     if x.qtype == y.qtype:
         return []
-    return [Affine(1, -zero_point(x)), *requantized(Requantize(*Rescale.between(qrec.in_q(), qrec.out_q())), y)]
+    return [Affine(1, -x.zero_point), *requantized(Requantize(*Rescale.between(qrec.in_q(), qrec.out_q())), y)]
 
 
 @translate.register(MaxPoolParameters)
@@ -71,7 +71,7 @@ def _global_sum(node: Summation, netlist: Netlist, qrec: QRec, x: Value) -> Stre
     if not qrec.quantized:
         require(not isinstance(node, ReduceMeanParameters), "it averages plain integers")
         return sums
-    centring = Affine(1, -(x.size // qrec.output.size) * zero_point(x.type))
+    centring = Affine(1, -(x.size // qrec.output.size) * x.type.zero_point)
     return netlist.through(sums, centring, *requantized(Requantize(*node.rescale(qrec)), qrec.output))
 
 

@@ -152,14 +152,14 @@ def fully_connected(context: Context, node: Parameters, x: Value, weights: Value
     if x.rank == 2:
         return _with_bias(_integer_call(context, "QGemm", x, weights, transB=1), 6, bias)
     # From this opset on, ONNX Runtime fails to load what its own fusion makes of MatMul and Add between DQ and Q.
-    if context.opset >= WIDE_QUANTIZATION_SINCE and all(v.qtype and v.qtype.axis is None for v in (x, context.result)):
+    if context.opset >= WIDE_QUANTIZATION_SINCE and all(v.per_tensor for v in (x, context.result)):
         return reshape(node(reshape(x, [-1, x.shape[-1]]), weights, bias), context.result.shape)
     return None
 
 
 @writes(MatMulParameters, AddParameters, MulParameters, SigmoidParameters, plain=False, quantized=True)
 def namesake(context: Context, node: Parameters, *operands: Value) -> Written:
-    alike = all(value.dtype is context.result.dtype and value.qtype and value.qtype.axis is None for value in operands)
+    alike = all(value.dtype is context.result.dtype and value.per_tensor for value in operands)
     return _integer_call(context, f"QLinear{node.kind}", *operands) if alike or node.kind == "MatMul" else None
 
 

@@ -37,7 +37,7 @@ def write_quantize(node: QuantizeParameters, y: TensorType, x: Value) -> Value:
 
 @writes(DequantizeParameters)
 def write_dequantize(node: DequantizeParameters, y: TensorType, x: Value) -> Value:
-    if x.data is not None and (x.dtype not in (INT8, UINT8, INT16) or (x.qtype and x.qtype.axis is not None)):
+    if x.data is not None and (x.dtype not in (INT8, UINT8, INT16) or x.per_channel):
         return folded(node(x))
     require(x.dtype in (INT8, UINT8, INT16), f"TFLite has no {x.dtype} activations")
     return emit("DEQUANTIZE", y, x)

@@ -24,15 +24,13 @@ def _needs_convolution(node: FullyConnectedParameters, x: Value, weights: Value,
     if x.dtype is INT16 and bias and bias.dtype is INT32:  # CMSIS-NN reads that bias as int64.
         return True
     # The int4 kernels, and CMSIS-NN's int16 one, have one scale for all channels.
-    return bool(weights.qtype and weights.qtype.axis is not None) and (weights.dtype is INT4 or x.dtype is INT16)
+    return weights.per_channel and (weights.dtype is INT4 or x.dtype is INT16)
 
 
 @writes(FullyConnectedParameters)
 def write_fully_connected(node: FullyConnectedParameters, y: TensorType, *operands: Value) -> Value:
     x, weights, bias = weighted.parts(*operands)
-    offsets_fit = weighted.can_be_symmetric(x, weights, bias) or (
-        x.dtype is INT8 and weights.qtype and weights.qtype.axis is None
-    )
+    offsets_fit = weighted.can_be_symmetric(x, weights, bias) or (x.dtype is INT8 and weights.per_tensor)
     if not (weighted.has_kernel(node, y, x, weights, bias) and offsets_fit):
         return through_floats(node, y, *operands)
     if _needs_convolution(node, x, weights, bias):
@@ -44,7 +42,7 @@ def write_fully_connected(node: FullyConnectedParameters, y: TensorType, *operan
     if not source:
         return through_floats(node, y, *operands)
     # With one scale and more than two axes, CMSIS-NN's int8 kernel fails an assertion and drops the weights' offset.
-    one_scale = x.dtype is weights.dtype is INT8 and weights.qtype and weights.qtype.axis is None
+    one_scale = x.dtype is weights.dtype is INT8 and weights.per_tensor
     flat = y.with_shape((math.prod(y.shape[:-1]), y.shape[-1])) if one_scale and x.shape[-1] % 4 == 0 else y
     options = {"keep_num_dims": flat.rank > 2, "asymmetric_quantize_inputs": source[1]}
     weights, bias = weighted.written(node, y, x, weights, bias)
@@ -64,7 +62,7 @@ def write_matmul(node: MatMulParameters, y: TensorType, left: Value, right: Valu
     if y.rank > MOST_AXES:
         return reshape(node(*(_in_one_batch(side, y) for side in (left, right))), y.shape)
     require(y.dtype is FLOAT32 or y.qtype, "TFLite has no products of integers without a scale")
-    alike = all(side.dtype is y.dtype and (not side.qtype or side.qtype.axis is None) for side in (left, right))
+    alike = all(side.dtype is y.dtype and not side.per_channel for side in (left, right))
     if not (alike and y.dtype in (FLOAT32, INT8, INT16)):
         return through_floats(node, y, left, right)
     return emit("BATCH_MATMUL", y, left, right)

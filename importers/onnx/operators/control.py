@@ -1,15 +1,15 @@
 """Branches and loops. Those whose operands or results have no static shape stay opaque."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from onnx import GraphProto
 
 from graphrewrite.core import limits
 from graphrewrite.core.dimensions import greater
-from graphrewrite.core.errors import ModelError, check
-from graphrewrite.core.matcher import Declined, require
+from graphrewrite.core.errors import check
+from graphrewrite.core.matcher import Declined, declining, require
 from graphrewrite.core.nesting import Body, redrafted
 from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.terminals import OpaqueParameters, constant
@@ -72,22 +72,14 @@ def _why_shapeless(results: Sequence[Value]) -> str:
     return "the shape of a result is unknown"
 
 
-@contextmanager
-def _or_declined() -> Iterator[None]:
-    """A subgraph may be valid and yet not fit static shapes, as a branch does that these inputs never take."""
-    try:
-        yield
-    except ModelError as error:
-        raise Declined(str(error)) from error
-
-
 @reads("If")
 def branch(node: Node, condition: Value) -> Sequence[Value]:
     then, otherwise = node.graph("then_branch"), node.graph("else_branch")
     if node.known(condition) is not None:
         # Later shapes often follow from the branch, so this can't wait for a matcher.
         return node.scope.subgraph(then if node.scalar(condition) else otherwise, [], strict=False)
-    with _or_declined():
+    # A subgraph may be valid and yet not fit these shapes, as a branch does that these inputs never take.
+    with declining():
         closure = _Closure(node)
         return IfParameters(closure.body(then), closure.body(otherwise)).apply(condition, *closure.operands)
 
@@ -137,7 +129,7 @@ def loop(node: Node, most: Value | None = None, condition: Value | None = None, 
 def _either(rolled: Callable[[], Sequence[Value]], unrolled: Callable[[], Sequence[Value]]) -> Sequence[Value]:
     """A loop whose shapes follow from the step's number has no one body that can be run, and so becomes a composite."""
     try:
-        with _or_declined():
+        with declining():
             results = rolled()
     except Declined:
         return unrolled()

@@ -22,7 +22,7 @@ DEPTHWISE = (3, 1, 2, 0)
 
 def rounds_asymmetrically(weights: Value, depthwise: bool) -> bool:
     """Whether a hybrid layer gives its rounded input a zero point."""
-    return depthwise or bool(weights.qtype and weights.qtype.axis is not None)
+    return depthwise or weights.per_channel
 
 
 def _convolution(layer: OperatorView, x: Value, weights: Value, bias: Value | None, depthwise: bool) -> Value:

@@ -45,7 +45,7 @@ def read_gather(layer: OperatorView, x: Value, positions: Value) -> Value:
 @reads("EMBEDDING_LOOKUP")
 def read_embedding(layer: OperatorView, positions: Value, table: Value) -> Value:
     to_floats = table.qtype and layer.result.dtype.is_float
-    if table.qtype and table.qtype.axis is not None and to_floats:
+    if table.per_channel and to_floats:
         return GatherParameters(0)(dequantize(table), _plain(positions))
     rows = GatherParameters(0)(table, _plain(positions))
     return dequantize(rows) if to_floats else rows

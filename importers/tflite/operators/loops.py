@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.executor import evaluate
-from graphrewrite.core.matcher import Declined, require
+from graphrewrite.core.matcher import Declined, declining, require
 from graphrewrite.core.node import Draft, Value, drafts_behind, qrec_of
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant
 from graphrewrite.core.types import FLOAT32, Array
@@ -62,23 +62,19 @@ def _with_bodies(
     passed: Sequence[Value],
 ) -> Results:
     types = tuple(value.type for value in passed)
-    try:
+    with declining():
         require(
             all(tensor.type.dtype is not RESOURCE for tensor in layer.operator.inputs if tensor), "it has variables"
         )
         return kind(*(layer.body(layer[f"{role}_subgraph_index"], types) for role in roles)).apply(*own, *passed)
-    except ModelError as error:
-        raise Declined(str(error)) from error
 
 
 def _counted(layer: OperatorView, operands: Sequence[Value]) -> Results:
     """Its counters must be constants. Any other operand is a stand-in, so that the loop can be tried by itself."""
     start = [_stand_in(operand) for operand in operands]
     condition, body = (partial(layer.call, layer[f"{role}_subgraph_index"]) for role in ("cond", "body"))
-    try:
+    with declining("it can't be unrolled: "):
         steps = while_steps(condition, body, start, MOST_STEPS)
-    except ModelError as error:
-        raise Declined(f"it can't be unrolled: {error}") from error
     loop = layer.as_several(start, steps[-1])
     hybrid = any(isinstance(draft.node, DynamicRoundParameters) for draft in drafts_behind(steps[-1]))
     first, last = (_unrounded(step) if hybrid else step for step in (steps[len(steps) > 1], steps[-1]))

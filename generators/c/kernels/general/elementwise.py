@@ -159,7 +159,7 @@ class _Statements:
 
 
 def _scales_are_single(qrec: QRec) -> bool:
-    return all(x.qtype is None or x.qtype.axis is None for x in qrec.inputs + qrec.outputs)
+    return not any(x.per_channel for x in qrec.inputs + qrec.outputs)
 
 
 def _is_expressible(op: Parameters, qrec: QRec) -> bool:

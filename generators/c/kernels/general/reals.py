@@ -24,7 +24,7 @@ class Reals:
         """The suffix of <math.h>'s functions."""
         self.tensors: dict[str, Value | Array] = {}
         for name, x in tensors.items():
-            per_axis = x.qtype is not None and x.qtype.axis is not None
+            per_axis = x.per_channel
             require(not per_axis or x.data is not None, "a tensor that varies can't have a scale for each channel")
             self.tensors[name] = x.type.real(x.array) if per_axis else x
 

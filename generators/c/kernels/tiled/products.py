@@ -34,7 +34,7 @@ def tiled_product(layer: Product) -> TiledProduct:
     transposed = isinstance(layer.op, FullyConnectedParameters)
     require(not transposed or w.data is None, "its weights are constants")
     require(min(x.rank, w.rank) > 1 and x.size and y.size, "it has no two matrices")
-    require(all(each.qtype is None or each.qtype.axis is None for each in (x, w, y)), "it has a scale for each channel")
+    require(not any(each.per_channel for each in (x, w, y)), "it has a scale for each channel")
     depth, width, shared = x.shape[-1], y.shape[-1], math.prod(w.shape[:-2]) == 1
     height = math.prod(y.shape[:-1]) if shared else y.shape[-2]
     images = y.size // (height * width)

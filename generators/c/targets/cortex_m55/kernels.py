@@ -43,7 +43,7 @@ KERNELS = KernelTable()
 def _accepted(layer: Layer[Any]) -> QRec:
     qrec = qrec_of(layer.inputs, layer.outputs)
     for tensor in (*qrec.inputs, qrec.output):
-        quantized = tensor.qtype and tensor.qtype.axis is None and str(tensor.dtype) in _INTEGERS
+        quantized = tensor.per_tensor and str(tensor.dtype) in _INTEGERS
         require(tensor.size and (quantized or tensor.dtype is FLOAT32), "it has no vectors of these types")
     return qrec
 
@@ -132,7 +132,7 @@ def _table(layer: Layer[Parameters], x: Value) -> Array:
             types.output.size == 1 or not isinstance(step, ConstantParameters), "a constant in it varies by element"
         )
         require(
-            all(each.qtype is None or each.qtype.axis is None for each in (*types.inputs, types.output)),
+            not any(each.per_channel for each in (*types.inputs, types.output)),
             "its scales vary by channel",
         )
     every_byte = np.resize(np.arange(_ENTRIES).astype(x.dtype.numpy), x.shape)

@@ -31,7 +31,7 @@ def dequantize(layer: Layer[DequantizeParameters]) -> Kernel:
 def _converter(layer: Layer[Any], rescale: Rescale | None, **values: Any) -> Kernel:
     (x,), (y,) = layer.inputs, layer.outputs
     for tensor in (x, y):
-        narrow = tensor.qtype and tensor.qtype.axis is None and tensor.dtype.numpy.name in vectors.NARROW_TYPES
+        narrow = tensor.per_tensor and tensor.dtype.numpy.name in vectors.NARROW_TYPES
         require(tensor.size and (narrow or tensor.dtype is FLOAT32), "it has no vectors of these types")
     store = vectors.store(y.dtype.numpy, y.dtype.min, y.dtype.max)
     function = vectors.SOURCES.define(
