@@ -5,7 +5,9 @@ import pytest
 
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.target import TARGETS
 from graphrewrite.core.types import Layout
+from graphrewrite.generators.c.plan.schedule import make_plan
 from graphrewrite.ops.movement import concat, reshape, sliced, split
 from graphrewrite.ops.pooling import AveragePoolParameters, pool
 from tests.support.c import assert_matches_executor, assert_outputs_match, compile_c, random_samples, run_compiled
@@ -74,7 +76,8 @@ def test_a_long_signal_goes_in_few_pieces():
     graph = NNGraph([signal], [build.mean(x)])
     compiled = compile_c(graph, least_ram=True)
     assert compiled.report["arena_bytes"] < 1.5 * signal.size
-    assert int(re.search(r"i < (\d+); i\+\+", compiled.files["model.c"])[1]) < 1100
+    tasks = make_plan(TARGETS["generic"].select(graph).program(), "min", False, 0.5).schedule.tasks
+    assert sum(len(task.stripes.pieces) for task in tasks if task.stripes) in range(1, 1100)
     assert_matches_executor(graph, least_ram=True)
 
 

@@ -45,6 +45,7 @@ class Site:
     """Those of the run besides the arena, with their types."""
     staged: dict[Call, int] = Factory(dict)
     """The addresses that weights have been fetched to."""
+    copy_cost: float = 0.5
 
     def at(self, address: int, moving: str = "") -> str:
         memory, offset = divmod(address, MEMORY_SPAN)

@@ -52,6 +52,7 @@ def emit_model(plan: Plan, interface: Interface, cpu: Cpu, write_task: TaskWrite
     outside = {homes[tensor].buffer: (len(bases) + at) * MEMORY_SPAN for at, tensor in enumerate(program.outside)}
     parameters = {parameter: kind for parameter, kind in interface.run.items() if parameter != "arena"}
     site = Site(unit, homes, dict(schedule.fixed), numbers, [*bases, *program.outside.values()], parameters)
+    site.copy_cost = cpu.copy_cost
     arrival, *stops = plan.stops
     site.offsets |= arrival.born | outside
     inputs = _addresses(site, program.inputs, interface.inputs)

@@ -1,19 +1,22 @@
 """C for a group of layers that runs in stripes.
 
-Most pieces of a layer differ only in how far they are into the group's input or output. With that kept in cursors,
-the schedule comes down to a few distinct cases, and a table of the order in which they run.
+Most pieces of a layer differ only in their places in the workspace, and in how far they are into the group's input or
+output. With the first in a table of steps and the second in cursors, the schedule comes down to a few distinct cases.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from graphrewrite.generators.c.emit.calls import Site, function_body, indented, mentioned, typed
+from graphrewrite.generators.c.emit.unit import runtime
 from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.kernel import Slot
-from graphrewrite.generators.c.plan.program import Port, Tensor
+from graphrewrite.generators.c.plan.lines import Step, lay_out
+from graphrewrite.generators.c.plan.program import Port
 from graphrewrite.generators.c.plan.stages import Stage
 from graphrewrite.generators.c.plan.stripes import Piece, Stripes
 from graphrewrite.generators.c.source import Struct, c_type
@@ -25,83 +28,85 @@ class _Writer:
         self.site = site
         self.stripes = stripes
         self.workspace = workspace
-        self.first_row = dict.fromkeys(stripes.lines, 0)
-        self.row_bytes = {stage.output: stage.row_bytes for stage in stripes.stages}
-        self.away: dict[Tensor, range] = {}
         self.cursors: dict[Hashable, tuple[str, int]] = {}
         self.weights: dict[Stage, tuple[str, dict[int, int]]] = {}
-        self.invocations: dict[Hashable, tuple[str, str]] = {}
+        self.invocations: dict[Hashable, list[str]] = {}
         self.statements: list[str] = []
+        self.numbers: list[int] = []
+        self.cases: dict[tuple[str, ...], int] = {}
+        self.steps: list[tuple[int, ...]] = []
+        """A case's number, and then the numbers that it reads."""
 
-    def case(self, time: int, piece: Piece) -> tuple[str, ...]:
-        self.statements = []
-        for tensor in piece.stage.tensors:
-            if rows := self.away.pop(tensor, None):
-                lines = self.stripes.lines[tensor]
-                self._copy(piece, lines.offset, lines.parking, len(rows) * self.row_bytes[tensor])
-                self.first_row[tensor] = rows.start
-        self._make_room(piece)
-        self._invoke(piece)
-        for tensor in piece.stage.tensors:
-            if rows := self.stripes.parked.get((tensor, time)):
-                parking = self.stripes.lines[tensor].parking
-                self._copy(piece, parking, self._row(tensor, rows.start), len(rows) * self.row_bytes[tensor])
-                self.away[tensor] = rows
-        return tuple(self.statements)
+    def write(self, step: Step) -> None:
+        call = step.piece.stage.call
+        for destination, source, size in step.slides:
+            arguments = self._in_workspace(destination), self._in_workspace(source), self._number(size)
+            self._end_step([self.site.timed(call, self._slide(*arguments))])
+        self._end_step(self._invocation(step))
 
-    def _invoke(self, piece: Piece) -> None:
+    def _end_step(self, statements: list[str]) -> None:
+        case = (*statements[:-1][:1], *self.statements, *statements[1:-1], statements[-1])
+        self.steps.append((self.cases.setdefault(case, len(self.cases)), *self.numbers))
+        self.statements, self.numbers = [], []
+
+    def _number(self, number: int) -> str:
+        self.numbers.append(number)
+        return f"step[{len(self.numbers)}]"
+
+    def _in_workspace(self, offset: int) -> str:
+        return self.site.at(self.workspace, self._number(offset))
+
+    def _slide(self, destination: str, source: str, size: object) -> str:
+        return f"{self.site.unit.define(runtime('slide'))}({destination}, {source}, {size})"
+
+    def _invocation(self, step: Step) -> list[str]:
         """Thousands of pieces make the same few calls, so each is put into words only once."""
-        stage = piece.stage
-        places = {port: self._place(piece, port) for port in stage.call.ports}
-        weights = self._weights(piece)
-        row = self._cursor((stage, Slot.FIRST_ROW), piece.start) if stage.call.kernel.rows else ""
-        cursors = {Slot.WEIGHTS: weights, Slot.FIRST_ROW: f"(int32_t){row}"}
-        key = (stage, _shape(piece), weights, *places.values())
+        piece, stage = step.piece, step.piece.stage
+        call = stage.call
+        places = {port: self._place(step, port) for port in call.ports}
+        weights, copy = self._weights(piece), self._weights_copy(step)
+        row = self._cursor((stage, Slot.FIRST_ROW), piece.start) if call.kernel.rows else ""
+        scratch = self._in_workspace(step.scratch) if call.kernel.scratch else "NULL"
+        key = (stage, stage.shape(piece.start, piece.stop), weights, copy, *places.values())
         if key not in self.invocations:
-            title = self.site.enter(stage.call)
+            statements = [self.site.enter(call)]
+            if copy:
+                packed = call.packed_weights()
+                statements.append(
+                    self.site.timed(call, self._slide(copy, f"(const uint8_t *){weights}", packed.nbytes))
+                )
+                weights = f"(const {c_type(packed.dtype)} *)({copy})"
+            known = {Slot.WEIGHTS: weights, Slot.FIRST_ROW: f"(int32_t){row}", Slot.SCRATCH: scratch}
             text = self.site.invocation(
-                stage.call,
+                call,
                 lambda port: self._pointer(stage, port, places[port]),
-                lambda slot: cursors.get(slot) or self._slot(piece, slot),
+                lambda slot: known.get(slot) or self._slot(piece, slot),
             )
-            self.invocations[key] = title, self.site.timed(stage.call, text)
-        title, statement = self.invocations[key]
-        self.statements = [title, *self.statements, statement]
+            self.invocations[key] = [*statements, self.site.timed(call, text)]
+        return self.invocations[key]
 
-    def _row(self, tensor: Tensor, row: int) -> int:
-        return self.stripes.lines[tensor].offset + (row - self.first_row[tensor]) * self.row_bytes[tensor]
+    def _weights_copy(self, step: Step) -> str:
+        if step.weights is None:
+            return ""
+        if not step.weights_in_output:
+            return self._in_workspace(step.weights)
+        return self.site.at(self.site.offset(self.stripes.stages[-1].output), self._number(step.weights))
 
-    def _copy(self, piece: Piece, destination: int, source: int, size: int) -> None:
-        slide = self.site.slide(self.workspace + destination, self.workspace + source, size)
-        self.statements.append(self.site.timed(piece.stage.call, slide))
+    def _pointer(self, stage: Stage, port: Port, place: str) -> str:
+        return typed(port, place) if port.tensor in self.stripes.inner else self.site.pointer(stage.call, port, place)
 
-    def _make_room(self, piece: Piece) -> None:
-        stage, tensor = piece.stage, piece.stage.output
-        lines = self.stripes.lines.get(tensor)
-        if lines is None or (piece.stop - self.first_row[tensor] <= lines.rows and piece.keep_from < piece.start):
-            return
-        if kept := (piece.start - piece.keep_from) * stage.row_bytes:
-            self._copy(piece, lines.offset, self._row(tensor, piece.keep_from), kept)
-        self.first_row[tensor] = piece.keep_from
-
-    def _pointer(self, stage: Stage, port: Port, place: int | str) -> str:
-        if isinstance(place, str):
-            return self.site.pointer(stage.call, port, place)
-        return typed(port, self.site.at(self.workspace + place))
-
-    def _place(self, piece: Piece, port: Port) -> int | str:
-        """An offset in the workspace, or else the cursor, if any, into a tensor outside it."""
-        stage = piece.stage
+    def _place(self, step: Step, port: Port) -> str:
+        """An address in the workspace, or else the cursor, if any, into a tensor outside it."""
+        stage, start, stop, *_ = step.piece
         if stream := next((stream for stream in stage.streams if stream.port == port), None):
-            (row, stop), row_bytes = stream.span(piece.start, piece.stop), stream.row_bytes
+            (start, stop), row_bytes = stream.span(start, stop), stream.row_bytes
         elif port.written and not stage.reduces:
-            row, stop, row_bytes = piece.start, piece.stop, stage.row_bytes
+            row_bytes = stage.row_bytes
         else:
             return ""
-        if lines := self.stripes.lines.get(port.tensor):
-            first_byte = self.first_row[port.tensor] * self.row_bytes[port.tensor]
-            return lines.offset + (row * row_bytes - first_byte if row < stop else 0)
-        return self._cursor((stage, port), row * row_bytes)
+        if port.tensor in self.stripes.inner:
+            return self._in_workspace(step.origins[port.tensor] + start * row_bytes if start < stop else 0)
+        return self._cursor((stage, port), start * row_bytes)
 
     def _cursor(self, key: Hashable, position: int) -> str:
         name, previous = self.cursors.get(key, (f"at{len(self.cursors)}", 0))
@@ -116,8 +121,7 @@ class _Writer:
             Slot.TILE: lambda: self._tile(piece),
             Slot.COUNT: lambda: str((piece.stop - piece.start) * stage.output.count // stage.rows),
             Slot.ROW_COUNT: lambda: str(piece.stop - piece.start),
-            Slot.SCRATCH: lambda: self.site.at(self.workspace + self.stripes.scratch[stage]),
-            Slot.SUMS: lambda: self.site.at(self.workspace + self.stripes.sums) if stage.reduces else "NULL",
+            Slot.SUMS: lambda: self.site.at(self.workspace) if stage.reduces else "NULL",
         }
         return suppliers[slot]()
 
@@ -146,14 +150,6 @@ class _Writer:
         return f"{name} + {self._cursor(stage, starts[piece.start])}" if in_parts else name
 
 
-def _shape(piece: Piece) -> Hashable:
-    """All that its tile depends on."""
-    stage, start, stop, _ = piece
-    spans = [(stream.span(start, stop), stream.reach.padding_before(start)) for stream in stage.streams]
-    ends = (start == 0, stop == stage.rows) if stage.reduces else None
-    return stop - start, ends, *((last - first, padding) for (first, last), padding in spans)
-
-
 def _depth(piece: Piece) -> range:
     per_row = piece.stage.call.require_windowed().depth // piece.stage.rows
     return range(piece.start * per_row, piece.stop * per_row)
@@ -166,21 +162,33 @@ def _reducing_tile(piece: Piece) -> Struct:
     return tiling.tile(None, **ends, **{part: len(_depth(piece))})
 
 
+def _type_for(numbers: Sequence[int]) -> str:
+    return c_type(np.min_scalar_type(max(numbers)))
+
+
+def _table(name: str, numbers: Sequence[int]) -> str:
+    return f"static const {_type_for(numbers)} {name}[] = {{{', '.join(map(str, numbers))}}};"
+
+
 def striped_group(site: Site, stripes: Stripes, workspace: int) -> list[str]:
     """Declares a function that runs the group, and gives the statements that call it."""
     writer = _Writer(site, stripes, workspace)
-    cases: dict[tuple[str, ...], int] = {}
-    sequence = [cases.setdefault(writer.case(time, piece), len(cases)) for time, piece in enumerate(stripes.pieces)]
-    order = np.array(sequence, np.min_scalar_type(len(cases)))
+    for step in lay_out(stripes, site.copy_cost, all(stage.call not in site.staged for stage in stripes.stages)):
+        writer.write(step)
+    distinct = list(dict.fromkeys(writer.steps))
+    starts = dict(zip(distinct, itertools.accumulate(map(len, distinct), initial=0), strict=False))
     first, last = (site.numbers[stripes.stages[end].call] for end in (0, -1))
-    name = f"layers{first}to{last}"
+    name, cases = f"layers{first}to{last}", writer.cases
     switch = [line for case, number in cases.items() for line in (f"case {number}:", *indented([*case, "break;"]))]
+    steps = [number for step in distinct for number in step]
     body = [
-        f"static const {c_type(order.dtype)} order[] = {{{', '.join(map(str, sequence))}}};",
+        "/* A step is the number of a case, and then the offsets and sizes that the case takes. */",
+        _table("steps", steps),
+        _table("order", [starts[step] for step in writer.steps]),
         *(f"size_t {cursor} = 0;" for cursor, _ in writer.cursors.values()),
         "",
-        f"for (size_t i = 0; i < {len(sequence)}; i++) {{",
-        *indented(["switch (order[i]) {", *switch, "}"]),
+        f"for (size_t i = 0; i < {len(writer.steps)}; i++) {{",
+        *indented([f"const {_type_for(steps)} *const step = steps + order[i];", "switch (step[0]) {", *switch, "}"]),
         "}",
     ]
     passed = mentioned({"ram": "uint8_t *", **site.parameters}, body)

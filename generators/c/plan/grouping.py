@@ -6,7 +6,6 @@ only by simulating it, so the path is found with lower bounds, its groups are si
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,7 +16,7 @@ from attrs import define
 from graphrewrite.generators.c.plan.memory import Buffer, Moment, held_bytes, live_bytes, shared_bytes, total_size
 from graphrewrite.generators.c.plan.program import Call, Tensor
 from graphrewrite.generators.c.plan.stages import Stage, Stream, find_stages
-from graphrewrite.generators.c.plan.stripes import Simulation
+from graphrewrite.generators.c.plan.stripes import simulate
 from graphrewrite.generators.c.plan.tasks import Memory, Task
 
 _HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -31,7 +30,6 @@ class _Edge:
     start: int
     stop: int
     height: int
-    parking: bool
     need: int
     cost: float
     task: Task | None = None
@@ -87,10 +85,10 @@ class Grouping:
         self._floor = max(arrival, departure)
         self._stages = find_stages([task.calls[0] for task in tasks], memory.homes)
         self._singles = [
-            _Edge(time, time + 1, 0, False, need, task.calls[0].cost, task)
+            _Edge(time, time + 1, 0, need, task.calls[0].cost, task)
             for time, (task, need) in enumerate(zip(tasks, needs, strict=True))
         ]
-        self._groups: dict[tuple[int, int, int, bool], _Edge] = {}
+        self._groups: dict[tuple[int, int, int], _Edge] = {}
 
     @property
     def calls(self) -> list[Call]:
@@ -125,15 +123,15 @@ class Grouping:
         """The edges, by their last task: single layers, and groups that may fit and cover a layer that needs more."""
         edges = [[single] for single in self._singles]
         for last, ending_here in enumerate(edges):
-            for height, parking in itertools.product(heights, (False, True)):
+            for height in heights:
                 wanted = False
-                for edge in self._groups_ending_at(last, height, parking, budget):
+                for edge in self._groups_ending_at(last, height, budget):
                     wanted |= self._singles[edge.start].need > above
                     if wanted and edge.need <= budget:
-                        ending_here.append(self._groups.setdefault((edge.start, edge.stop, height, parking), edge))
+                        ending_here.append(self._groups.setdefault((edge.start, edge.stop, height), edge))
         return edges
 
-    def _groups_ending_at(self, last: int, height: int, parking: bool, budget: int) -> Iterator[_Edge]:
+    def _groups_ending_at(self, last: int, height: int, budget: int) -> Iterator[_Edge]:
         sink = self._stages[last]
         if sink is None or height >= sink.rows or not self._owns_buffer(sink.output, last):
             return
@@ -143,7 +141,7 @@ class Grouping:
             stage = self._stages[start]
             if stage is None or (start < last and not self._is_inner(stage, start, last, readers[stage.output])):
                 return
-            lasting, brief, copied = _line_estimate(stage, readers[stage.output], height, parking)
+            lasting, brief, copied = _line_estimate(stage, readers[stage.output], height)
             kept, passing = kept + lasting, max(passing, brief + stage.call.kernel.scratch)
             if kept + passing > budget:
                 return
@@ -153,7 +151,7 @@ class Grouping:
             for tensor in stage.read_whole:
                 readers[tensor].append(_Reader(0, 0, 0))
             outside = max(self._held[start], self._held[last + 1])
-            yield _Edge(start, last + 1, height, parking, outside + kept + passing, cost)
+            yield _Edge(start, last + 1, height, outside + kept + passing, cost)
 
     def _owns_buffer(self, tensor: Tensor, time: int) -> bool:
         buffer = self._memory.homes[tensor].buffer
@@ -172,7 +170,7 @@ class Grouping:
 
     def _simulate(self, edge: _Edge) -> None:
         stages = [stage for stage in self._stages[edge.start : edge.stop] if stage]
-        edge.task = self._memory.striped(Simulation(stages, edge.height).stripes(self._memory.alignment, edge.parking))
+        edge.task = self._memory.striped(simulate(stages, edge.height, self._memory.alignment))
         usage = edge.task.usage
         shared = max(
             (shared_bytes(usage.writes[0], old, lead) for old, lead in usage.leads.items() if self._dies(old, edge)),
@@ -184,13 +182,10 @@ class Grouping:
         return self._death.get(buffer, math.inf) < edge.stop
 
 
-def _line_estimate(stage: Stage, readers: Sequence[_Reader], height: int, parking: bool) -> tuple[int, int, float]:
+def _line_estimate(stage: Stage, readers: Sequence[_Reader], height: int) -> tuple[int, int, float]:
     """The least that a line buffer takes all the time, what more it takes in its turn, and the bytes that it copies."""
     rows = min(max((-(-reader.window * stage.rows // reader.rows) for reader in readers), default=0), stage.rows)
     halo = max((reader.halo * stage.rows // reader.rows for reader in readers), default=0)
     if halo <= 0 or rows == stage.rows:
         return 0, min(rows, stage.stride(height)) * stage.row_bytes, 0
-    copied = halo * stage.output.size / (rows - halo)
-    if parking:
-        return halo * stage.row_bytes, (rows - halo) * stage.row_bytes, 2 * copied
-    return rows * stage.row_bytes, 0, copied
+    return halo * stage.row_bytes, (rows - halo) * stage.row_bytes, 2 * halo * stage.output.size / (rows - halo)

@@ -127,17 +127,21 @@ def make_plan(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float
 
 def _plan_in_steps(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float) -> Plan:
     """Schedules know neither fetched weights nor the borders between memories, so ever smaller ones are tried."""
+    choose = _Chooser(program, keep_inputs, copy_cost).within
     if not (program.external_weights or isinstance(ram, tuple)):
-        return _plan(program, ram, keep_inputs, copy_cost)
+        schedule = choose(ram)
+        if ram is None:
+            return place_freely(schedule, copy_cost)
+        return place_in_budget(schedule, ram if isinstance(ram, int) else schedule.bound)
 
     def staged(budget: int | Literal["min"] | None) -> Schedule:
-        schedule = _plan(program, budget, keep_inputs, copy_cost).schedule
+        schedule = choose(budget)
         tasks = with_staging(schedule.tasks, program.alignment) if program.external_weights else schedule.tasks
         return schedule.with_tasks(tasks)
 
     if ram is None:
         return place_freely(staged(None), copy_cost)
-    whole, least = staged(None), _plan(program, "min", keep_inputs, copy_cost).schedule.bound
+    whole, least = staged(None), choose("min").bound
     sizes = () if isinstance(ram, str) else ram if isinstance(ram, tuple) else (ram,)
     most = min(sum(sizes) or whole.bound, whole.bound)
     budgets = {least + (most - least) * step // _BUDGET_STEPS for step in range(_BUDGET_STEPS + 1)} | {*sizes, least}
@@ -164,20 +168,35 @@ def _spread(schedule: Schedule, sizes: Sequence[int]) -> Plan | None:
     return Plan(schedule, first, further)
 
 
-def _plan(program: Program, ram: int | Literal["min"] | None, keep_inputs: bool, copy_cost: float) -> Plan:
-    options = list(schedules(program, keep_inputs))
-    smallest = min(options, key=lambda schedule: schedule.bound)
-    if ram is None:
-        return place_freely(smallest, copy_cost)
-    if ram != "min" and smallest.bound <= ram:
-        return place_in_budget(next(option for option in options if option.bound <= ram), ram)
-    groupings = [_grouped(option, copy_cost) for option in options]
-    if ram != "min" and (fitting := _fit(groupings, ram)):
-        return fitting
-    least, culprit = min((_least_bytes(*grouping) for grouping in groupings), key=lambda found: found[0])
-    if ram == "min" and (fitting := _fit(groupings, least)):
-        return fitting
-    raise too_small(ram, least, culprit)
+class _Chooser:
+    """Finds schedules for one program under any budgets, and simulates no group twice."""
+
+    def __init__(self, program: Program, keep_inputs: bool, copy_cost: float) -> None:
+        self._whole, self._copy_cost = list(schedules(program, keep_inputs)), copy_cost
+
+    def within(self, ram: int | Literal["min"] | None) -> Schedule:
+        """The fastest. Without a budget, it is the smallest that has no stripes."""
+        if ram is None:
+            return min(self._whole, key=lambda schedule: schedule.bound)
+        if ram != "min" and (fitting := next((each for each in self._whole if each.bound <= ram), None)):
+            return fitting
+        if ram != "min" and (fitting := self._striped(ram)):
+            return fitting
+        needs = ((schedule.reserved, *grouping.least_bytes()) for schedule, grouping in self._groupings)
+        least, culprit = min(((reserved + need, task) for reserved, need, task in needs), key=lambda found: found[0])
+        if ram == "min" and (fitting := self._striped(least)):
+            return fitting
+        raise too_small(ram, least, culprit)
+
+    @functools.cached_property
+    def _groupings(self) -> list[tuple[Schedule, Grouping]]:
+        pairs = [(each, Grouping(each.tasks, each.moments, each.memory, self._copy_cost)) for each in self._whole]
+        return [(schedule.with_room_for(grouping.calls), grouping) for schedule, grouping in pairs]
+
+    def _striped(self, ram: int) -> Schedule | None:
+        found = [(schedule, grouping.fastest(ram - schedule.reserved)) for schedule, grouping in self._groupings]
+        fitting = [(path[0], schedule.with_tasks(path[1])) for schedule, path in found if path]
+        return min(fitting, key=lambda pair: pair[0])[1] if fitting else None
 
 
 def too_small(ram: object, least: int, culprit: Task | None) -> RequestError:
@@ -207,26 +226,6 @@ def place_freely(schedule: Schedule, copy_cost: float) -> Plan:
 
 def place_in_budget(schedule: Schedule, ram: int) -> Plan:
     return Plan(schedule, place_within(schedule.moments, schedule.program.alignment, ram - schedule.reserved))
-
-
-def _grouped(schedule: Schedule, copy_cost: float) -> tuple[Schedule, Grouping]:
-    grouping = Grouping(schedule.tasks, schedule.moments, schedule.memory, copy_cost)
-    return schedule.with_room_for(grouping.calls), grouping
-
-
-def _least_bytes(schedule: Schedule, grouping: Grouping) -> tuple[int, Task | None]:
-    least, culprit = grouping.least_bytes()
-    return schedule.reserved + least, culprit
-
-
-def _fit(groupings: Sequence[tuple[Schedule, Grouping]], ram: int) -> Plan | None:
-    fitting = [
-        (found, schedule) for schedule, grouping in groupings if (found := grouping.fastest(ram - schedule.reserved))
-    ]
-    if not fitting:
-        return None
-    (_, tasks), schedule = min(fitting, key=lambda pair: pair[0][0])
-    return place_in_budget(schedule.with_tasks(tasks), ram)
 
 
 def _with_state_updates(calls: Sequence[Call], program: Program) -> list[Call]:

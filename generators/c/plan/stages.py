@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from attrs import frozen
+from attrs import field, frozen
 
-from graphrewrite.generators.c.plan.memory import round_up
+from graphrewrite.generators.c.plan.leads import lead_of
+from graphrewrite.generators.c.plan.memory import Lead, round_up
 from graphrewrite.generators.c.plan.program import Call, Homes, Port, Tensor
 from graphrewrite.generators.c.tiling import Axis, Flat, Reach, Rows
 
@@ -46,12 +47,13 @@ class Stage:
     reduces: bool = False
     kernel_rows: int = 1
     """How many rows of the kernel's own tiling make one of these."""
+    _leads: dict[Hashable, Lead | None] = field(factory=dict, init=False)
 
     @property
     def output(self) -> Tensor:
         return self.call.outputs[0]
 
-    @property
+    @functools.cached_property
     def row_bytes(self) -> int:
         return self.output.size // self.rows
 
@@ -78,13 +80,40 @@ class Stage:
         """The rows of one piece, in stripes of this height. A long signal goes in longer pieces."""
         return min(height * -(-self.rows // _MOST_PIECES), self.rows)
 
-    def cost(self, height: int) -> float:
-        """Estimated instructions in stripes of this height."""
-        height = self.stride(height)
+    def shape(self, start: int, stop: int) -> Hashable:
+        """All that the tile of a piece depends on."""
+        spans = [(stream.span(start, stop), stream.reach.padding_before(start)) for stream in self.streams]
+        ends = (start == 0, stop == self.rows) if self.reduces else None
+        return stop - start, ends, *((last - first, padding) for (first, last), padding in spans)
+
+    def lead(self, stream: Stream, start: int, stop: int) -> Lead | None:
+        """How far before its rows of an operand a piece must start to write, if they may overlap at all."""
+        if (key := (stream.port, self.shape(start, stop))) not in self._leads:
+            rows = start * self.kernel_rows, stop * self.kernel_rows
+            lead = None if stream.table else lead_of(self.call, stream.port, rows)
+            if lead and not self.call.windowed:
+                lead = lead._replace(bytes=lead.bytes * (stop - start) // self.rows)
+            self._leads[key] = lead
+        return self._leads[key]
+
+    def pixels(self, rows: int) -> int:
+        """Those of the output in so many rows. A stage that has no such pixels counts as one."""
         tiling = self.call.windowed
-        pixels = height * self.kernel_rows * tiling.output.columns if tiling and not self.reduces else 1
+        return rows * self.kernel_rows * tiling.output.columns if tiling and not self.reduces else 1
+
+    def waits(self, rows: int) -> float:
+        """The cycles that a piece of so many rows waits for weights that it has read before."""
+        passes = self.call.kernel.passes
+        return (math.ceil(self.pixels(rows) / passes.pixels) - 1) * passes.wait if passes else 0
+
+    def cost(self, height: int) -> float:
+        """Estimated cycles in stripes of this height."""
+        height, tiling, kernel = self.stride(height), self.call.windowed, self.call.kernel
+        pixels = self.pixels(height)
         waste = round_up(pixels, tiling.pixel_granule) / pixels if tiling and not self.reduces else 1
-        return self.call.cost * waste + -(-self.rows // height) * self.call.kernel.call_cost
+        # A short block waits as long for the weights as a whole one.
+        short = -pixels % kernel.passes.pixels * kernel.passes.wait / kernel.passes.pixels if kernel.passes else 0
+        return self.call.cost * waste + -(-self.rows // height) * (kernel.call_cost + (short if waste == 1 else 0))
 
 
 def find_stages(calls: Sequence[Call], homes: Homes) -> list[Stage | None]:
