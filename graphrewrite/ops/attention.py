@@ -1,15 +1,18 @@
 """Attention, and the rotary embedding of its queries and keys."""
 
+import numpy as np
+
 from graphrewrite.core.dimensions import differ, shapes_differ
 from graphrewrite.core.errors import check
 from graphrewrite.core.executor import run_body
 from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value, operator
-from graphrewrite.core.terminals import InputParameters
-from graphrewrite.core.types import Array, QRec, Shape
+from graphrewrite.core.terminals import InputParameters, constant
+from graphrewrite.core.types import FLOAT16, Array, QRec, Shape
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.axes import stretches
 from graphrewrite.ops.binary import add, mul
+from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import matmul
 from graphrewrite.ops.movement import ReshapeParameters, concat, split, transpose
 from graphrewrite.ops.softmax import softmax
@@ -78,8 +81,10 @@ class AttentionParameters(Defined):
             # The heads that share keys get an axis of their own, along which the products broadcast.
             queries, keys, values, *masks = (_grouped(x, groups) for x in operands)
         turned = transpose(keys, [*range(keys.rank - 2), keys.rank - 1, keys.rank - 2])
-        scores = matmul(queries, turned)
-        scores = scores if self.scale == 1 else mul(scores, self.scale)
+        if queries.dtype is FLOAT16 and abs(self.scale) < 1:  # The unscaled products might overflow.
+            scores = matmul(mul(queries, self.scale), turned)
+        else:
+            scores = matmul(queries, turned) if self.scale == 1 else mul(matmul(queries, turned), self.scale)
         mixed = matmul(softmax(add(scores, *masks) if masks else scores), values)
         return _shaped(transpose(mixed, order) if heads > 1 else mixed, *shape)
 
@@ -93,10 +98,13 @@ def _grouped(x: Value, groups: int) -> Value:
 
 @operator
 class RotaryEmbeddingParameters(Defined):
-    """x[batch, heads, steps, width] as pairs, one from each half of its width, each turned by an angle.
+    """x[batch, heads, steps, width] as pairs, each turned by an angle.
 
     The other operands are the angles' cosines and sines, as [batch or 1, 1, steps or 1, width / 2].
     """
+
+    interleaved: bool = False
+    """Whether a pair is two neighbours, or has one element from each half of the width."""
 
     def result_shape(self, x: Shape, cosines: Shape, sines: Shape) -> Shape:
         check(len(x) == len(cosines) == 4 and cosines == sines, "a rotary embedding's operands have the wrong shapes")
@@ -107,5 +115,14 @@ class RotaryEmbeddingParameters(Defined):
     def spelled_out(self, *operands: Value) -> Value:
         """The sign goes on the sines, which all layers share."""
         x, cosines, sines = operands
-        swapped = concat(split(x, 3, [cosines.shape[3]] * 2)[::-1], 3)
-        return add(mul(x, concat([cosines, cosines], 3)), mul(swapped, concat([NegParameters()(sines), sines], 3)))
+        if self.interleaved:
+            swapped = GatherParameters(3)(x, constant(np.arange(x.shape[3]) ^ 1))
+        else:
+            swapped = concat(split(x, 3, [cosines.shape[3]] * 2)[::-1], 3)
+        return add(mul(x, self._paired(cosines, cosines)), mul(swapped, self._paired(NegParameters()(sines), sines)))
+
+    def _paired(self, first: Value, second: Value) -> Value:
+        if not self.interleaved:
+            return concat([first, second], 3)
+        columns = [_shaped(each, *each.shape, 1) for each in (first, second)]
+        return _shaped(concat(columns, 4), *first.shape[:3], 2 * first.shape[3])

@@ -78,10 +78,15 @@ class GatherParameters(Cut):
 
     def spans_of(self, port: int, operands: Sequence[Value]) -> list[Span] | None:
         x, index = operands
-        if index.data is None or index.size != 1:
+        if index.data is None or not index.size:
             return None
-        start, length = int(index.data.item()), x.shape[self.axis]
-        picked = Span(start + length * (start < 0), 1)
+        indices, length = index.data.astype(np.int64).ravel(), x.shape[self.axis]
+        if type(length) is int:
+            indices = indices + length * (indices < 0)
+        start, steps = int(indices[0]), np.diff(indices)
+        if steps.size and not (type(length) is int and steps[0] and (steps == steps[0]).all()):
+            return None
+        picked = Span(start if type(length) is int else start + length * (start < 0), indices.size, *steps[:1].tolist())
         return picked.in_shape(x.shape, self.axis) if type(length) is not int or picked.within(length) else None
 
 

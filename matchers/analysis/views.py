@@ -70,9 +70,9 @@ class View(NamedTuple):
         require(not left, "the sizes may differ")
         return View(self.offset, axes[::-1])
 
-    def cut(self, axis: int, start: int, size: int) -> "View":
+    def cut(self, axis: int, start: int, size: int, step: int = 1) -> "View":
         require(len(runs := joined(self.axes[axis])) == 1, "the axis has uneven steps")
-        axes = [*self.axes[:axis], joined([(size, runs[0][1])]), *self.axes[axis + 1 :]]
+        axes = [*self.axes[:axis], joined([(size, step * runs[0][1])]), *self.axes[axis + 1 :]]
         return View(self.offset + start * runs[0][1], axes)
 
     def after(self, value: Value, operands: Sequence[Value]) -> "View":
@@ -87,9 +87,9 @@ class View(NamedTuple):
             return View(self.offset, [runs if old == new else [(new, 0)] for runs, old, new in lengths])
         if isinstance(node, Cut):
             spans = node.spans_of(value.port, operands) or []
-            require(spans and all(span.step == 1 for span in spans), "it takes no consecutive elements")
-            for axis, (start, size, _) in enumerate(spans):
-                view = view if (start, size) == (0, shape[axis]) else view.cut(axis, start, size)
+            require(spans and all(span.step > 0 for span in spans), "it takes no ascending elements")
+            for axis, span in enumerate(spans):
+                view = view if span == (0, shape[axis], 1) else view.cut(axis, *span)
         return view.reshaped(value.shape)
 
 
@@ -110,7 +110,23 @@ def sources(graph: NNGraph, value: Value) -> Iterator[Source]:
         path.append(graph.operands(path[-1].node)[0])
     for moves in reversed(range(len(path))):
         with suppress(Declined, Undecided):
-            view = View.of(path[moves].shape)
-            for moved in reversed(path[:moves]):
-                view = view.after(moved, graph.operands(moved.node))
-            yield Source(path[moves], view, moves)
+            yield Source(path[moves], _view_along(graph, path[: moves + 1]), moves)
+
+
+def common_views(graph: NNGraph, *values: Value) -> tuple[Value, list[View]]:
+    """The latest tensor that all of the values are views of, and their views."""
+    paths = [[value] for value in values]
+    for path in paths:
+        while len(path) <= _MOST_MOVES and isinstance(path[-1].node, _MOVES):
+            path.append(graph.operands(path[-1].node)[0])
+    common = [value for value in paths[0] if all(value in path for path in paths)]
+    require(common, "they are not parts of one tensor")
+    return common[0], [_view_along(graph, path[: path.index(common[0]) + 1]) for path in paths]
+
+
+def _view_along(graph: NNGraph, path: Sequence[Value]) -> View:
+    """The first value as a view of the last. Each is the first operand of the one before it."""
+    view = View.of(path[-1].shape)
+    for moved in reversed(path[:-1]):
+        view = view.after(moved, graph.operands(moved.node))
+    return view

@@ -52,14 +52,9 @@ class GatherToSlice(Matcher):
         unsqueezes = indices.rank == 2 and indices.size > 1 and 1 in indices.shape and not self.needs.dispatches
         one_step = indices.rank == 1 or indices.size == length
         require(one_step or unsqueezes, "it changes the rank too, which a slice does in two steps")
-        picked = indices.array.astype(np.int64).ravel()
-        require(y.size and ((-length <= picked) & (picked < length)).all(), "an index is missing or out of range")
-        picked %= length
-        steps = set(np.diff(picked).tolist()) or {1}
-        require(len(steps) == 1 and 0 not in steps, "the indices are not evenly spaced")
-        ranges = [Span(0, length) for length in x.shape]
-        ranges[node.axis] = Span(int(picked[0]), len(picked), min(steps))
-        return slice_of(x, ranges, y)
+        spans = node.spans_of(0, [x, indices]) or []
+        require(spans and spans[node.axis].within(length), "the indices are out of range, or not evenly spaced")
+        return slice_of(x, spans, y)
 
     def examples(self, build: Builder) -> Examples:
         yield GatherParameters(1)(build.input(2, 6), constant([-2, 2, 0]))

@@ -1,4 +1,4 @@
-"""Attention and rotary embeddings, recognised from their spelled-out forms."""
+"""Attention, recognised from its spelled-out forms."""
 
 import math
 from collections.abc import Iterator
@@ -9,36 +9,30 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.dimensions import is_symbolic
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.matcher import Declined, Examples, require
+from graphrewrite.core.matcher import Examples, require
 from graphrewrite.core.node import Value, qrec_of
+from graphrewrite.core.notation import parse
+from graphrewrite.core.patterns import AnyOf, Op
 from graphrewrite.core.target import Needs
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32
+from graphrewrite.core.types import FLOAT16, FLOAT32
 from graphrewrite.matchers.analysis.affine import Affine
+from graphrewrite.matchers.analysis.idioms import is_exactly, require_floats
 from graphrewrite.matchers.analysis.views import Source, View, joined, sources
 from graphrewrite.matchers.bases import Fusion
-from graphrewrite.matchers.building import folded, raised, reshaped, transposed
-from graphrewrite.ops.arithmetic import Elementwise
-from graphrewrite.ops.attention import HEADS_FIRST, AttentionParameters, RotaryEmbeddingParameters
+from graphrewrite.matchers.building import reshaped, transposed
+from graphrewrite.ops.attention import HEADS_FIRST, AttentionParameters
 from graphrewrite.ops.binary import WhereParameters, add, mul
-from graphrewrite.ops.indexing import GatherParameters
-from graphrewrite.ops.linear import matmul
+from graphrewrite.ops.elementary import IsNaNParameters
+from graphrewrite.ops.linear import MatMulParameters, matmul
 from graphrewrite.ops.movement import (
-    ConcatParameters,
     Rearrangement,
-    ReshapeParameters,
     SliceParameters,
-    concat,
     reshape,
-    sliced,
     split,
     transpose,
 )
 from graphrewrite.ops.softmax import SoftmaxParameters, softmax
-from graphrewrite.ops.unary import NegParameters
-
-_DISPATCHES = Needs(dispatches=True)
-_MOST_STEPS = 8
 
 
 class _Heads(NamedTuple):
@@ -91,9 +85,11 @@ class FuseAttention(Fusion):
 
     _product = "MatMul((g := affine(q)) | q, (h := affine(k)) | k)"
     _scores = f"(f := affine({_product})) | {_product}"
-    _shares = f"p := Softmax(through(Add({_scores}, mask)), node=shares)"
-    pattern = f"y := MatMul(({_shares}) | (guard := Where(IsNaN(p), 0.0, {_shares})), v)"
-    example_needs = _DISPATCHES
+    _softmax = f"reals := Softmax(through(Cast(masked := through(Add({_scores}, mask)))), node=shares)"
+    _shares = parse(f"p := through(Cast({_softmax}))")[0]
+    _guarded = Op(WhereParameters, Op(IsNaNParameters, _shares), is_exactly(0), "p", result="guard")
+    pattern = Op(MatMulParameters, AnyOf(_shares, _guarded), "v", result="y")
+    example_needs = Needs(dispatches=True)
 
     def replace(
         self,
@@ -105,13 +101,17 @@ class FuseAttention(Fusion):
         g: Affine | None,
         h: Affine | None,
         mask: Value | None,
+        masked: Value,
         shares: SoftmaxParameters,
+        reals: Value,
+        p: Value,
         guard: Value | None,
         y: Value,
     ) -> Value:
         require(self.needs.dispatches, "the target gains nothing from it")
-        require(all(x.dtype is FLOAT32 for x in (q, k, v, y, mask or y)), "it isn't float32")
-        require(y.rank in (3, 4) and y.size and q.size and k.size, "it has no batch and heads, or is empty")
+        require_floats(y, q, k, v, mask, masked, p)
+        require(y.dtype in (FLOAT16, FLOAT32) and reals.dtype in (y.dtype, FLOAT32), "it isn't float16 or float32")
+        require(y.rank in (3, 4), "it has no batch and heads")
         require(q.shape[:-2] == k.shape[:-2] == v.shape[:-2] == y.shape[:-2], "its products broadcast")
         require(q.shape[-2] == y.shape[-2] and k.shape[-1] == v.shape[-2], "the mask stretches the scores")
         counts = [x.shape[-3] for x in (y, mask or y) if x.rank > 2]
@@ -119,7 +119,7 @@ class FuseAttention(Fusion):
         require(shares.axis == y.rank - 1, "the softmax doesn't run along the keys")
         f, g, h = (each or Affine() for each in (f, g, h))
         if f.shifts and not mask:
-            f, mask = Affine(f.scale), constant(f.offset, FLOAT32)
+            f, mask = Affine(f.scale), constant(f.offset, y.dtype)
         require(not any(each.shifts or each.scale.size > 1 for each in (f, g, h)), "more than a scale is applied")
         require(shares.beta == 1 or not mask, "the mask is scaled")
         require(not (guard and mask) or _is_finite(graph, mask), "a row that is masked throughout must give zeros")
@@ -134,6 +134,7 @@ class FuseAttention(Fusion):
         inputs = [*(each.value for each in operands), *([mask] if mask else [])]
         result = AttentionParameters(scale, heads)(*inputs)
         if not self.needs.takes(result.node, qrec_of(inputs, [result])):
+            require(y.dtype is FLOAT32, "the formula's order and casts are what keeps it within float16")
             saved = sum(each.moves for each in operands) + sum(each.scales for each in (f, g, h)) + 2 * bool(guard)
             grouped = operands[0].heads != operands[1].heads
             require(saved > (6 if (heads or 0) > 1 else 1 + 4 * grouped) + (scale != 1), "it is as short as it can be")
@@ -163,55 +164,3 @@ class FuseAttention(Fusion):
 def _is_finite(graph: NNGraph, mask: Value) -> bool:
     choices = graph.operands(mask.node)[1:] if isinstance(mask.node, WhereParameters) and not mask.draft else [mask]
     return all(each.data is not None and np.isfinite(each.data).all() for each in choices)
-
-
-def _half(graph: NNGraph, x: Value, steps: int = _MOST_STEPS) -> Value:
-    """The first half of x's last axis. It declines unless the second is certain to be the same."""
-    require(steps and x.rank and x.shape[-1] % 2 == 0, "the halves of the angles may differ")
-    node, width = x.node, x.shape[-1] // 2
-    if (data := x.data) is not None:
-        require(np.array_equal(data[..., :width], data[..., width:]), "the halves of the angles differ")
-        return constant(data[..., :width], x.dtype)
-    operands = graph.operands(node)
-    if isinstance(node, ConcatParameters) and node.axis == x.rank - 1 and operands == operands[:1] * 2:
-        return operands[0]
-    if isinstance(node, Elementwise):
-        return node(*(each if each.size == 1 else _half(graph, each, steps - 1) for each in operands))
-    if operands and operands[0].shape[-1:] == x.shape[-1:]:
-        first = _half(graph, operands[0], steps - 1)
-        if isinstance(node, ReshapeParameters):
-            return reshaped(first, (*x.shape[:-1], width))
-        if isinstance(node, GatherParameters) and node.axis < first.rank - 1:
-            return node(first, operands[1])
-        if isinstance(node, SliceParameters) and node.spans[-1] == (0, 2 * width, 1):
-            return reshaped(
-                folded(node.but(sizes=(*node.sizes[:-1], width), shape=None), first), (*x.shape[:-1], width)
-            )
-    raise Declined("the halves of the angles may differ")
-
-
-class FuseRotaryEmbedding(Fusion):
-    """x * cos + concat(-second half of x, first half of x) * sin, where both halves have the same angles."""
-
-    _turned = "Concat(Neg(second := (Slice | Split)(x, shared=True)), first := (Slice | Split)(x, shared=True), axis=3)"
-    pattern = f"y := Add(Mul(x, cosines), Mul({_turned}, sines))"
-    example_needs = _DISPATCHES
-
-    def replace(
-        self, graph: NNGraph, x: Value, first: Value, second: Value, cosines: Value, sines: Value, y: Value
-    ) -> Value:
-        require(self.needs.dispatches, "the target gains nothing from it")
-        require(x.type == y.type and x.dtype is FLOAT32 and x.rank == 4 and x.size, "it isn't float32 heads")
-        width, whole = x.shape[3] // 2, View.of(x.shape)
-        for start, half in ((0, first), (width, second)):
-            fits = half.shape == (*x.shape[:3], width) and whole.after(half, [x]).offset == start
-            require(fits and 2 * width == x.shape[3], "the pieces are not the halves")
-        shape = raised(cosines.shape, 4)
-        require(shape == raised(sines.shape, 4) and shape[1::2] == (1, 2 * width), "the angles vary between the heads")
-        angles = [reshaped(_half(graph, each), (*shape[:3], width)) for each in (cosines, sines)]
-        return RotaryEmbeddingParameters()(x, *angles)
-
-    def examples(self, build: Builder) -> Examples:
-        x, angles = build.input(2, 3, 5, 4), [concat([build.input(5, 2)] * 2, 1) for _ in range(2)]
-        first, second = (sliced(x, *[slice(None)] * 3, half) for half in (slice(2), slice(2, None)))
-        yield add(mul(x, angles[0]), mul(concat([NegParameters()(second), first], 3), angles[1]))

@@ -205,3 +205,57 @@ def test_narrow_heads_share_their_convolutions(channels, dilation, convs):
     }
     model = parsed(f"(float[N, 20, T] x) => ({outputs}) {{ {layers} }}", **{n: floats(*s) for n, s in shapes.items()})
     assert kinds_left(model, None, [floats(1, 20, 1)], [floats(2, 20, 7)])["Conv"] == convs
+
+
+STACK = "u = Unsqueeze({}, last)  v = Unsqueeze({}, last)  j = Concat<axis = -1>(u, v)  {} = Reshape(j, flat)".format
+STRIDED = "a = Slice({0}, zero, eight, last, two)  b = Slice({0}, one, eight, last, two)".format
+REPEATED = "{0}1 = Unsqueeze({0}, last)  {0}2 = {1}({0}1, twice)  {0}3 = Reshape({0}2, flat)".format
+TURNED = "l = Mul({}, c3)  r = Mul(t, s3)  y = Add(l, r)".format
+PRODUCTS = "ac = Mul(a, c)  bs = Mul(b, s)  bc = Mul(c, b)  sa = Mul(a, s)  re = Sub(ac, bs)  im = Add(sa, bc)"
+UNBOUND = "p = Reshape(x, pairs)  a = Gather<axis = -1>(p, at0)  b = Gather<axis = -1>(p, at1)"
+HALVES = "a = Slice({0}, zero, four, last)  b = Slice({0}, four, eight, last)".format
+INTERLEAVED_ANGLES = f"{REPEATED('c', 'Expand')} {REPEATED('s', 'Tile')}"
+DOUBLED_ANGLES = "c3 = Concat<axis = -1>(c, c)  s3 = Concat<axis = -1>(s, s)"
+ROTATIONS = {
+    "every two": f"{STRIDED('x')}  n = Neg(b)  {STACK('n', 'a', 't')} {INTERLEAVED_ANGLES} {TURNED('x')}",
+    "a part of each head": f"""h = Slice(x, zero, eight, last)  {HALVES("h")}  n = Neg(b)
+        t = Concat<axis = -1>(n, a)  {DOUBLED_ANGLES} {TURNED("h")}""",
+    "complex products": f"{UNBOUND} {PRODUCTS} {STACK('re', 'im', 'y')}",
+    "products of halves": f"{HALVES('x')} {PRODUCTS}  y = Concat<axis = -1>(re, im)",
+    "not: turned backwards": f"{STRIDED('x')}  n = Neg(a)  {STACK('n', 'b', 't')} {INTERLEAVED_ANGLES} {TURNED('x')}",
+    "not: the angles of halves": f"{STRIDED('x')}  n = Neg(b)  {STACK('n', 'a', 't')} {DOUBLED_ANGLES} {TURNED('x')}",
+    "not: neighbours to halves": f"{UNBOUND} {PRODUCTS}  y = Concat<axis = -1>(re, im)",
+}
+
+
+@pytest.mark.parametrize(("heads", "angles"), [("N, 2, S", "1, 1, S"), ("N, S, 2", "N, S, 1"), ("1, 2, 3", "1, 1, 3")])
+@pytest.mark.parametrize(("form", "opset"), [("every two", 17), *((form, 23) for form in ROTATIONS)])
+def test_the_forms_of_a_rotary_embedding(form, heads, angles, opset):
+    width = 12 if "part" in form else 8
+    inputs = f"float[{heads}, {width}] x, float[{angles}, 4] c, float[{angles}, 4] s"
+    numbers = {"zero": [0], "one": [1], "two": [2], "four": [4], "eight": [8], "last": [-1], "at0": 0, "at1": 1}
+    numbers |= {"flat": [0, 0, 0, 8], "pairs": [0, 0, 0, 4, 2], "twice": [1, 1, 1, 1, 2]}
+    text = f"({inputs}) => (float[{heads}, 8] y) {{ {ROTATIONS[form]} }}"
+    model = parsed(text, **{name: np.array(each) for name, each in numbers.items()})
+    shapes = [(heads, width), (angles, 4), (angles, 4)]
+    samples = [
+        [floats(*(int(lengths.get(n, n)) for n in outer.split(", ")), last) for outer, last in shapes]
+        for lengths in ({"N": 1, "S": 1}, {"N": 3, "S": 5})
+    ]
+    assert kinds_left(model, opset, *samples)["RotaryEmbedding"] == (opset == 23 and not form.startswith("not"))
+
+
+@pytest.mark.parametrize("opset", [17, 23])
+@pytest.mark.parametrize("shares", ["p = Softmax(m)", "w = Cast<to = 1>(m)  r = Softmax(w)  p = Cast<to = 10>(r)"])
+@pytest.mark.parametrize("gain", [1, 200])
+def test_float16_attention_does_not_overflow(opset, shares, gain):
+    inputs = ", ".join(f"float16[N, 2, S, 8] {n}" for n in "qkv")
+    text = f"""({inputs}, float16[N, 1, 1, S] mask) => (float16[N, 2, S, 8] y) {{
+        t = Transpose<perm = [0, 1, 3, 2]>(k)  d = Mul(q, scale)  s = MatMul(d, t)  m = Add(s, mask)  {shares}
+        y = MatMul(p, v) }}"""
+    model = parsed(text, scale=np.float16(0.125))
+    mask = np.array([0, 0, 0, np.finfo(np.float16).min]) * np.ones((3, 1, 1, 1))
+    sample = [x.astype(np.float16) for x in (*(floats(3, 2, 4, 8) * n for n in (gain, gain, 1)), mask)]
+    result = optimized(model, opset)
+    assert op_types(result).count("Attention") == (opset == 23)
+    np.testing.assert_allclose(run_onnx(result, sample), run_onnx(model, sample), atol=2e-3)
