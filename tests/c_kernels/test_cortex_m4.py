@@ -109,6 +109,24 @@ def test_random_layers_with_ram_to_spare(number_format):
     assert_matches_executor(random_graph(50, number_format, 3), "cortex-m4", ram=1 << 20)
 
 
+@pytest.mark.parametrize(
+    ("number_format", "kernel", "pads", "depth", "build"),
+    [
+        ("int8", (1, 1), 0, 65, {}),
+        ("int8", (3, 3), "same", 18, {}),
+        ("int8", (2, 3), 0, 33, PORTABLE),
+        ("int16x8", (2, 3), 0, 33, {}),
+    ],
+)
+def test_four_pixels_at_a_time(number_format, kernel, pads, depth, build):
+    """RAM that is too little for the weights buys a taller block. Runs and rows leave several remainders."""
+    layers = Layers(5, number_format)
+    graph = layers.build.graph(layers.conv(layers.input(1, 5, 13, depth), 91, kernel, pads=pads))
+    options = {"ram": compile_c(graph, "cortex-m4").report["arena_bytes"] + 500}
+    assert "dense_4x2" in kernels_of(graph, **options)
+    assert_matches_executor(graph, "cortex-m4", **options, **build)
+
+
 def test_first_layers_in_padded_bands():
     layers = Layers(4)
     outputs = [

@@ -67,6 +67,8 @@ class DenseMicrokernel:
     """Makes those with other blocks, which may suit the layer's rows better, or be faster with more scratch."""
     copies_windows: bool = False
     """Whether it takes in its windows once, before it writes anything, so that many short runs cost it little."""
+    widens_windows: bool = False
+    """Whether it too takes in its windows before it writes anything, though each short run costs it more."""
     margins: bool = False
     """Whether to spend scratch on padding between patches, which spares a load that straddles a fresh store."""
 

@@ -58,8 +58,8 @@ def dense_encoding(filters: Filters, pixels: int) -> Encoding:
     return ENCODINGS[filters.weight_bits]
 
 
-def dense_twin(records: Records, pixels: int, groups: int) -> Definition:
-    """The function of a `DenseMicrokernel` that reads `records`."""
+def dense_twin(records: Records, pixels: int, groups: int, copies: bool = False) -> Definition:
+    """The function of a `DenseMicrokernel` that reads `records`. If it `copies`, its runs go to scratch first."""
     return _SOURCES.define(
         "dense.c.j2",
         f"dense_{pixels}x{records.channels}",
@@ -67,6 +67,7 @@ def dense_twin(records: Records, pixels: int, groups: int) -> Definition:
         parameters=dense_parameters(records),
         records=records,
         pixels=pixels,
+        copies=copies,
         last_channels=records.filters.channels // groups % records.channels or records.channels,
         **c_types(records),
     )

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from graphrewrite.core.matcher import Declined
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.nests.dense_banded import in_bands, unpadded
-from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, tensors
-from graphrewrite.generators.c.kernels.nests.dense_schedule import choose_schedule
+from graphrewrite.generators.c.kernels.nests.dense_banded import fitting_bands, in_bands, unpadded
+from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, scratch_bytes, tensors
+from graphrewrite.generators.c.kernels.nests.dense_schedule import choose_schedule, with_other_blocks
 from graphrewrite.generators.c.kernels.nests.dense_shared import with_shared_weights
 from graphrewrite.generators.c.kernels.nests.folding import bounds_of, filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
@@ -83,16 +83,21 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
     # With shared weights, the nest is called for a few channels at a time, as it is for tiles.
     inner = evolve(geometry, tiled=True) if shared else geometry
     schedule = choose_schedule(layer.cpu.microkernels, inner, filters, groups, join_cost, layer.striped)
-    nest = dense_nest(layer, schedule, join)
     if shared:
-        return with_shared_weights(layer, nest, schedule.micro, join)
-    if not (geometry.padded and schedule.micro.sweeps_alone) or layer.striped:
-        return nest
+        return with_shared_weights(layer, dense_nest(layer, schedule, join), schedule.micro, join)
+    may_band = geometry.padded and schedule.micro.sweeps_alone and not layer.striped
+    can_spend = may_band or schedule.micro.others is not None
     if layer.spare_ram:
+        others = with_other_blocks(schedule, layer.striped)
+        fitting = [each for each in others if each is schedule or scratch_bytes(each, join) <= layer.spare_ram]
+        schedule = min(fitting, key=lambda each: each.cost(layer.cpu.flash))
+    if layer.spare_ram and may_band:
         swept = choose_schedule(layer.cpu.microkernels, unpadded(geometry), filters, groups, join_cost, striped=False)
-        if (banded := in_bands(layer, geometry, swept, join)) and (banded.cost or 0) < (nest.cost or 0):
-            return banded
-    return evolve(nest, can_spend=True)
+        bands = filter(None, (fitting_bands(layer, each, join) for each in with_other_blocks(swept, striped=False)))
+        best = min(bands, key=lambda each: each.cost, default=None)
+        if best and best.cost < schedule.cost(layer.cpu.flash):
+            return in_bands(layer, geometry, best, join)
+    return evolve(dense_nest(layer, schedule, join), can_spend=can_spend)
 
 
 def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Join | None) -> Kernel:

@@ -1,7 +1,6 @@
 """The loop nest of convolutions and fully connected layers, as a `DenseSchedule` lays it out."""
 
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from graphrewrite.core.node import Value
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Kernel, Layer
+from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Kernel, Layer, Passes
 from graphrewrite.generators.c.kernels.nests.dense_schedule import DenseSchedule
 from graphrewrite.generators.c.microkernels.sums import StreamMicrokernel, Sum
 from graphrewrite.generators.c.source import Definition, c_type
@@ -36,8 +35,7 @@ class Join(NamedTuple):
 def dense_nest(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) -> Kernel:
     """The loop over a tile's pixels that points the microkernel at their windows."""
     geometry, micro, groups = schedule.geometry, schedule.micro, schedule.groups
-    blocks, exact = geometry.pixels / micro.pixels, schedule.takes_any_count
-    waits = layer.cpu.flash.rereading(micro.records.nbytes // groups) * groups
+    exact, reads_first = schedule.takes_any_count, micro.copies_windows or micro.widens_windows
     tiling = geometry.tiling(
         channel_granule=micro.channels if groups == 1 else schedule.filters.channels // groups,
         pixel_granule=1 if exact else micro.pixels,
@@ -46,13 +44,14 @@ def dense_nest(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) ->
     return Kernel(
         _function(layer, schedule, join),
         [TILE, *tensors(layer, join), WEIGHTS, SCRATCH],
-        scratch=_scratch(schedule, join)["end"],
+        scratch=scratch_bytes(schedule, join),
         weights=lambda channels: _records(schedule),
         layout=micro.layout if groups == 1 else None,
         tiling=tiling,
-        overlap=Overlap(0 if micro.copies_windows and not join else micro.pixels) if groups == 1 else None,
+        overlap=Overlap(0 if reads_first and not join else micro.pixels) if groups == 1 else None,
         overread=micro.overread,
-        cost=(blocks if exact else math.ceil(blocks)) * (schedule.block_cost + waits),
+        cost=schedule.cost(layer.cpu.flash),
+        passes=Passes(micro.pixels, schedule.waits(layer.cpu.flash)),
         call_cost=40 + (_LEFTOVER_COST * schedule.block_cost if exact else 0),
     )
 
@@ -63,6 +62,10 @@ def beside(layer: Layer[Any], join: Join | None) -> tuple[int, ...]:
 
 def tensors(layer: Layer[Any], join: Join | None) -> list[Value]:
     return [*(layer.inputs[index] for index in (0, *beside(layer, join))), layer.outputs[0]]
+
+
+def scratch_bytes(schedule: DenseSchedule, join: Join | None) -> int:
+    return _scratch(schedule, join)["end"]
 
 
 def _waiting(schedule: DenseSchedule) -> int:
@@ -97,17 +100,17 @@ def _records(schedule: DenseSchedule) -> NDArray[Any]:
 
 def _sweeps(schedule: DenseSchedule) -> dict[int, Definition]:
     """The sweeping functions, by the pixels of a block: a whole one, and one for what a row or a call leaves over."""
-    geometry, micro, sweep = schedule.geometry, schedule.micro, schedule.sweep
+    micro, sweep = schedule.micro, schedule.sweep
     if sweep is None or micro.sweeping is None:
         return {}
-    line = geometry.tiling().output.columns if geometry.flat else geometry.columns.outputs
-    singles = schedule.walk == "only_sweeps" and line % micro.pixels
-    return {count: micro.sweeping(sweep, count) for count in ([micro.pixels, 1] if singles else [micro.pixels])}
+    tails = schedule.tails if schedule.walk == "only_sweeps" else ()
+    return {count: micro.sweeping(sweep, count) for count in (micro.pixels, *tails)}
 
 
 def _function(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) -> Definition:
     micro, swept = schedule.micro, schedule.walk == "only_sweeps"
-    shorter, sweeps = {count: micro.shorter(count) for count in schedule.tails if micro.shorter}, _sweeps(schedule)
+    shorter = {count: micro.shorter(count) for count in schedule.tails if micro.shorter and not swept}
+    sweeps = _sweeps(schedule)
     needs = [*sweeps.values(), *([] if swept else [micro.function]), *shorter.values()]
     return _SOURCES.define(
         "dense_swept.c.j2" if swept else "dense.c.j2",

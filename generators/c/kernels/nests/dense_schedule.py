@@ -1,10 +1,13 @@
 """Chooses how a convolution or a fully connected layer goes through its pixels. `dense_nest` writes the loops."""
 
 import itertools
+import math
+from collections.abc import Iterator
 from typing import Literal
 
 from attrs import evolve, frozen
 
+from graphrewrite.generators.c.flash import Flash
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, Sweep
@@ -38,6 +41,8 @@ _LONGEST_SHIFTED = 32
 _POINTER_SHARE = 300
 """Where a block takes more cycles than this for each pointer, the time to set pointers is negligible."""
 _TEST_COST, _COPY_COST = 10, 30
+_SHORT_LOSS = 0.5
+"""What a shorter block takes beyond its own pixels' share of a whole one, in pixels."""
 _TOLERATED_WASTE = 0.05
 """The share of a call that may go on repeated pixels."""
 
@@ -54,7 +59,10 @@ class DenseSchedule:
     """Estimated cycles to add a residual to one result."""
     walk: Walk = "pixels"
     tails: tuple[int, ...] = ()
-    """The counts of pixels at the end of a call that get a block of their own, not a whole one with repeats."""
+    """The counts of pixels at the end of a call that get a block of their own, not a whole one with repeats.
+
+    Where all blocks are swept, nothing is repeated: any other count goes to the first of these, which is then 1.
+    """
 
     @property
     def copies(self) -> bool:
@@ -92,6 +100,22 @@ class DenseSchedule:
         joining = micro.pixels * self.filters.channels * self.join_cost
         return len(micro.records) * micro.cost + self.groups * pointing + joining
 
+    def waits(self, flash: Flash) -> float:
+        """The cycles that each block waits for its weights."""
+        return flash.rereading(self.micro.records.nbytes // self.groups) * self.groups
+
+    def cost(self, flash: Flash, call_pixels: int = 0) -> float:
+        """Estimated cycles for the whole layer, in calls for so many pixels or else in one."""
+        geometry, micro, waits = self.geometry, self.micro, self.waits(flash)
+        by_rows = self.walk == "only_sweeps" and not geometry.flat
+        line = geometry.columns.outputs if by_rows else call_pixels or geometry.pixels
+        whole, left = divmod(line, micro.pixels)
+        if not (left and self.takes_any_count):
+            return geometry.pixels / line * math.ceil(line / micro.pixels) * (self.block_cost + waits)
+        shorter = 1 if left in self.tails else left
+        shares = whole + (left + shorter * _SHORT_LOSS) / micro.pixels
+        return geometry.pixels / line * (shares * self.block_cost + (whole + shorter) * waits)
+
 
 def choose_schedule(
     table: Microkernels, geometry: Geometry, filters: Filters, groups: int, join_cost: float, striped: bool
@@ -103,9 +127,20 @@ def choose_schedule(
         filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, -1))
     micro = table.dense_for(filters, geometry.pixels, groups)
     gather = _row_gather(geometry, filters, groups, micro) if by_rows else "taps"
-    plain = DenseSchedule(geometry, filters, groups, micro, gather, join_cost)
+    return _walked(DenseSchedule(geometry, filters, groups, micro, gather, join_cost), striped)
+
+
+def with_other_blocks(schedule: DenseSchedule, striped: bool) -> Iterator[DenseSchedule]:
+    """The schedule, and then the same with each of its microkernel's `others`."""
+    yield schedule
+    for micro in schedule.micro.others() if schedule.micro.others else ():
+        yield _walked(evolve(schedule, micro=micro, walk="pixels"), striped)
+
+
+def _walked(plain: DenseSchedule, striped: bool) -> DenseSchedule:
     walk = _walk(plain)
-    return evolve(plain, walk=walk, tails=() if walk == "only_sweeps" else _tails(geometry, micro, striped))
+    tails = _swept_tails if walk == "only_sweeps" else _tails
+    return evolve(plain, walk=walk, tails=tails(plain.geometry, plain.micro, striped))
 
 
 def _goes_by_rows(table: Microkernels, geometry: Geometry, filters: Filters, groups: int) -> bool:
@@ -149,6 +184,20 @@ def _walk(plain: DenseSchedule) -> Walk:
     if can_sweep and (blocks_pay or (geometry.flat and not plain.copies)):
         return "only_sweeps" if alone else "sweeps"
     return "blocks" if blocks_pay else "pixels"
+
+
+def _swept_tails(geometry: Geometry, micro: DenseMicrokernel, striped: bool) -> tuple[int, ...]:
+    columns = geometry.tiling().output.columns if geometry.flat else geometry.columns.outputs
+    if not (left := columns % micro.pixels):
+        return ()
+    if not micro.sweeps_any_count:
+        return (1,)
+    if not geometry.flat:
+        return (left,)
+    # A call may have any number of rows, so single pixels are needed too.
+    usual = columns if striped else geometry.pixels
+    left = usual % micro.pixels
+    return (1, left) if left > 1 and left > _TOLERATED_WASTE * usual else (1,)
 
 
 def _tails(geometry: Geometry, micro: DenseMicrokernel, striped: bool) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ up to eight channels instead.
 """
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 from attrs import evolve, frozen
@@ -29,6 +30,8 @@ from graphrewrite.generators.c.targets.cortex_m4.tiles import STEP, Tile, Unroll
 
 _SHAPES = ((3, 2), (2, 4), (2, 2))
 """The pixels and channels whose sums leave enough registers. 2 by 4 loads least, but reads the weights most often."""
+_TALLEST = (4, 2)
+"""It reads the weights least often, for a third more scratch. Its inputs are loaded in halves."""
 _LONE_WIDTHS = (8, 6, 4, 2)
 _NEST_BYTES = 256
 """The code that a loop nest runs between two calls, roughly."""
@@ -100,20 +103,30 @@ def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> 
     filters, epilogue = quickest_epilogue(filters)
     widens = not (pixels == filters.runs == 1 and filters.length % STEP == 0)
     shapes = [(1, width) for width in _LONE_WIDTHS] if pixels == 1 else [each for each in _SHAPES if each[0] <= pixels]
-    tiles = [
-        Tile(*shape, stored, widens, filters.element == np.int8) for shape in shapes for stored in formats(filters)
-    ]
-    plans = [_Plan(filters, epilogue, groups, pixels, flash, tile) for tile in tiles]
-    plan = min(plans, key=lambda plan: plan.layer_cost())
-    tile = plan.tile
-    records = Records(filters, epilogue, tile.channels, STEP, tile.stored.encoding, tile.order)
+
+    def quickest(shapes: Iterable[tuple[int, int]]) -> _Plan:
+        bytes_in = filters.element == np.int8
+        tiles = [Tile(*shape, stored, widens, bytes_in) for shape in shapes for stored in formats(filters)]
+        return min((_Plan(filters, epilogue, groups, pixels, flash, tile) for tile in tiles), key=_Plan.layer_cost)
+
+    plan = quickest(shapes)
+    if pixels < _TALLEST[0] or not flash.wait_states:
+        return _microkernel(plan)
+    in_bytes = all(stored.encoding.bits == 8 for stored in formats(filters))
+    others = [shape for shape in (*_SHAPES[:2], *[_TALLEST] * in_bytes) if shape[0] != plan.tile.pixels]
+    return evolve(_microkernel(plan), others=lambda: (_microkernel(quickest([shape])) for shape in others))
+
+
+def _microkernel(plan: _Plan) -> DenseMicrokernel:
+    filters, groups, tile = plan.filters, plan.groups, plan.tile
+    records = Records(filters, plan.epilogue, tile.channels, STEP, tile.stored.encoding, tile.order)
 
     def function(sweep: Sweep | None, count: int) -> Definition:
         own = evolve(plan, tile=evolve(tile, pixels=count))
         unrolling, _ = own.unrolling(0 if sweep else _NEST_BYTES)
         if count < tile.pixels:
             unrolling = own.tile.unrolling(plan.pairs, own.tile.size(_LEFTOVER_PAIRS + 2))
-        twin = dense_twin(records, count, groups)
+        twin = dense_twin(records, count, groups, copies=tile.widens)
         return assemble(
             "dense.S.j2",
             sweeping_twin(twin, records, sweep, count) if sweep else twin,
@@ -135,10 +148,12 @@ def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> 
         records,
         cost=(plan.unrolling(_NEST_BYTES // 2)[1] - plan.widening) / plan.records,
         call_cost=30 + plan.widening,
-        scratch=4 * plan.pairs * tile.pixels if widens else 0,
+        scratch=4 * plan.pairs * tile.pixels if tile.widens else 0,
         shorter=functools.partial(function, None),
-        sweeping=function if pixels > 1 and within_reach else None,
+        sweeping=function if plan.pixels > 1 and within_reach else None,
         sweeps_alone=True,
+        sweeps_any_count=True,
+        widens_windows=tile.widens,
     )
 
 

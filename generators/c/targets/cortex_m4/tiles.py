@@ -95,12 +95,17 @@ class Tile:
         return [list(self.sum_registers[channel :: self.channels]) for channel in range(self.channels)]
 
     @property
+    def halved(self) -> bool:
+        """Whether the pixels' inputs are loaded half at a time, past both operands of one word of weights."""
+        return self.pixels >= len(self.spare)
+
+    @property
     def inputs(self) -> tuple[str, ...]:
-        return self.spare[: self.pixels if self.widens else 2]
+        return self.spare[: self.pixels if self.widens and not self.halved else 2]
 
     @property
     def weights(self) -> tuple[str, ...]:
-        return self.spare[len(self.inputs) : len(self.spare) - self.stored.temporaries]
+        return self.spare[len(self.inputs) : len(self.spare) - max(self.stored.temporaries, self.halved)]
 
     def order(self, channels: int, positions: int) -> list[Cell | None]:
         # SXTB16 takes every other byte of a word.
@@ -156,6 +161,7 @@ def _measure(tile: Tile, pairs: int) -> tuple[int, int]:
     unpacking = tile.channels * tile.stored.unpacking + (tile.bytes_in and not tile.widens)
     arithmetic = round(pairs * (tile.pixels * tile.channels + unpacking))
     chains = [chain for chain in tile.loads(pairs) if chain]
+    chains += [[Load(register, "r0") for register in tile.inputs]] * (pairs if tile.halved else 0)
     # A chain from one pointer is an LDM of two bytes.
     loading = sum(2 if len(chain) > 1 and chain[0].pointer == chain[-1].pointer else 4 * len(chain) for chain in chains)
     return arithmetic + sum(len(chain) + 1 for chain in chains), 4 * arithmetic + loading
