@@ -169,3 +169,5 @@ class Overlap:
 
     The tensors then overlap only at a distance of whole pixels, where a write can hit no other channel.
     """
+    slides: bool = False
+    """With a `lag` of 0, it has also finished with the first column of the next window in the same row."""

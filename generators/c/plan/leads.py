@@ -43,9 +43,10 @@ def lead_of(call: Call, port: Port, rows: tuple[int, int] | None = None) -> Lead
 def _first_needed_pixels(source: Box, target: Box, reaches: tuple[Reach, Reach], overlap: Overlap) -> np.ndarray:
     """While each output pixel is written, the first input pixel that may yet be read."""
     rows, columns = (
-        np.clip(np.arange(count) * reach.stride - reach.padding, 0, size - 1)
-        for count, size, reach in zip(target, source, reaches, strict=False)
+        np.arange(count) * each.stride - each.padding for count, each in zip(target, reaches, strict=False)
     )
+    columns[1:] += overlap.slides
+    rows, columns = np.clip(rows, 0, source.rows - 1), np.clip(columns, 0, source.columns - 1)
     corners = np.append(np.add.outer(rows * source.columns, columns), source.rows * source.columns)
     from_here_on = np.minimum.accumulate(corners[::-1])[::-1]
     return from_here_on[np.maximum(np.arange(1, len(corners)) - overlap.lag, 0)]

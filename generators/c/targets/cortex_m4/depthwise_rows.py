@@ -143,7 +143,7 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
         [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS],
         weights=lambda _: packed,
         tiling=geometry.tiling(channelwise=True),
-        overlap=Overlap(1, per_channel=True),
+        overlap=Overlap(per_channel=True, slides=True),
         cost=rows.outputs * channels * per_row + len(kinds) * per_call,
         call_cost=per_call,
     )
