@@ -8,15 +8,26 @@ from attrs import field
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import round_half_away
 from graphrewrite.core.nesting import Body
-from graphrewrite.core.node import Noise, Singularity, Value, operator
-from graphrewrite.core.types import Array, Shape
+from graphrewrite.core.node import Noise, Parameters, Singularity, Value, operator
+from graphrewrite.core.types import FLOAT32, Array, DType, QRec, Shape, TensorType
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.binary import add, div, mul, sub
 from graphrewrite.ops.composite import CompositeParameters
 from graphrewrite.ops.reduction import ReduceMaxParameters, ReduceMinParameters
-from graphrewrite.ops.region import Steps
 from graphrewrite.ops.unary import AbsParameters, RoundParameters
+
+
+def _on_grid(x: Array, axis: int, asymmetric: bool) -> tuple[Array, Array]:
+    """How many steps of its grid each element is from 0, and the length of each grid's step."""
+    axes = tuple(range(axis, x.ndim))
+    low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
+    if not asymmetric:
+        reach = np.where(low == high, 1, np.maximum(-low, high))
+        return round_half_away(x * (127 / reach)).astype(x.dtype), reach / 127
+    exact_scale = np.where(low == high, 1, (high.astype(float) - low) / 255)
+    zero_point, scale = round_half_away(-128 - low / exact_scale).astype(x.dtype), exact_scale.astype(x.dtype)
+    return np.clip(round_half_away(zero_point + x * (1 / scale)), -128, 127).astype(x.dtype) - zero_point, scale
 
 
 @operator
@@ -37,15 +48,8 @@ class DynamicRoundParameters(Arithmetic):
         return x
 
     def compute(self, x: Array) -> Array:
-        axes = tuple(range(self.axis, x.ndim))
-        low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
-        if not self.asymmetric:
-            reach = np.where(low == high, 1, np.maximum(-low, high))
-            return np.asarray(round_half_away(x * (127 / reach)).astype(x.dtype) * (reach / 127))
-        exact_scale = np.where(low == high, 1, (high.astype(float) - low) / 255)
-        zero_point, scale = round_half_away(-128 - low / exact_scale).astype(x.dtype), exact_scale.astype(x.dtype)
-        steps = np.clip(round_half_away(zero_point + x * (1 / scale)), -128, 127).astype(x.dtype)
-        return np.asarray((steps - zero_point) * scale)
+        steps, scale = _on_grid(x, self.axis, self.asymmetric)
+        return np.asarray(steps * scale)
 
     def spelled_out(self, x: Value) -> Value:
         """The decomposition differs only at ties, which it rounds to even."""
@@ -60,12 +64,24 @@ class DynamicRoundParameters(Arithmetic):
 
 
 @operator
-class HybridProductParameters(Steps):
-    """A DynamicRound, and then a matrix of int8 weights for its last axis. Only `lower` makes these."""
+class DynamicStepsParameters(Parameters):
+    """A DynamicRound as two results whose product it is: whole steps from 0, and each grid's scale.
 
-    @property
-    def rounding(self) -> DynamicRoundParameters:
-        return next(node for node in self.body.layers() if isinstance(node, DynamicRoundParameters))
+    Only `lower` makes these. A grid that is not finite has steps of 0.
+    """
+
+    axis: int
+    asymmetric: bool = False
+    singularity = Singularity.GRID
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        check(0 <= self.axis < x.rank and x.dtype is FLOAT32, f"{x} has no grids of float32 from axis {self.axis} on")
+        grids = x.shape[: self.axis] + (1,) * (x.rank - self.axis)
+        return TensorType(x.shape, DType.integer(8 + self.asymmetric)), x.with_shape(grids)
+
+    def evaluate(self, qrec: QRec, x: Array) -> tuple[Array, Array]:
+        steps, scale = _on_grid(x, self.axis, self.asymmetric)
+        return np.where(np.isfinite(steps), steps, 0).astype(qrec.outputs[0].dtype.numpy), scale
 
 
 @operator

@@ -47,6 +47,8 @@ def portable_epilogue(filters: Filters) -> Epilogue:
         finite = {name: np.float32(bound) for name, bound in bounds.items() if math.isfinite(bound)}
         function = _SOURCES.define("epilogue_float.c.j2", "finish", bounds=finite)
         return Epilogue(function, np.zeros((filters.channels, 0), np.int64), cost=3)
+    if filters.bare:
+        return Epilogue(_SOURCES.define("epilogue_bare.c.j2", "finish"), np.zeros((filters.channels, 0), np.int64), 0)
     return shifting_epilogue(filters) or standard_epilogue(filters, rescale)
 
 

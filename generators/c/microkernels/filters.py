@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.intervals import Interval, dot_bounds
+from graphrewrite.core.types import DType
 
 Integers = NDArray[np.int64]
 
@@ -80,6 +81,8 @@ class Filters:
     """None for floats."""
     stands_in: bool = False
     """Whether the weights and the bias only bound others, which are packed at run time."""
+    bits: int = 0
+    """Those of a signed input, if it is known to have fewer than its type."""
 
     @property
     def channels(self) -> int:
@@ -97,6 +100,11 @@ class Filters:
     def usual(self) -> bool:
         """Whether the input and the result are int8, int16 or float32. Only such layers are offered to a target."""
         return {self.element.name, self.result.name} <= {"int8", "int16", "float32"}
+
+    @property
+    def bare(self) -> bool:
+        """Whether the results are the 32-bit sums as they stand."""
+        return bool(self.result == np.int32)
 
     @functools.cached_property
     def weight_bits(self) -> int:
@@ -121,7 +129,7 @@ class Filters:
     @functools.cached_property
     def sum_range(self) -> tuple[Integers, Integers]:
         """The least and the greatest sum of each channel. They also bound every sum of the bias and some products."""
-        limits = np.iinfo(self.element)
+        limits = DType.integer(self.bits) if self.bits else DType.of(self.element)
         least, greatest = dot_bounds(self.weights, Interval(np.array(limits.min), np.array(limits.max)))
         return self.bias + least, self.bias + greatest
 

@@ -15,7 +15,6 @@ from graphrewrite.generators.c.kernels.general.reals import Reals
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, routine
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Overlap
-from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.normalization import LRNParameters, Norm
 from graphrewrite.ops.scan import CumProdParameters, CumSumParameters, Scan
 from graphrewrite.ops.softmax import DIFFERENCE_BITS, SUM_BITS, AlongAxis, LogSoftmaxParameters, SoftmaxParameters
@@ -84,11 +83,6 @@ def layer_norm(layer: Layer[Norm]) -> Kernel:
 @kernel(LRNParameters)
 def local_response_norm(layer: Layer[LRNParameters]) -> Kernel:
     return by_lines(layer, "lrn.c.j2", [layer.op.axis], cost=100 + 5 * layer.op.size, in_place=False)
-
-
-@kernel(DynamicRoundParameters)
-def dynamic_round(layer: Layer[DynamicRoundParameters]) -> Kernel:
-    return by_lines(layer, "dynamic_round.c.j2", range(layer.op.axis, layer.inputs[0].rank), cost=35)
 
 
 @kernel(CumSumParameters, CumProdParameters)

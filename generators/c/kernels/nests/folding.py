@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from graphrewrite.core.fixedpoint import centred
+from graphrewrite.core.fixedpoint import Rounding, centred
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import qrec_of
-from graphrewrite.core.types import FLOAT32, TensorType
+from graphrewrite.core.types import FLOAT32, INT8, INT32, Array, TensorType
 from graphrewrite.generators.c.kernel import Layer
 from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
 from graphrewrite.ops.accumulation import Accumulating
@@ -43,6 +43,8 @@ def filters_of(layer: Layer[Accumulating]) -> Filters:
         offsets = bias[0].type.real(bias[0].array) if bias else np.zeros(shape[0])
         reals = weights.type.real(weights.array).astype(np.float32).reshape(shape)
         return Filters(reals, offsets.astype(np.float32), x.dtype.numpy, y.dtype.numpy, low, high)
+    if y.dtype is INT32 and not qrec.quantized:
+        return _bare_sums(layer, weights.array.reshape(shape))
     require(layer.op.has_integer_form(qrec), "it is neither float32 nor quantized throughout")
     require(max(x.dtype.bits, y.dtype.bits) <= 16, "its activations have more than 16 bits")
     integers, padding = centred(weights.array, qrec.in_q(1)).reshape(shape), qrec.in_q().zero_point
@@ -51,6 +53,20 @@ def filters_of(layer: Layer[Accumulating]) -> Filters:
     scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point)
     filters = Filters(integers.astype(np.int32), folded, x.dtype.numpy, y.dtype.numpy, low, high, padding, scaling)
     return _with_plain_constants(filters, scaling)
+
+
+def _bare_sums(layer: Layer[Accumulating], integers: Array) -> Filters:
+    """Of plain integers, as in a hybrid layer. Narrower weights have kernels that pack them."""
+    x, weights, *bias = layer.inputs
+    plain = weights.dtype is INT8 and x.dtype.numpy in (np.int8, np.int16) and not (bias or layer.activation)
+    require(plain, "it is neither float32 nor quantized throughout")
+    zeros = np.zeros(len(integers), np.int64)
+    unit = Scaling(zeros + (1 << 30), zeros + 1, Rounding.ONCE, 0)
+    filters = Filters(
+        integers.astype(np.int32), zeros, x.dtype.numpy, INT32.numpy, INT32.min, INT32.max, 0, unit, bits=x.dtype.bits
+    )
+    require(filters.sums_fit(32), "its sums may overflow")
+    return filters
 
 
 def _with_plain_constants(filters: Filters, scaling: Scaling) -> Filters:

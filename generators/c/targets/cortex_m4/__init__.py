@@ -5,6 +5,7 @@ from functools import partial
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.flash import STM32L4, Flash
 from graphrewrite.generators.c.kernel import KernelTable
+from graphrewrite.generators.c.kernels.general.hybrid import summing_hybrids_in_integers
 from graphrewrite.generators.c.kernels.nests.winograd import add_winograd
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
@@ -13,20 +14,17 @@ from graphrewrite.generators.c.targets.cortex_m4.dense import dual_mac_dense, fl
 from graphrewrite.generators.c.targets.cortex_m4.depthwise import sliding_depthwise
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_column import column_depthwise
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise_rows
-from graphrewrite.generators.c.targets.cortex_m4.hybrid import hybrid_product
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
 from graphrewrite.generators.c.targets.cortex_m4.winograd import winograd_convolution
 from graphrewrite.ops.convolution import ConvParameters
-from graphrewrite.ops.hybrid import HybridProductParameters
 
 
 def kernels(least_row_stride: int = 1) -> KernelTable:
     """Depthwise layers go a row at a time only if their stride is at least `least_row_stride`."""
-    table = KernelTable()
+    table = summing_hybrids_in_integers()
     table.add(ConvParameters, fused=True)(partial(depthwise_rows, least_stride=least_row_stride))
-    table.add(HybridProductParameters)(hybrid_product)
     add_winograd(table, winograd_convolution, spends_flash=True)
     return table
 
@@ -38,6 +36,7 @@ def microkernels(flash: Flash) -> Microkernels:
         pool=(packed_pool,),
         add=(linear_add,),
         multiply=(packed_multiply,),
+        bare_sums=True,
     )
 
 

@@ -16,6 +16,7 @@ from graphrewrite.generators.c.microkernels.epilogue import (
     even_by_two_products,
     nudge_rounds_away,
     output_stage,
+    portable_epilogue,
 )
 from graphrewrite.generators.c.microkernels.filters import Dyadic, Filters, Integers, Scaling
 from graphrewrite.generators.c.source import Definition
@@ -38,6 +39,9 @@ class StagedEpilogue(Epilogue):
 
 def quickest_epilogue(filters: Filters) -> tuple[Filters, StagedEpilogue]:
     """The epilogue, and the filters with the biases that it needs. It declines what `staged_epilogue` does."""
+    if filters.bare:
+        bare = portable_epilogue(filters)
+        return filters, StagedEpilogue(bare.function, bare.words, bare.cost)
     staged = staged_epilogue(filters)
     if not filters.rescale or not (line := fit(filters, filters.rescale)):
         return filters, staged

@@ -190,7 +190,6 @@ def column_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMic
     taps, last_channels = filters.runs, line.channels % _CHANNELS
     require(filters.length == line.multiplier == 1, "the window is no plain column")
     require(8 * taps < LARGEST_OFFSET - 128, "the window is too tall")
-    require(filters.element == filters.result, "the tensors differ in type")
     filters, epilogue = quickest_epilogue(evolve(filters, weights=filters.weights.swapaxes(1, 2)))
     records = Records(filters, epilogue, _CHANNELS, 2, HALVES, _by_pairs)
 
