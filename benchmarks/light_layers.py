@@ -58,6 +58,7 @@ def depthwise(layers, length, channels, taps):
     return layers.conv(layers.input(1, length, 1, channels), channels, (taps, 1), groups=channels, bounds=(0, np.inf))
 
 
+PADDED = {"pads": ((1, 1), (1, 1)), "layout": Layout.NHWC}
 KINDS = {
     "resize-2x": lambda s: resize(s, (1, 8, 8, 16), (1, 16, 16, 16)),
     "resize-2x-onnx": lambda s: resize(s, (1, 8, 8, 16), (1, 16, 16, 16), nearest=True),
@@ -70,6 +71,8 @@ KINDS = {
     "int16-product": lambda s: wide_product(s, 24, 16, 24),
     "hybrid-fully-connected": lambda s: hybrid(s, fully_connected, (1, 256), (64, 256)),
     "hybrid-1x1": lambda s: hybrid(s, conv, (1, 8, 5, 64), (64, 1, 1, 64), layout=Layout.NHWC),
+    "hybrid-3x3": lambda s: hybrid(s, conv, (1, 12, 12, 16), (32, 3, 3, 16), **PADDED),
+    "hybrid-depthwise": lambda s: hybrid(s, conv, (1, 25, 5, 64), (64, 3, 3, 1), groups=64, **PADDED),
     "depthwise-3": lambda s: depthwise(s, 40, 32, 3),
     "depthwise-5": lambda s: depthwise(s, 40, 32, 5),
     "depthwise-9": lambda s: depthwise(s, 40, 32, 9),
@@ -83,7 +86,7 @@ def instructions(kind, target):
     compiled, samples = compile_c(graph, target), random_samples(graph, 1)
     outcome = run_compiled(compiled, samples, per_layer=True)
     assert_outputs_match(graph, samples, outcome.outputs)
-    return sum(outcome.layer_times) / (compiled.report["macs"] or y.size)
+    return sum(outcome.layer_times) / (sum(node.macs(graph.qrec(node)) for node in graph.layers()) or y.size)
 
 
 def main():

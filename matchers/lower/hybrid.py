@@ -19,11 +19,11 @@ from graphrewrite.ops.linear import fully_connected
 _LONGEST_SUM = 2**31 // (255 * 128)
 
 
-def _scaled(layer: Accumulating, sums: Value, qtype: QType, bias: Value | None) -> Value:
+def _scaled(layer: Accumulating, sums: Value, qtype: QType, bias: Value | None, step: Value | None = None) -> Value:
     """The layer's result, from its sums with the stored integers of its weights."""
     axis, offsets = layer.channel_axis(sums.rank), bias.type.real(bias.array) if bias else 0
     scale, offset = (constant(along(part, axis, sums.rank), FLOAT32) for part in (qtype.scales, offsets))
-    return AffineParameters()(sums, scale, offset)
+    return AffineParameters()(sums, scale * step if step else scale, offset)
 
 
 class SumHybridInIntegers(Matcher):
@@ -56,7 +56,7 @@ class SumHybridInIntegers(Matcher):
         steps, step = grid.apply(x)
         require(self.needs.takes(grid, qrec_of([x], [steps, step])), "the target is quicker in floats")
         sums = layer.but(dtype=INT32)(steps, constant(weights.array, INT8))
-        return _scaled(layer, cast(sums, FLOAT32) * step, qtype, bias)
+        return _scaled(layer, cast(sums, FLOAT32), qtype, bias, step)
 
     def examples(self, build: Builder) -> Examples:
         x = DynamicRoundParameters(1)(build.input(2, 9))

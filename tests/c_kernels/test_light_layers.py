@@ -15,7 +15,14 @@ from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import MatMulParameters, fully_connected
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
-from tests.support.c import assert_matches_executor, compile_c, random_samples
+from tests.support.c import (
+    assert_matches_executor,
+    assert_outputs_match,
+    compile_c,
+    random_samples,
+    run_c,
+    run_compiled,
+)
 from tests.support.layers import Layers
 
 each_target = pytest.mark.parametrize("target", ["generic", "cortex-m4"])
@@ -136,8 +143,8 @@ def test_int16_products_at_their_extremes(target):
     assert_matches_executor(graph, target, samples)
 
 
-@pytest.mark.parametrize("flags", [(), ("-DGRAPHREWRITE_PORTABLE",)])
-def test_hybrid_products_in_integers(flags):
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m3"])
+def test_hybrid_layers_sum_integers(target):
     build, outputs = Builder(), []
     cases = [((1, 37), 9, 1), ((3, 2), 4, 1), ((2, 3, 3, 18), 31, 1), ((1, 2, 2, 16), 6, 1), ((5, 8), 8, 0)]
     for number, (shape, channels, axis) in enumerate(cases):
@@ -146,10 +153,42 @@ def test_hybrid_products_in_integers(flags):
         weights = build.weights(channels, *[1] * (len(shape) - 2), shape[-1], qtype=qtype)
         bias = build.weights(channels) if number else None
         outputs.append(conv(x, weights, bias, layout=Layout.NHWC) if x.rank == 4 else fully_connected(x, weights, bias))
+    windows = [((6, 3, 3, 5), 1), ((5, 3, 3, 1), 5), ((10, 2, 3, 1), 5), ((5, 4, 1, 1), 5)]
+    for number, (shape, groups) in enumerate(windows):
+        x = DynamicRoundParameters(1, asymmetric=number != 2)(build.input(2, 9, shape[2], 5))
+        weights = build.weights(*shape, qtype=QType.of(INT8, build.positive(shape[0]).array / 100, axis=0))
+        pads = ((1, 1), (shape[2] // 2,) * 2)
+        outputs.append(conv(x, weights, build.weights(shape[0]), pads=pads, groups=groups, layout=Layout.NHWC))
     graph = build.graph(*outputs)
-    assert compile_c(graph, "cortex-m4").files["model_kernels.h"].count("/* Rounds each") == len(cases)
-    samples = random_samples(graph)
-    assert_matches_executor(graph, "cortex-m4", [*samples, [0 * x for x in samples[0]]], flags=("-O2", *flags))
+    compiled, samples = compile_c(graph, target), random_samples(graph, 2)
+    assert [layer["kind"] for layer in compiled.report["layers"]].count("DynamicSteps") == len(outputs)
+    samples += [[0 * x for x in samples[0]], [-abs(x) for x in samples[0]], [abs(x) for x in samples[0]]]
+    assert_outputs_match(graph, samples, run_compiled(compiled, samples).outputs)
+
+
+def test_a_hybrid_layer_passes_on_what_is_no_number():
+    build = Builder()
+    weights = build.weights(3, 4, qtype=QType.of(INT8, 0.01))
+    rounded = [DynamicRoundParameters(1, asymmetric)(build.input(4, 4)) for asymmetric in (False, True)]
+    graph = build.graph(*(fully_connected(x, weights) for x in rounded))
+    x = np.float32([[1, 2, np.nan, 3], [1, -np.nan, 2, 3], [np.inf, 1, 2, 3], [1, 2, 3, 4]])
+    for y in run_c(graph, [[x, x]], "cortex-m4").outputs[0]:
+        assert np.isnan(y[:3]).all()
+        assert np.isfinite(y[3]).all()
+
+
+@pytest.mark.parametrize(("format", "flags"), [("int8", ()), ("int16x8", ()), ("int8", ("-DGRAPHREWRITE_PORTABLE",))])
+def test_sequences_of_every_kind_of_depthwise_window(format, flags):
+    layers, outputs = Layers(3, format), []
+    cases = [(50, 7, 3, 1, 1), (41, 4, 4, 1, 1), (60, 300, 5, 2, 1), (45, 2, 9, 1, 1), (30, 5, 2, 3, 1)]
+    cases += [(43, 6, 3, 1, 4), (64, 3, 5, 1, 2)]
+    for number, (length, channels, taps, stride, dilation) in enumerate(cases):
+        window = {"strides": (stride, 1), "dilations": (dilation, 1), "groups": channels}
+        pads = ((dilation * (taps - 1), 0), (0, 0)) if number % 2 else "same"
+        stage = {"bounds": [None, (0, np.inf), (-1, 1)][number % 3], "per_channel": number != 1}
+        x = layers.input(1, length, 1, channels)
+        outputs.append(layers.conv(x, channels, (taps, 1), pads=pads, **window, **stage))
+    assert_matches_executor(layers.build.graph(*outputs), "cortex-m4", flags=("-O2", *flags))
 
 
 @each_target

@@ -37,14 +37,14 @@ class Microkernels:
     bare_sums: bool = False
     """Whether `dense` and `depthwise` are also offered layers whose results are their 32-bit sums."""
 
-    def _offers(self, filters: Filters) -> bool:
+    def _takes(self, filters: Filters) -> bool:
         return filters.usual or (self.bare_sums and filters.bare)
 
     def dense_for(self, filters: Filters, pixels: int, groups: int = 1) -> DenseMicrokernel:
-        return first_to_accept([*(self.dense if self._offers(filters) else ()), portable_dense], filters, pixels, groups)
+        return first_to_accept([*(self.dense if self._takes(filters) else ()), portable_dense], filters, pixels, groups)
 
     def depthwise_for(self, filters: Filters, line: Line) -> DepthwiseMicrokernel:
-        return first_to_accept([*(self.depthwise if self._offers(filters) else ()), portable_depthwise], filters, line)
+        return first_to_accept([*(self.depthwise if self._takes(filters) else ()), portable_depthwise], filters, line)
 
     def add_for(self, wanted: Sum) -> StreamMicrokernel:
         return first_to_accept([*self.add, portable_add], wanted)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.kernels.general.hybrid import summing_hybrids_in_integers
 from graphrewrite.generators.c.running.cycles import Instruction
 from graphrewrite.generators.c.running.platforms import ARM_GCC, MPS2_AN386, Platform
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
@@ -23,5 +24,6 @@ def _block_cycles(block: Sequence[Instruction]) -> float:
 CPU = Cpu(
     "cortex-m3",
     "Cortex-M3, and M33 without the DSP extension",
+    kernels=summing_hybrids_in_integers(),
     platform=Platform(ARM_GCC, ("-mcpu=cortex-m3", "-mthumb"), MPS2_AN386, evolve(CYCLES, block=_block_cycles)),
 )

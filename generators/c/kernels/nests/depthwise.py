@@ -82,7 +82,8 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
         line = evolve(line, pitch=_STAGED_CHANNELS)
         micro = layer.cpu.microkernels.depthwise_for(filters, line)
         function, last_argument, scratch = _staged(geometry, filters, line, micro)
-    in_place = Overlap(1, per_channel=True) if multiplier == 1 else Overlap(micro.pixels) if not scratch else None
+    same_size = multiplier == 1 and filters.element.itemsize == filters.result.itemsize
+    in_place = Overlap(1, per_channel=True) if same_size else Overlap(micro.pixels) if not scratch else None
     records = micro.records.reshape(len(micro.records) // multiplier, -1)
     waits = layer.cpu.flash.rereading(records.nbytes)
     return Kernel(

@@ -3,6 +3,7 @@
 from functools import partial
 
 from graphrewrite.generators.c.cpu import Cpu
+from graphrewrite.generators.c.kernels.general.hybrid import summing_hybrids_in_integers
 from graphrewrite.generators.c.microkernels.portable import portable_depthwise
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.running.platforms import RISCV_GCC, RISCV_VIRT, Platform
@@ -15,5 +16,6 @@ CPU = Cpu(
     "32-bit RISC-V with the M and C extensions",
     microkernels=Microkernels(dense=(paired_dense,), depthwise=(partial(portable_depthwise, most_pixels=8),)),
     copy_cost=1,
+    kernels=summing_hybrids_in_integers(),
     platform=Platform(RISCV_GCC, _FLAGS, RISCV_VIRT),
 )
