@@ -5,6 +5,7 @@ from itertools import islice
 from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
+from attrs import field
 
 from graphrewrite.core import limits
 from graphrewrite.core.dimensions import differ, is_symbolic
@@ -13,7 +14,7 @@ from graphrewrite.core.executor import run_body
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.nesting import Body, Nested, redrafted
 from graphrewrite.core.node import Parameters, Value, operator
-from graphrewrite.core.terminals import constant, constant_like
+from graphrewrite.core.terminals import OpaqueParameters, constant, constant_like
 from graphrewrite.core.types import BOOL, INT64, Array, QRec, TensorType
 from graphrewrite.ops.lengths import as_constants
 from graphrewrite.ops.movement import reshape, sliced
@@ -61,6 +62,19 @@ class IfParameters(ControlFlow):
         if (condition := operands[0].data) is None:
             return None
         return redrafted(self.then_body if condition.item() else self.else_body, operands[1:])
+
+
+@operator
+class UnevenIfParameters(OpaqueParameters, ControlFlow):
+    """An If whose branches differ in shape. Rules work inside, but it can be run only once its condition is known.
+
+    Its bodies take all of its operands, of which the first is the condition.
+    """
+
+    then_body: Body = field(kw_only=True)
+    else_body: Body = field(kw_only=True)
+
+    runs_one_body: ClassVar[bool] = True
 
 
 @operator

@@ -13,6 +13,7 @@ from graphrewrite.core.dimensions import as_length
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import evaluate_on_constants
 from graphrewrite.core.matcher import Declined, require
+from graphrewrite.core.nesting import Body
 from graphrewrite.core.node import Value
 from graphrewrite.core.specializing import holds_symbols
 from graphrewrite.core.terminals import constant, constant_like
@@ -50,6 +51,10 @@ class Source:
     """The initializers that a caller may override."""
     unrolled: int = 0
     """The nodes that loops have been unrolled to."""
+    assumed: Mapping[str, bool] = Factory(dict)
+    """Conditions that are taken to be true or false, by name."""
+    squeezing: list[str] = Factory(list)
+    """The conditions on lengths under which an If drops an axis, as PyTorch writes a squeeze."""
 
     @cached_property
     def is_qoperator(self) -> bool:
@@ -85,6 +90,8 @@ class Node:
         self.name: str = proto.name or next(filter(None, self.outputs), self.op_type)
         payloads.check_text(self.name, self.op_type, self.domain, *self.inputs, *self.outputs)
         self.operands: Sequence[Value | None] = ()
+        self.branches: dict[str, Body] = {}
+        """What a handler has made of an If's subgraphs before it declined. They take the `named_operands`."""
 
     @property
     def opset(self) -> int:
@@ -203,7 +210,7 @@ class Node:
     def named_operands(self) -> dict[str, Value]:
         """Each value that it reads, its subgraphs too."""
         own = {name: value for name, value in zip(self.inputs, self.operands, strict=True) if value}
-        return {name: self.scope.value(name) for name in self.captured} | own
+        return own | {name: self.scope.value(name) for name in self.captured if name not in own}
 
     # Results
 

@@ -1,6 +1,7 @@
 """Keeps the nodes that have no translation, and finds out what it can about their results."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TypeProto, checker, numpy_helper, shape_inference
@@ -13,6 +14,7 @@ from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.payloads import first_line
 from graphrewrite.importers.onnx.schemas import schema_of
 from graphrewrite.importers.onnx.tensors import is_fixed, type_proto
+from graphrewrite.ops.control import UnevenIfParameters
 from graphrewrite.ops.lengths import MOST_LENGTHS
 
 
@@ -39,7 +41,8 @@ class OpaqueNodes:
         named_before = len(symbols.named)
         doubted = not standard and any(value.type.symbolic for value in operands.values())
         types = tuple(symbols.type_of(_opened(out.type) if doubted else out.type) for out in model.graph.output)
-        kept = OpaqueParameters("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
+        kind = partial(UnevenIfParameters, **node.branches) if node.branches else OpaqueParameters
+        kept = kind("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
         results = kept.apply(*operands.values())
         symbols.note_sources(results, named_before)
         self.types.update((value, out.type) for value, out in zip(results, model.graph.output, strict=True))

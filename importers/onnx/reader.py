@@ -1,6 +1,7 @@
 """Reads an .onnx file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ from graphrewrite.importers.onnx.opaque import OpaqueNodes
 from graphrewrite.importers.onnx.schemas import OLDEST_READ_OPSET
 from graphrewrite.importers.onnx.symbols import Symbols
 from graphrewrite.importers.onnx.translator import Scope, Translator
+
+_MOST_SQUEEZES = 4
+"""Each takes up to two more readings of the model."""
 
 
 def read(path: Path, options: ReadOptions) -> NNGraph:
@@ -48,26 +52,47 @@ def from_model(
     entries = interface.true_inputs(proto)
     defaults = set() if interface.lists_its_weights(model) else set(interface.optional_inputs(model))
 
-    def translated(qtypes: Mapping[str, QType]) -> NNGraph:
+    def translated(qtypes: Mapping[str, QType], assumed: Mapping[str, bool]) -> tuple[NNGraph, Source]:
         inputs = {entry.name: interface.input_value(entry, qtypes.get(entry.name), symbols) for entry in entries}
         opaque = OpaqueNodes(stated_types(proto))
         opaque.types.update((inputs[entry.name], entry.type) for entry in entries)
         values: dict[str, Value | None] = dict(inputs)
         values.update((key, interface.bound(inputs[key], data)) for key, data in options.bind.items() if key in inputs)
-        source = Source(model, folder, defaults=defaults, symbols=Symbols(symbols))
+        source = Source(model, folder, defaults=defaults, symbols=Symbols(symbols), assumed=assumed)
         translator = Translator(source, opaque)
         outputs = translator.graph(proto, Scope(translator, values, opsets))
         named = {output.name: value for output, value in zip(proto.output, outputs, strict=True)}
         graph = NNGraph(list(inputs.values()), named, name=name)
         graph.metadata["onnx"] = _kept(source, opset, values) | {"unused_defaults": _unused_defaults(source, values)}
         if frozen := source.constants.frozen:
-            return graph.rebuilt(graph.redraft(lambda node, operands: operands[0] if node in frozen else None))
-        return graph
+            graph = graph.rebuilt(graph.redraft(lambda node, operands: operands[0] if node in frozen else None))
+        return graph, source
 
-    graph = translated({})
+    graph, source = _with_squeezes_decided(partial(translated, {}))
     if qtypes := interface.implied_quantizations(graph):
-        graph = translated(qtypes)
+        graph, _ = translated(qtypes, source.assumed)
     return annotated(graph, proto)
+
+
+def _with_squeezes_decided(read: Callable[[Mapping[str, bool]], tuple[NNGraph, Source]]) -> tuple[NNGraph, Source]:
+    """PyTorch squeezes a symbolic axis in an If, which hides the rank from all later layers.
+
+    If those don't fit a tensor that keeps the axis, the length is 1 in every run that succeeds.
+    """
+
+    def attempt(condition: str, truth: bool) -> tuple[NNGraph, Source] | None:
+        try:
+            return read({**source.assumed, condition: truth})
+        except ModelError:
+            return None
+
+    graph, source = read({})
+    tried: list[str] = []
+    while len(tried) < _MOST_SQUEEZES and (untried := [name for name in source.squeezing if name not in tried]):
+        tried.append(untried[0])
+        if not attempt(untried[0], False):
+            graph, source = attempt(untried[0], True) or (graph, source)
+    return graph, source
 
 
 def _kept(source: Source, opset: int, values: Mapping[str, Value | None]) -> dict[str, Any]:

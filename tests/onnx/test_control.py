@@ -8,6 +8,7 @@ from graphrewrite.core import limits
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.nesting import nodes_within
+from graphrewrite.core.transform import TRANSFORMS
 from graphrewrite.importers.onnx import payloads
 from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.quantization.error import output_sqnr
@@ -164,6 +165,38 @@ def test_branches_of_different_shapes_stay_opaque():
     graph = from_model(parsed(f"(float[2] x, bool c) => (float[?] y) {{ y = If<{branches}>(c) }}"))
     assert graph.layers()[0].reason == "its branches give different types"
     assert run_onnx(written(graph), [X[0, :2], np.array(False)])[0].shape == (4,)
+
+
+CACHED = """(float[N, 3] x, float[P, 3] past, bool c) => (float[?, 3] y) { j = If<
+    then_branch = a() => (float[?, 3] t) { m = MatMul(x, w)  n = Mul(m, bound)  t = Concat<axis = 0>(past, n) },
+    else_branch = b() => (float[?, 3] e) { u = Transpose(x)  v = Transpose(u)  e = MatMul(v, w) }>(c)  y = Tanh(j) }"""
+
+
+@pytest.mark.parametrize("transform", [None, "convert-to-float32"])
+def test_rules_work_inside_branches_of_different_shapes(transform, tmp_path):
+    model = parsed(CACHED, w=W / 50, bound=np.float32(50))
+    graphrewrite.save(from_model(model), tmp_path / "kept.grw")
+    graph = graphrewrite.optimize(graphrewrite.load(tmp_path / "kept.grw"), verify=True)
+    result = written(TRANSFORMS[transform](graph) if transform else graph)
+    kinds = sorted(inner.op_type for node in result.graph.node for inner in payloads.nodes_within(node))
+    assert kinds == ["Concat", "Gemm", "Gemm", "If", "Tanh"]
+    for inputs in ([X, W, np.array(True)], [X[:1], W[:0], np.array(True)], [X, W, np.array(False)]):
+        assert_close(run_onnx(result, inputs), run_onnx(model, inputs))
+    with pytest.raises(ModelError, match="its branches give different types"):
+        graphrewrite.run(graph, [X, W, np.array(True)])
+
+
+@pytest.mark.parametrize(("last", "lengths"), [("Transpose<perm = [1, 0]>(s)", [1]), ("Tanh(s)", [1, 2])])
+def test_a_squeeze_in_a_branch_is_certain_if_the_next_layer_needs_it(last, lengths):
+    text = f"""(float[N, 3, T] x) => (float y) {{ n = Shape<start = 2>(x)  c = Equal(n, one)
+        s = If<then_branch = a() => (float[N, 3] t) {{ t = Squeeze(x, two) }},
+               else_branch = b() => (float[N, 3, T] e) {{ e = Identity(x) }}>(c)  r = {last}
+        y = ReduceSum<keepdims = 0>(r) }}"""
+    model = parsed(text, one=np.array([1]), two=np.array([2]))
+    result = written(graphrewrite.optimize(from_model(model)))
+    assert ("If" in op_types(result)) == (2 in lengths)
+    for x in (X[..., None].repeat(length, 2) for length in lengths):
+        assert_close(run_onnx(result, [x]), run_onnx(model, [x]))
 
 
 @pytest.mark.parametrize("text", [UNTIL, NESTED], ids=["uncounted", "counted"])

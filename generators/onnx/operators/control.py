@@ -2,13 +2,18 @@
 
 from graphrewrite.core.node import Value
 from graphrewrite.generators.onnx.table import Context, GraphAttribute, Written, call, writes
-from graphrewrite.ops.control import IfParameters, LoopParameters, ScanLoopParameters
+from graphrewrite.ops.control import IfParameters, LoopParameters, ScanLoopParameters, UnevenIfParameters
 
 
 @writes(IfParameters, quantized=True)
-def branch(context: Context, node: IfParameters, condition: Value, *outer: Value) -> Written:
+def branch(context: Context, node: IfParameters | UnevenIfParameters, condition: Value, *outer: Value) -> Written:
     then, otherwise = GraphAttribute(node.then_body, outer), GraphAttribute(node.else_body, outer)
     return call("If", condition, then_branch=then, else_branch=otherwise)
+
+
+@writes(UnevenIfParameters, quantized=True)
+def uneven_branch(context: Context, node: UnevenIfParameters, *operands: Value) -> Written:
+    return branch(context, node, operands[0], *operands)
 
 
 @writes(LoopParameters, quantized=True)

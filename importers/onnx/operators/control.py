@@ -63,6 +63,16 @@ class _Closure:
 
         return Body.of([*types, *(x.type for x in self.operands)], build)
 
+    def widened(self, body: Body) -> Body:
+        """A branch on all that its node reads, as an opaque node has it."""
+        read = self._node.named_operands()
+
+        def build(*inputs: Value) -> list[Value]:
+            given = dict(zip(read, inputs, strict=True))
+            return redrafted(body, [reinterpret(given[name], None) for name in self._outer])
+
+        return Body.of([x.type for x in read.values()], build)
+
 
 def _why_shapeless(results: Sequence[Value]) -> str:
     """Names the first opaque node behind them. The later ones may only lack a shape."""
@@ -75,13 +85,25 @@ def _why_shapeless(results: Sequence[Value]) -> str:
 @reads("If")
 def branch(node: Node, condition: Value) -> Sequence[Value]:
     then, otherwise = node.graph("then_branch"), node.graph("else_branch")
+    if not node.scope.depth and node.inputs[0] in node.source.assumed:
+        return node.scope.subgraph(then if node.source.assumed[node.inputs[0]] else otherwise, [], strict=False)
     if node.known(condition) is not None:
         # Later shapes often follow from the branch, so this can't wait for a matcher.
         return node.scope.subgraph(then if node.scalar(condition) else otherwise, [], strict=False)
     # A subgraph may be valid and yet not fit these shapes, as a branch does that these inputs never take.
     with declining():
         closure = _Closure(node)
-        return IfParameters(closure.body(then), closure.body(otherwise)).apply(condition, *closure.operands)
+        first, second = closure.body(then), closure.body(otherwise)
+        if first.output_types != second.output_types:
+            node.branches = {"then_body": closure.widened(first), "else_body": closure.widened(second)}
+            on_lengths = condition.draft and any(symbolic_array(x) is not None for x in condition.draft.operands)
+            if (
+                on_lengths
+                and not node.scope.depth
+                and sum(y.rank for y in first.outputs) < sum(y.rank for y in second.outputs)
+            ):
+                node.source.squeezing.append(node.inputs[0])
+        return IfParameters(first, second).apply(condition, *closure.operands)
 
 
 @reads("Scan")
