@@ -43,7 +43,7 @@ class RemoveIdentity(Matcher):
     pattern = "y := Ordered(x, node=node, qrec=qrec)"
 
     def replace(self, x: Value, node: Parameters, qrec: QRec, y: Value) -> Value:
-        require(x.size == y.size > 0 and len(qrec.outputs) == 1, "it changes the number of elements")
+        require(x.size == y.size != 0 and len(qrec.outputs) == 1, "it changes the number of elements")
         require(x.dtype is y.dtype and x.qtype == y.qtype, "the type changes")
         require(node.is_noop(qrec), "it computes other elements")
         return reshaped(x, y.shape)

@@ -192,3 +192,8 @@ def test_a_minus_1_beside_a_computed_length_is_not_computed():
         y = Reshape(x, s) }"""
     model = parsed(text, 17, two=np.array([2]), rest=np.array([-1]))
     assert kinds(assert_same_at_each_length(model, (2, 3, 4))) == kinds(model)
+
+
+def test_a_copy_of_any_size_is_removed():
+    model = parsed("(float[N, T] x) => (float[N, T] y) { c = Identity(x)  y = Tanh(c) }")
+    assert kinds(written(graphrewrite.optimize(from_model(model)))) == ["Tanh"]
