@@ -97,6 +97,9 @@ def _operator(model, node, rng):
         model.opset_import[0].version = rng.choice([0, 1, 7, 9, 10, 11, 13, 18, 21, 99, -1])
 
 
+DAMAGES = [_attribute, _attribute, _input_type, _input_shape, _input_shape, _constant, _wiring, _operator]
+
+
 def mutant(seed):
     rng = random.Random(seed)
     case = rng.choice(rng.choice(_seeds()))
@@ -104,10 +107,7 @@ def mutant(seed):
     model.CopyFrom(case.model)
     model.graph.initializer.extend(numpy_helper.from_array(case.feeds[name], name) for name in sorted(case.bound))
     for _ in range(rng.choice([1, 1, 2])):
-        damage = rng.choice(
-            [_attribute, _attribute, _input_type, _input_shape, _input_shape, _constant, _wiring, _operator]
-        )
-        damage(model, model.graph.node[0], rng)
+        rng.choice(DAMAGES)(model, model.graph.node[0], rng)
     return model
 
 

@@ -66,9 +66,9 @@ def _change_tensor(tensor, random):
         tensor.data = np.resize(tensor.data, shape).astype(dtype.numpy) if dtype.numpy.kind in "biuf" else None
 
 
-def with_structure_changed(data, random):
+def with_structure_changed(data, random, subgraph=0):
     model = parse(data)
-    operator = random.choice(model.subgraphs[0].operators)
+    operator = random.choice(model.subgraphs[subgraph].operators)
     tensors = [tensor for tensor in operator.inputs + operator.outputs if tensor]
     for tensor in operator.outputs:
         tensor.dynamic = random.random() < 0.5
