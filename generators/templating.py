@@ -1,6 +1,7 @@
 """Jinja2 templates for generated sources, and the escapes that keep a model's text from becoming code."""
 
 import functools
+import hashlib
 import math
 import re
 from pathlib import Path
@@ -50,8 +51,13 @@ def literal(number: float | np.generic) -> str:
     return str(real) if isinstance(real, np.float64) else f"{real!s}f"
 
 
+def digest(text: str) -> str:
+    """A number that stands for `text`, and that C's preprocessor can compare."""
+    return f"0x{hashlib.sha256(text.encode()).hexdigest()[:15]}"
+
+
 class Templates:
-    """The templates of one folder. They may use the filters `identifier`, `comment`, `string_literal` and `literal`."""
+    """The templates of one folder. They may use the functions above as filters."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -66,9 +72,8 @@ class Templates:
             keep_trailing_newline=True,
             auto_reload=False,
         )
-        environment.filters.update(
-            identifier=identifier, comment=comment, string_literal=string_literal, literal=literal
-        )
+        filters = (identifier, comment, string_literal, literal, digest)
+        environment.filters.update({function.__name__: function for function in filters})
         return environment
 
     def render(self, template: str, /, **variables: object) -> str:
