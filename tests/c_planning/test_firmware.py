@@ -4,13 +4,21 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import graphrewrite
 from graphrewrite.core.builder import Builder
+from graphrewrite.core.errors import ModelError
+from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.terminals import constant, placeholder
+from graphrewrite.core.types import INT8, QType
 from graphrewrite.files import write_folder
 from graphrewrite.generators.c.running.harness import Settings, workshop
+from graphrewrite.ops.binary import mul
+from graphrewrite.ops.conversion import dequantize
 from graphrewrite.ops.linear import fully_connected
+from graphrewrite.reports.board_log import with_board_log
 from tests.support.c import compile_c
 from tests.support.cli import INT8_MODEL, fail, succeed
 from tests.support.networks import Networks
@@ -78,6 +86,42 @@ def test_a_boards_log_stands_beside_the_model(tmp_path):
     assert "its layer 0 is 'another'" in fail(*words)
 
 
+LOG = "layer 0 of 2: 120 cycles conv_1\nlayer 1 of 2: 34 cycles head/dense\n"
+REPORT = {"layers": [{"name": "conv_1"}, {"name": "head/dense"}]}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        pytest.param(LOG.replace("\n", "\r\n").encode("utf-16"), id="powershell"),
+        pytest.param(LOG.replace("\n", "\r\0").encode(), id="telnet"),
+        pytest.param(LOG.replace("\n", "<CR><LF>\n").encode(), id="spelled-ends"),
+        pytest.param(LOG.replace("\n", "^M\n").replace(": ", ":\t").encode(), id="carets"),
+        pytest.param(
+            LOG.replace("layer", "uart:~$ \x1b[8D\x1b[Jlayer").replace("cycles ", "cycles \x1b[K").encode(), id="shell"
+        ),
+        pytest.param((LOG[7:] + LOG + LOG[:45]).encode(), id="joined-late-and-cut"),
+    ],
+)
+def test_a_log_as_terminals_save_it(saved, tmp_path):
+    (tmp_path / "log").write_bytes(saved)
+    assert [layer["measured_cycles"] for layer in with_board_log(REPORT, tmp_path / "log")["layers"]] == [120, 34]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (re.sub(r"\d+ cycles", "0 cycles", LOG), "the counter wasn't running"),
+        (LOG.replace("120", "9" * 5000), "no line for layer 0,"),
+    ],
+    ids=["stopped", "noise"],
+)
+def test_a_log_without_counts_is_refused(text, cause, tmp_path):
+    (tmp_path / "log").write_text(text)
+    with pytest.raises(ModelError, match=cause):
+        with_board_log(REPORT, tmp_path / "log")
+
+
 def dense(seed):
     build = Builder(seed)
     return build.graph(fully_connected(build.input(1, 8), build.weights(4, 8)))
@@ -92,6 +136,29 @@ def test_weights_from_another_compile_do_not_link(tmp_path):
         command = ["cc", *flags, *tmp_path.rglob("*.c"), "-o", tmp_path / "program"]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode and re.search("model_weights_[0-9a-f]{16}", done.stderr)
+
+
+def test_a_header_with_other_scales_does_not_compile(tmp_path):
+    def files(scale):
+        x = placeholder("x", [8], INT8, QType(INT8, (scale,), (0,)))
+        return compile_c(NNGraph([x], [mul(dequantize(x), constant(np.float32(scale)))])).files
+
+    write_folder(tmp_path, {**files(0.5), "model.h": files(0.3)["model.h"]})
+    done = subprocess.run(["cc", "-fsyntax-only", tmp_path / "model.c"], capture_output=True, text=True)
+    assert done.returncode and "model.h is from another compile" in done.stderr
+
+
+def test_an_int_of_16_bits_is_refused(tmp_path):
+    write_folder(tmp_path, compile_c(dense(0)).files | {"string.h": ""})
+    command = ["clang-19", "--target=msp430", "-ffreestanding", "-fsyntax-only", f"-I{tmp_path}", tmp_path / "model.c"]
+    assert "model_needs_an_int_of_32_bits" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_weights_stay_aligned_under_a_users_attribute(tmp_path):
+    write_folder(tmp_path, compile_c(dense(0)).files)
+    place = '-DMODEL_WEIGHTS_ATTRIBUTE=__attribute__((section(".far")))'
+    listing = run("cc", "-S", "-Os", place, tmp_path / "model_weights.c", "-o", "-")
+    assert ".far" in listing and listing.count(".align 64") == listing.count("@object")
 
 
 USER = """#include "model.h"

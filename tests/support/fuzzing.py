@@ -56,7 +56,7 @@ log --last 2
 """
 SIGNS = [*"()[]{},;|\t\n\r\"'#=.:*/+-@<>&~ _0", "**", "...", "=>", " if ", " and ", "not ", "\x1b[", "9" * 20]
 TARGETS = [
-    'blocks = "cortex-m4"\nram = "8K,64K"\n[flash_timing]\nwait_states = 5\nline = 8\ncode_cache = "1K"\ndata_cache = 256',
+    'blocks = "cortex-m4"\nram = "8K,64K"\n[flash_timing]\nwait_states = 5\nline = 8\ncode_cache = "1K"',
     'name = "part"\nblocks = "cortex-m7"\nram = [4096, "64K"]\n[external]\nbytes_per_cycle = 0.5',
     'blocks = "pulp"\n[cluster]\ncores = 4\nl1 = 8192\nfork_cycles = 400\n[dma]\nline_cycles = 2',
 ]
