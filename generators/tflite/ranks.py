@@ -6,6 +6,7 @@ from itertools import groupby
 
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import Shape
+from graphrewrite.matchers.building import raised
 from graphrewrite.ops.movement import ExpandParameters, reshape
 
 MOST_AXES = 4
@@ -27,7 +28,7 @@ def expanded(x: Value, shape: Shape) -> Value:
 
 def with_axes_merged(operands: Sequence[Value], shape: Shape, most: int) -> list[Value]:
     """Operands that broadcast to the shape, in at most so many axes. Neighbours that broadcast alike become one."""
-    shapes = [(1,) * (len(shape) - x.rank) + x.shape for x in operands]
+    shapes = [raised(x.shape, len(shape)) for x in operands]
     axes = (axis for axis, length in enumerate(shape) if length != 1)
     runs = [list(run) for _, run in groupby(axes, lambda axis: [own[axis] == 1 for own in shapes])]
     if len(runs) > most:

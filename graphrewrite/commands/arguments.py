@@ -3,10 +3,10 @@
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from graphrewrite import api
-from graphrewrite.commands.command import Argument, user_path
+from graphrewrite.commands.command import Argument, Item, list_of, user_path
 from graphrewrite.commands.scripting import split
 from graphrewrite.commands.session import Session
 from graphrewrite.commands.transform_calls import transformed
@@ -19,8 +19,6 @@ from graphrewrite.core.target import TARGETS
 from graphrewrite.core.transform import TRANSFORMS
 from graphrewrite.core.types import Layout
 from graphrewrite.samples import Samples, load_samples
-
-Item = TypeVar("Item")
 
 
 def size(text: str) -> int:
@@ -37,13 +35,6 @@ def positive(convert: Callable[[str], float]) -> Callable[[str], float]:
         return converted
 
     return number
-
-
-def list_of(convert: Callable[[str], Item]) -> Callable[[str], list[Item]]:
-    def comma_separated(text: str) -> list[Item]:
-        return [convert(part.strip()) for part in text.split(",") if part.strip()]
-
-    return comma_separated
 
 
 def assignment(convert: Callable[[str], Item]) -> Callable[[str], tuple[str, Item]]:
@@ -73,6 +64,11 @@ def flag(name: str, help: str) -> Argument:
     return Argument(name, action="store_true", help=help)
 
 
+def names(flag: str, help: str, **settings: Any) -> Argument:
+    """An option with names between commas, which may be given more than once."""
+    return Argument(flag, metavar="A,B", type=list_of(str), action="extend", help=help, **settings)
+
+
 def node_names(session: Session) -> list[str]:
     graphs = graphs_within(session.graph) if session.past else ()
     return [path + node.name for path, graph in graphs for node in graph.layers()]
@@ -89,7 +85,7 @@ def matcher_names(session: Session) -> list[str]:
 MODEL = Argument("model", metavar="MODEL", type=user_path, help="a .tflite, .onnx or .grw file, or an .nnir folder")
 LOADING = (
     repeatable("--input-shape", "NAME=1,3,160,160", dimensions, "fix an input's symbolic dimensions"),
-    Argument("--outputs", metavar="A,B", type=list_of(str), action="extend", help="cut the graph at these tensors"),
+    names("--outputs", "cut the graph at these tensors"),
     repeatable("--bind", "NAME=VALUE", list_of(_number), "make an input a constant"),
     repeatable("--input-type", "NAME=uint2", str, "narrow an input's range"),
     repeatable("--state", "OUT=IN", str, "make an output the next run's input"),
@@ -109,15 +105,7 @@ NORMALIZING = (
 )
 JSON = flag("--json", "print JSON")
 VERIFY = flag("--verify", "evaluate every single rewrite, and name the first matcher that changes a result")
-SKIP = Argument(
-    "--skip",
-    metavar="A,B",
-    type=list_of(str),
-    action="extend",
-    default=[],
-    completes=matcher_names,
-    help="matchers or groups to leave out",
-)
+SKIP = names("--skip", "matchers or groups to leave out", default=[], completes=matcher_names)
 FREE_LAYOUT = flag("--free-layout", "let the layout of inputs and outputs change, to save their transposes")
 
 

@@ -37,10 +37,6 @@ def _pe_and_simd(text: str) -> tuple[int, ...]:
     return tuple(numbers)
 
 
-def _names(flag: str, help: str) -> Argument:
-    return Argument(flag, metavar="A,B", type=arguments.list_of(str), action="extend", default=[], help=help)
-
-
 BUILDING = (
     Argument("--name", default="model", help="of the files, and the prefix of their symbols"),
     Argument(
@@ -49,8 +45,8 @@ BUILDING = (
         type=_ram,
         help="a bound on the arena: bytes, 64K, 1M, one for each memory from the fastest on, or the least possible",
     ),
-    _names("--caller-owns", "inputs and outputs that stay in the caller's own buffers"),
-    _names("--row-input", "inputs that a callback gives a few rows at a time"),
+    arguments.names("--caller-owns", "inputs and outputs that stay in the caller's own buffers", default=[]),
+    arguments.names("--row-input", "inputs that a callback gives a few rows at a time", default=[]),
     arguments.flag("--keep-inputs", "don't let a run overwrite its inputs"),
     arguments.flag("--self-test", "add a self-test with golden vectors"),
     Argument("--l1", metavar="SIZE", type=arguments.size, help="cluster: the scratchpad's size"),

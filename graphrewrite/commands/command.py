@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
@@ -17,6 +17,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.registry import Registry
 from graphrewrite.samples.folders import SAMPLE_SUFFIXES
 
+Item = TypeVar("Item")
 Action: TypeAlias = Callable[[Session, argparse.Namespace], None]
 Completer: TypeAlias = Callable[[Session], Iterable[str]]
 
@@ -54,6 +55,13 @@ class Argument:
 
 def user_path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def list_of(convert: Callable[[str], Item]) -> Callable[[str], list[Item]]:
+    def comma_separated(text: str) -> list[Item]:
+        return [convert(part.strip()) for part in text.split(",") if part.strip()]
+
+    return comma_separated
 
 
 class Scope(Enum):

@@ -32,19 +32,11 @@ def convert(session: Session, args: Namespace) -> None:
     Scope.CHANGES,
     "extract logits --from features",
     Argument("tensors", metavar="TENSOR", nargs="+", completes=arguments.tensor_names, help="the new outputs"),
-    Argument(
-        "--from",
-        dest="sources",
-        metavar="A,B",
-        type=arguments.list_of(str),
-        default=[],
-        completes=arguments.tensor_names,
-        help="tensors that become inputs",
-    ),
+    arguments.names("--from", "tensors that become inputs", dest="sources", completes=arguments.tensor_names),
 )
 def extract(session: Session, args: Namespace) -> None:
     """Keeps only the part of the graph that computes these tensors."""
-    session.commit(interface.cut(session.graph, args.tensors, args.sources))
+    session.commit(interface.cut(session.graph, args.tensors, args.sources or ()))
     session.out.say(headline(session.graph))
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 from graphrewrite import api
 from graphrewrite.commands import arguments
-from graphrewrite.commands.command import Argument, Scope, command
+from graphrewrite.commands.command import Argument, Scope, command, list_of
 from graphrewrite.commands.session import Session, nodes_in
 from graphrewrite.core import engine
 from graphrewrite.core.errors import MatcherError
@@ -45,13 +45,10 @@ def _kinds(graph: NNGraph) -> Counter[str]:
 @command(
     Scope.CHANGES,
     "optimize --skip fuse --verify",
-    Argument(
+    arguments.names(
         "--matchers",
-        metavar="A,B",
-        type=arguments.list_of(str),
-        action="extend",
+        f"matchers or groups to use in place of {', '.join(DEFAULT_GROUPS)}",
         completes=arguments.matcher_names,
-        help=f"matchers or groups to use in place of {', '.join(DEFAULT_GROUPS)}",
     ),
     arguments.SKIP,
     arguments.VERIFY,
@@ -86,7 +83,7 @@ def optimize(session: Session, args: Namespace) -> None:
         "names",
         metavar="NAME",
         nargs="+",
-        type=arguments.list_of(str),
+        type=list_of(str),
         completes=arguments.matcher_names,
         help="matchers or groups",
     ),

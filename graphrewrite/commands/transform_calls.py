@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from graphrewrite.api import load
-from graphrewrite.commands.command import UsageError
+from graphrewrite.commands.command import UsageError, list_of
 from graphrewrite.core.errors import unknown
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.transform import TRANSFORMS
@@ -31,7 +31,7 @@ def _converter(annotation: Any) -> Callable[[str], Any]:
     if origin is types.UnionType:
         return _converter(inner[0])
     if origin in (Sequence, list, tuple):
-        return lambda text: [_converter(inner[0])(part.strip()) for part in text.split(",") if part.strip()]
+        return list_of(_converter(inner[0]))
     if annotation is NNGraph:
         return load
     if annotation is bool:

@@ -7,7 +7,7 @@ from typing import ClassVar, NoReturn, Self
 from graphrewrite.core import limits
 from graphrewrite.core.errors import RequestError, check, unknown
 from graphrewrite.core.exposure import Exposure
-from graphrewrite.core.graph import NNGraph, is_layer
+from graphrewrite.core.graph import NNGraph, Translate, is_layer
 from graphrewrite.core.node import NO_ORIGIN, Draft, Parameters, Singularity, Value, operator
 from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.types import TensorType
@@ -166,10 +166,10 @@ def flat_size(nodes: Iterable[Parameters]) -> int:
     return sum(1 + node.size if isinstance(node, Nested) else 1 for node in nodes)
 
 
-def redrafted(graph: NNGraph, operands: Sequence[Value]) -> list[Value]:
+def redrafted(graph: NNGraph, operands: Sequence[Value], translate: Translate | None = None) -> list[Value]:
     """Drafts of a graph's outputs from these operands, with the names and origins that its nodes have."""
     given = {value.node: operand for value, operand in zip(graph.inputs, operands, strict=True)}
-    drafts = graph.redraft(lambda node, _: given.get(node))
+    drafts = graph.redraft(lambda node, xs: given.get(node) or (translate(node, xs) if translate else None))
     return [drafts[value] for value in graph.outputs]
 
 

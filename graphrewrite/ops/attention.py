@@ -14,7 +14,7 @@ from graphrewrite.ops.axes import stretches
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import matmul
-from graphrewrite.ops.movement import ReshapeParameters, concat, split, transpose
+from graphrewrite.ops.movement import ReshapeParameters, concat, split, swapped, transpose
 from graphrewrite.ops.softmax import softmax
 from graphrewrite.ops.unary import NegParameters
 
@@ -80,7 +80,7 @@ class AttentionParameters(Defined):
         elif (groups := keys.shape[1]) not in (1, queries.shape[1]):
             # The heads that share keys get an axis of their own, along which the products broadcast.
             queries, keys, values, *masks = (_grouped(x, groups) for x in operands)
-        turned = transpose(keys, [*range(keys.rank - 2), keys.rank - 1, keys.rank - 2])
+        turned = swapped(keys)
         if queries.dtype is FLOAT16 and abs(self.scale) < 1:  # The unscaled products might overflow.
             scores = matmul(mul(queries, self.scale), turned)
         else:

@@ -110,6 +110,11 @@ def cast(x: Value, dtype: DType) -> Value:
     return CastParameters(dtype)(x)
 
 
+def in_dtype(x: Value, dtype: DType) -> Value:
+    """x, cast only if it has another element type."""
+    return x if x.dtype is dtype else cast(x, dtype)
+
+
 def reinterpret(x: Value, qtype: QType | None) -> Value:
     """x under another quantization: itself if it has that one, and a constant if it is one."""
     if x.qtype == qtype:

@@ -16,7 +16,7 @@ from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.butterflies import prime_factors
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import concat, pad, reshape, sliced
+from graphrewrite.ops.movement import pad, picked, reshape, sliced_along, stack, unsqueezed
 
 COMPLEX64 = DType.of("complex64")
 LONGEST = 2**20
@@ -166,7 +166,7 @@ class AsPairsParameters(Parameters):
 def framed(x: Value, size: int, hop: int) -> Value:
     """The frames of x[B, T, ...], as [B, frames, size, ...]."""
     if x.shape[1] == size:
-        return reshape(x, [x.shape[0], 1, *x.shape[1:]])
+        return unsqueezed(x, 1)
     return GatherParameters(1)(x, constant(np.add.outer(np.arange(0, x.shape[1] - size + 1, hop), np.arange(size))))
 
 
@@ -174,14 +174,14 @@ def resized(x: Value, axis: int, length: int) -> Value:
     """x cut, or padded with zeros, at the end of an axis."""
     axis %= x.rank
     if x.shape[axis] > length:
-        return sliced(x, *[slice(None)] * axis, slice(length))
+        return sliced_along(x, axis, 0, length)
     missing = length - x.shape[axis]
     return pad(x, [(0, missing * (other == axis)) for other in range(x.rank)]) if missing else x
 
 
 def part(x: Value, index: int) -> Value:
     """The real (0) or the imaginary (1) parts."""
-    return reshape(sliced(x, *[slice(None)] * (x.rank - 1), slice(index, index + 1)), x.shape[:-1])
+    return picked(x, x.rank - 1, index)
 
 
 def rfft(x: Value, length: int) -> Value:
@@ -204,5 +204,5 @@ def fft(x: Value, length: int) -> Value:
     re, *im = (two_sided(rfft(part(x, index), length), length) for index in range(x.shape[-1]))
     if not im:
         return re
-    swapped = concat([reshape(part(im[0], index), [*re.shape[:-1], 1]) for index in (1, 0)], re.rank - 1)
-    return add(re, mul(swapped, np.array([-1, 1])))
+    turned = stack([part(im[0], 1), part(im[0], 0)], -1)
+    return add(re, mul(turned, np.array([-1, 1])))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphrewrite.core.nesting import Body
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.nesting import Body, redrafted
+from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT16, FLOAT32
 from graphrewrite.ops.arithmetic import Arithmetic
-from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.conversion import cast, in_dtype
 from graphrewrite.ops.normalization import BatchNormParameters
 
 
@@ -27,13 +27,8 @@ def with_float32_inside(body: Body) -> Body:
         return body
 
     def build(*inputs: Value) -> list[Value]:
-        given = {old.node: new for old, new in zip(body.inputs, inputs, strict=True)}
-
-        def translate(node: Parameters, operands: tuple[Value, ...]) -> list[Value]:
-            return list(map(widened, [given[node]] if node in given else node.apply(*operands)))
-
-        drafts = body.redraft(translate)
-        return [cast(drafts[y], FLOAT16) if y.dtype is FLOAT16 else drafts[y] for y in body.outputs]
+        results = redrafted(body, list(map(widened, inputs)), lambda node, xs: list(map(widened, node.apply(*xs))))
+        return [in_dtype(new, old.dtype) for old, new in zip(body.outputs, results, strict=True)]
 
     return Body.of(body.input_types, build)
 
@@ -48,5 +43,4 @@ def half_batch_norm(node: BatchNormParameters, x: Value, vectors: Sequence[Value
             halves = np.array([gain, offset + (centre - mean) * gain, centre, np.ones_like(gain)], np.float16)
         if np.isfinite(halves).all() and ((gain == 0) | (np.abs(gain) >= np.finfo(np.float16).tiny)).all():
             return node.but(epsilon=0.0)(x, *map(constant, halves))
-    wide = [vector if vector.dtype is FLOAT32 else cast(vector, FLOAT32) for vector in vectors]
-    return cast(node(widened(x), *wide), FLOAT16)
+    return cast(node(widened(x), *(in_dtype(vector, FLOAT32) for vector in vectors)), FLOAT16)

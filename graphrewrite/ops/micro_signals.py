@@ -17,7 +17,7 @@ from graphrewrite.ops.butterflies import Fractions, inverse_real_fft, real_fft
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.elementary import ShiftParameters
 from graphrewrite.ops.fourier import LONGEST, fft_macs, is_fast
-from graphrewrite.ops.movement import pad, reshape, sliced
+from graphrewrite.ops.movement import pad, reshape, sliced_along
 from graphrewrite.ops.reduction import ReduceSumParameters
 from graphrewrite.ops.spectrogram import highest_bit
 
@@ -234,6 +234,6 @@ def energies(spectra: Value, start: int, stop: int) -> Value:
     check_rows(INT16, spectra.type)
     *frames, numbers = spectra.shape
     check(0 <= start < stop <= numbers // 2, f"the bins {start} to {stop} are not in {spectra.type}")
-    parts = cast(sliced(spectra, *[slice(None)] * len(frames), slice(2 * start, 2 * stop)), UINT32)
+    parts = cast(sliced_along(spectra, len(frames), 2 * start, 2 * stop), UINT32)
     sums = ReduceSumParameters((len(frames) + 1,), keep_dims=False)(reshape(mul(parts, parts), [*frames, -1, 2]))
     return pad(sums, [*[(0, 0)] * len(frames), (start, numbers // 2 - stop)])

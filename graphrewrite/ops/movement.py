@@ -393,6 +393,34 @@ def sliced(x: Value, *ranges: slice) -> Value:
     return SliceParameters.of(list(map(Span.of, [*ranges, *whole], x.shape)))(x)
 
 
+def sliced_along(x: Value, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Value:
+    return sliced(x, *[slice(None)] * axis, slice(start, stop, step))
+
+
+def picked(x: Value, axis: int, index: int) -> Value:
+    """The slice at one index, without that axis."""
+    return reshape(sliced_along(x, axis, index, index + 1), x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def swapped(x: Value) -> Value:
+    """The transpose of each matrix in a stack."""
+    check(x.rank >= 2, f"{x.type} is not a matrix")
+    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def unsqueezed(x: Value, axis: int) -> Value:
+    axis = normalized(axis, x.rank + 1)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concat([unsqueezed(part, axis) for part in parts], axis)
+
+
+def unstacked(x: Value, axis: int = 0) -> list[Value]:
+    return [reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in split(x, axis, [1] * x.shape[axis])]
+
+
 def concat(parts: Sequence[Value], axis: int) -> Value:
     check(parts, "there is nothing to concatenate")
     return ConcatParameters(normalized(axis, parts[0].rank))(*parts)

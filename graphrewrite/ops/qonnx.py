@@ -21,7 +21,7 @@ from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.axes import check_axes, stretches
 from graphrewrite.ops.binary import add, div, mul
 from graphrewrite.ops.broadcasting import at_rank, compact
-from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.conversion import cast, in_dtype
 from graphrewrite.ops.pooling import AveragePoolParameters, Pool, pool
 
 Rounding: TypeAlias = Literal["ROUND", "CEIL", "FLOOR", "UP", "DOWN", "HALF_UP", "HALF_DOWN"]
@@ -80,7 +80,7 @@ class ScaledParameters(Grid):
 
     def spelled_out(self, x: Value) -> Value:
         """The operand may also be floats that hold such integers, as in QONNX."""
-        x = x if x.dtype is FLOAT32 else cast(x, FLOAT32)
+        x = in_dtype(x, FLOAT32)
         x = x if (self.scale == 1).all() else mul(x, self.scale)
         return add(x, self.offset) if self.offset.any() else x
 

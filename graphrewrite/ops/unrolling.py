@@ -1,17 +1,16 @@
 """Recurrent layers as one set of ordinary operators for each step."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant, constant_like
 from graphrewrite.ops.activation import clip
-from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.binary import add, mul, sub
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import concat, reshape, sliced, split
+from graphrewrite.ops.movement import reshape, sliced, split, stack
 from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, ProjectedLSTMParameters, Recurrent, RNNParameters
 from graphrewrite.ops.spelling import spells
 
@@ -99,12 +98,6 @@ def feeding(x: Value, weights: Value, biases: Value) -> tuple[Value, Value]:
 def next_states(node: Recurrent, fed: Value, *operands: Value) -> list[Value]:
     """`Recurrent.step`, in operators."""
     return _STEPS[type(node)](node, fed, *operands)
-
-
-def stack(parts: Sequence[Value], axis: int) -> Value:
-    """The new axis may count from the end."""
-    axis = normalized(axis, parts[0].rank + 1)
-    return concat([reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
 
 
 @spells(RNNParameters)

@@ -12,7 +12,7 @@ from graphrewrite.ops import binary
 from graphrewrite.ops.activation import LeakyReluParameters, SigmoidParameters, clip, relu
 from graphrewrite.ops.axes import normalized
 from graphrewrite.ops.binary import add, as_value, div, mul
-from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.conversion import in_dtype
 from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters
 from graphrewrite.ops.indexing import ArgMaxParameters
 from graphrewrite.ops.linear import fully_connected
@@ -139,7 +139,7 @@ def global_pooling(node: Node, x: Value) -> Value:
 def batch_norm(node: Node, x: Value, scale: Value, offset: Value, centre: Value, variance: Value) -> Value:
     """A float16 model stores a batch norm's statistics in float32."""
     vectors = [shaped(vector, [-1]) for vector in (scale, offset, centre, variance)]
-    alike = [vector if vector.dtype is x.dtype else cast(vector, x.dtype) for vector in vectors]
+    alike = [in_dtype(vector, x.dtype) for vector in vectors]
     return BatchNormParameters(1, node.real("epsilon", 1e-5))(x, *alike)
 
 

@@ -11,7 +11,7 @@ from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.types import TensorType
 from graphrewrite.matchers.analysis.integer_forms import requantized
 from graphrewrite.matchers.building import reshaped
-from graphrewrite.ops.conversion import cast, dequantize, reinterpret
+from graphrewrite.ops.conversion import dequantize, in_dtype, reinterpret
 from graphrewrite.ops.history import HistoryParameters
 
 
@@ -38,7 +38,7 @@ def in_type_of(given: Value, wanted: TensorType) -> Value:
     if not wanted.dtype.is_float:
         raise RequestError(f"{given.dtype} can't feed an input of {wanted.dtype}")
     real = dequantize(given) if given.qtype else given
-    return real if real.dtype is wanted.dtype else cast(real, wanted.dtype)
+    return in_dtype(real, wanted.dtype)
 
 
 def fed(

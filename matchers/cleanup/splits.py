@@ -24,6 +24,7 @@ from graphrewrite.ops.movement import (
     concat,
     reshape,
     sliced,
+    sliced_along,
     split,
 )
 
@@ -37,7 +38,7 @@ class Piece(NamedTuple):
     stop: int
 
     def taken(self) -> Value:
-        return sliced(self.whole, *[slice(None)] * self.axis, slice(self.start, self.stop))
+        return sliced_along(self.whole, self.axis, self.start, self.stop)
 
 
 def piece_of(graph: NNGraph, value: Value) -> Piece | None:

@@ -15,11 +15,11 @@ from graphrewrite.ops.binary import AddParameters, MulParameters
 from graphrewrite.ops.control import ScanLoopParameters
 from graphrewrite.ops.conversion import ReinterpretParameters
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import split
+from graphrewrite.ops.movement import split, stack
 from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, ProjectedLSTMParameters, Recurrent
 from graphrewrite.ops.sigmoids import UNIT_16
 from graphrewrite.ops.streaming import GATE, QuantizedLSTMParameters
-from graphrewrite.ops.unrolling import MOST_BYTES_AHEAD, entry, feeding, next_states, stack
+from graphrewrite.ops.unrolling import MOST_BYTES_AHEAD, entry, feeding, next_states
 
 
 class RollRecurrent(Matcher):

@@ -20,7 +20,7 @@ from graphrewrite.ops.activation import relu
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.binary import MulParameters, mul, sub
 from graphrewrite.ops.broadcasting import compact, shape_along
-from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.conversion import in_dtype
 from graphrewrite.ops.movement import TransposeParameters, reshape, transpose
 from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.pooling import MaxPoolParameters, pool
@@ -129,7 +129,7 @@ class RemoveIdentityThresholds(Matcher):
         numbers = np.array(limits) if x.dtype.name == "bipolar" else np.arange(limits.low, limits.high + 1)
         probes = np.tile(numbers, (len(table.array), 1))
         require((node.but(axis=0).evaluate(qrec, probes, table.array) == probes).all(), "it changes x")
-        return x if x.dtype is y.dtype else cast(x, y.dtype)
+        return in_dtype(x, y.dtype)
 
     def examples(self, build: Builder) -> Examples:
         yield ThresholdParameters(1, dtype=UINT2)(build.input(2, 3, dtype=UINT2), constant([[1, 2, 3]]))

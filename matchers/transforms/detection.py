@@ -17,6 +17,7 @@ from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.conversion import Conversion
 from graphrewrite.ops.detection import MOST_BOXES, SuppressBoxesParameters
 from graphrewrite.ops.lengths import AfterParameters
+from graphrewrite.ops.movement import sliced_along
 
 
 @transform
@@ -98,7 +99,7 @@ def append_nms(
     note(f"{name!r} is taken as a {version} head with {y.shape[axis] - first} classes and {y.shape[3 - axis]} boxes")
 
     def part(start: int, stop: int | None) -> Value:
-        fields: Value = ops.sliced(y, *[slice(None)] * axis, slice(start, stop))
+        fields: Value = sliced_along(y, axis, start, stop)
         return fields
 
     def reals(x: Value) -> Value:

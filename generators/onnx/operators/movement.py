@@ -10,6 +10,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, INT64, Layout, Shape
 from graphrewrite.generators.onnx.table import Context, Written, call, converted, integers, writes
+from graphrewrite.matchers.building import raised
 from graphrewrite.ops import indexing, movement
 from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters
@@ -109,7 +110,7 @@ def split(context: Context, node: movement.SplitParameters, x: Value) -> Written
 
 @writes(movement.ExpandParameters, quantized=True)
 def expand(context: Context, node: movement.ExpandParameters, x: Value) -> Written:
-    given = (1,) * (len(node.shape) - x.rank) + x.shape
+    given = raised(x.shape, len(node.shape))
     lengths = [1 if type(n) is Dim and n == own else n for n, own in zip(node.shape, given, strict=True)]
     return call("Expand", x, integers(lengths))
 

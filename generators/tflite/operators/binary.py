@@ -14,7 +14,7 @@ from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops import binary
 from graphrewrite.ops.arithmetic import Binary
 from graphrewrite.ops.binary import Choice, WhereParameters, add, mul, sub
-from graphrewrite.ops.conversion import cast, quantize
+from graphrewrite.ops.conversion import cast, in_dtype, quantize
 from graphrewrite.ops.elementary import ModParameters
 from graphrewrite.ops.movement import reshape
 from graphrewrite.ops.unary import SqrtParameters
@@ -46,7 +46,7 @@ def write_function(node: Binary, y: TensorType, left: Value, right: Value) -> Va
             left, right = (side if side.qtype == y.qtype else quantize(side, y.qtype) for side in (left, right))
     else:
         require(left.dtype in plain and y.dtype in (left.dtype, BOOL), f"TFLite has no {code} of {left.dtype}")
-        right = right if right.dtype is left.dtype else cast(right, left.dtype)
+        right = in_dtype(right, left.dtype)
     most = MOST_AXES if code in ("PRELU", "MAXIMUM", "MINIMUM") else _MOST_BROADCAST_AXES
     if y.rank > most:
         return reshape(node(*with_axes_merged([left, right], y.shape, most)), y.shape)

@@ -14,7 +14,7 @@ from graphrewrite.importers.tflite.spelling import emit, emit_several, indices
 from graphrewrite.importers.tflite.table import Results, writes
 from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.binary import LessParameters, add, mul, sub
-from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.conversion import cast, in_dtype
 from graphrewrite.ops.indexing import (
     ArgMaxParameters,
     GatherElementsParameters,
@@ -22,14 +22,14 @@ from graphrewrite.ops.indexing import (
     GatherParameters,
     TopKParameters,
 )
-from graphrewrite.ops.movement import reshape, sliced, transpose
+from graphrewrite.ops.movement import reshape, sliced_along, transpose
 
 
 def _narrowed(positions: Value, lengths: int | tuple[int, ...]) -> Value:
     """Indices as int32. Constant ones are made to count from the start."""
     if positions.data is not None:
         return indices(np.where(positions.data < 0, positions.data + lengths, positions.data))
-    return positions if positions.dtype is INT32 else cast(positions, INT32)
+    return in_dtype(positions, INT32)
 
 
 @writes(GatherParameters)
@@ -77,7 +77,7 @@ def write_arg_max(node: ArgMaxParameters, y: TensorType, x: Value) -> Value:
     if node.keep_dims:
         return reshape(node.but(keep_dims=False)(x), y.shape)
     if node.last:
-        backwards = sliced(x, *[slice(None)] * node.axis, slice(None, None, -1))
+        backwards = sliced_along(x, node.axis, None, None, -1)
         return sub(constant(x.shape[node.axis] - 1, y.dtype), node.but(last=False)(backwards))
     output_type = schema.numbers("TensorType")[y.dtype.name.upper()]
     return emit("ARG_MAX" if node.largest else "ARG_MIN", y, x, indices([node.axis]), output_type=output_type)

@@ -8,13 +8,13 @@ from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, UINT8, La
 from graphrewrite.generators.tflite.fallbacks import through_floats
 from graphrewrite.generators.tflite.operators import weighted
 from graphrewrite.generators.tflite.ranks import MOST_AXES, expanded
-from graphrewrite.importers.tflite.operators.linear import swapped
+from graphrewrite.importers.tflite.layer import folded
 from graphrewrite.importers.tflite.operators.weighted import is_hybrid
 from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected
-from graphrewrite.ops.movement import reshape
+from graphrewrite.ops.movement import reshape, swapped
 
 
 def _needs_convolution(node: FullyConnectedParameters, x: Value, weights: Value, bias: Value | None) -> bool:
@@ -58,7 +58,7 @@ def _in_one_batch(x: Value, y: TensorType) -> Value:
 @writes(MatMulParameters)
 def write_matmul(node: MatMulParameters, y: TensorType, left: Value, right: Value) -> Value:
     if right.rank == 2 and right.data is not None:
-        return fully_connected(left, swapped(right), qtype=y.qtype)
+        return fully_connected(left, folded(swapped(right)), qtype=y.qtype)
     if y.rank > MOST_AXES:
         return reshape(node(*(_in_one_batch(side, y) for side in (left, right))), y.shape)
     require(y.dtype is FLOAT32 or y.qtype, "TFLite has no products of integers without a scale")

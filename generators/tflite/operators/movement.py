@@ -12,6 +12,7 @@ from graphrewrite.generators.tflite.fallbacks import is_wide, picked_in_floats
 from graphrewrite.generators.tflite.ranks import MOST_AXES, axis_by_axis
 from graphrewrite.importers.tflite.spelling import emit, emit_several, indices
 from graphrewrite.importers.tflite.table import Results, writes
+from graphrewrite.matchers.building import raised
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.lengths import LengthsParameters, RangeParameters
@@ -92,7 +93,7 @@ def write_split(node: SplitParameters, y: TensorType, x: Value) -> Results:
 def write_expand(node: ExpandParameters, y: TensorType, x: Value) -> Value:
     if y.rank <= 5:
         return emit("BROADCAST_TO", y, x, indices(y.shape))
-    x = reshape(x, (1,) * (y.rank - x.rank) + x.shape)
+    x = reshape(x, raised(x.shape, y.rank))
     return TileParameters(tuple(new if old == 1 else 1 for old, new in zip(x.shape, y.shape, strict=True)))(x)
 
 

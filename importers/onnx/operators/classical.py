@@ -12,16 +12,12 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT64
 from graphrewrite.importers.onnx.node import Node
 from graphrewrite.importers.onnx.table import reads
-from graphrewrite.ops.conversion import cast
+from graphrewrite.ops.conversion import cast, in_dtype
 from graphrewrite.ops.linear import fully_connected
 from graphrewrite.ops.movement import reshape
 from graphrewrite.ops.softmax import SoftmaxParameters
 
 _ML = ["ai.onnx.ml"]
-
-
-def _floats(x: Value) -> Value:
-    return x if x.dtype is FLOAT32 else cast(x, FLOAT32)
 
 
 def _per_feature(node: Node, name: str, x: Value, default: float | None = None) -> Value:
@@ -33,13 +29,13 @@ def _per_feature(node: Node, name: str, x: Value, default: float | None = None) 
 @reads("Scaler", domains=_ML)
 def scaler(node: Node, x: Value) -> Sequence[Value]:
     require(x.rank <= 2, "runtimes disagree on which axis has the features")
-    return node.as_one((_floats(x) - _per_feature(node, "offset", x, 0)) * _per_feature(node, "scale", x, 1))
+    return node.as_one((in_dtype(x, FLOAT32) - _per_feature(node, "offset", x, 0)) * _per_feature(node, "scale", x, 1))
 
 
 @reads("Normalizer", domains=_ML)
 def normalizer(node: Node, x: Value) -> Sequence[Value]:
     """A row whose norm is 0 stays as it is."""
-    rows, kind = _floats(x), node.choice("norm", "MAX", "L1", "L2")
+    rows, kind = in_dtype(x, FLOAT32), node.choice("norm", "MAX", "L1", "L2")
     if kind == "MAX":
         norms = ops.reduce_max(rows, -1)
     else:
@@ -49,7 +45,7 @@ def normalizer(node: Node, x: Value) -> Sequence[Value]:
 
 @reads("Binarizer", domains=_ML)
 def binarizer(node: Node, x: Value) -> Sequence[Value]:
-    return node.as_one(cast(ops.greater(_floats(x), node.real("threshold", 0.0)), x.dtype))
+    return node.as_one(cast(ops.greater(in_dtype(x, FLOAT32), node.real("threshold", 0.0)), x.dtype))
 
 
 @reads("Imputer", domains=_ML)
@@ -68,7 +64,7 @@ def feature_extractor(node: Node, x: Value, indices: Value) -> Sequence[Value]:
 
 def _scores(node: Node, x: Value) -> Value:
     check(x.rank in (1, 2), f"{x.type} is no table of features")
-    rows = _floats(x if x.rank == 2 else reshape(x, [1, -1]))
+    rows = in_dtype(x if x.rank == 2 else reshape(x, [1, -1]), FLOAT32)
     weights = np.reshape(node.reals("coefficients"), (-1, int(x.shape[-1])))
     bias = node.reals("intercepts", ()) or [0.0] * len(weights)
     return fully_connected(rows, constant(weights, FLOAT32), constant(bias, FLOAT32))

@@ -16,9 +16,9 @@ from graphrewrite.importers.onnx.operators.recurrent import recurrent_layer
 from graphrewrite.importers.onnx.table import reads
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import reshape, split
+from graphrewrite.ops.movement import stack, unstacked
 from graphrewrite.ops.recurrent import LSTMParameters
-from graphrewrite.ops.unrolling import lstm_step, stack
+from graphrewrite.ops.unrolling import lstm_step
 
 NODES_PER_STEP = 16
 _ROUNDED = DynamicRoundParameters(0, asymmetric=True)
@@ -29,10 +29,6 @@ def _matrices(node: Node, steps: Value, scale: Value, zero: Value) -> list[Value
     check(steps.rank == 3, "its weights must have rank 3")
     scales, zeros = (node.array(value).reshape(steps.shape[0], 1, -1) for value in (scale, zero))
     return [constant(matrix.T, FLOAT32) for matrix in (node.array(steps).astype(np.float32) - zeros) * scales]
-
-
-def _entries(x: Value) -> list[Value]:
-    return [reshape(entry, x.shape[1:]) for entry in split(x, 0, [1] * x.shape[0])]
 
 
 @reads("DynamicQuantizeLSTM", domains=[MICROSOFT])
@@ -58,11 +54,11 @@ def dynamic_lstm(
     node.table(directions, x.shape[1] + 8, units)
     biases = node.array(bias).reshape(directions, 2, -1) if bias else np.zeros((directions, 2, 4 * units), np.float32)
     zeros = constant(np.zeros((directions, x.shape[1], units)), FLOAT32)
-    hiddens, cells, rounded, sequences = _entries(hidden or zeros), _entries(cell or zeros), _ROUNDED(x), []
+    hiddens, cells, rounded, sequences = unstacked(hidden or zeros), unstacked(cell or zeros), _ROUNDED(x), []
     for d, backwards in enumerate(layer.backwards):
         fed_bias, state_bias = map(constant, biases[d])
         order, outputs = slice(None, None, -1 if backwards else 1), []
-        for fed in _entries(fully_connected(rounded, inputs[d], fed_bias))[order]:
+        for fed in unstacked(fully_connected(rounded, inputs[d], fed_bias))[order]:
             hiddens[d], cells[d] = lstm_step(layer, fed, recurrent[d], state_bias, _ROUNDED(hiddens[d]), cells[d])
             outputs.append(hiddens[d])
         sequences.append(stack(outputs[order], 0))

@@ -20,7 +20,7 @@ from graphrewrite.ops.binary import EqualParameters, LessParameters, WhereParame
 from graphrewrite.ops.conversion import cast, reinterpret
 from graphrewrite.ops.elementary import ModParameters
 from graphrewrite.ops.indexing import GatherElementsParameters, GatherParameters
-from graphrewrite.ops.movement import ExpandParameters, reshape, sliced
+from graphrewrite.ops.movement import ExpandParameters, reshape, sliced, unsqueezed
 from graphrewrite.ops.pooling import MaxPoolParameters
 
 
@@ -87,7 +87,7 @@ def top_k(node: Node, x: Value, k: Value | None = None) -> Sequence[Value]:
 def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Sequence[Value]:
     count, axis = int(node.scalar(depth)), node.axis(indices.rank + 1, -1)
     node.table(count)
-    wanted = reshape(cast(indices, INT64), [*indices.shape[:axis], 1, *indices.shape[axis:]])
+    wanted = unsqueezed(cast(indices, INT64), axis)
     wanted = WhereParameters()(LessParameters()(wanted, as_value(0, wanted)), add(wanted, count), wanted)
     hot = EqualParameters()(wanted, constant(np.arange(count).reshape(-1, *[1] * (indices.rank - axis))))
     return node.as_one(WhereParameters()(hot, sliced(values, slice(1, 2)), sliced(values, slice(0, 1))))

@@ -18,7 +18,7 @@ from graphrewrite.ops.axes import broadcast
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.linear import MatMulParameters, fully_connected, matmul
-from graphrewrite.ops.movement import ExpandParameters, reshape, transpose
+from graphrewrite.ops.movement import ExpandParameters, reshape, swapped, transpose
 from graphrewrite.ops.reduction import ReduceSumParameters, reduce
 
 
@@ -95,7 +95,7 @@ class _Term(NamedTuple):
         columns = "".join(letter for letter in right.letters if letter not in left.letters)
         depth = broadcast(tuple(left.length(inner)), tuple(right.length(inner)))
         result = matmul(
-            left._matrices(batch, rows, inner, depth), _flipped(right._matrices(batch, columns, inner, depth))
+            left._matrices(batch, rows, inner, depth), swapped(right._matrices(batch, columns, inner, depth))
         )
         shape = [*result.shape[:-2], *left.length(rows), *right.length(columns)]
         return _Term(reshape(result, shape), batch + rows + columns)
@@ -103,10 +103,6 @@ class _Term(NamedTuple):
     def _matrices(self, batch: str, rows: str, inner: str, depth: Sequence[int]) -> Value:
         whole = ExpandParameters((*self.length(batch + rows), *depth))(self.arranged(batch + rows + inner))
         return reshape(whole, [*self.length(batch), math.prod(self.length(rows)), math.prod(depth)])
-
-
-def _flipped(matrices: Value) -> Value:
-    return transpose(matrices, [*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
 
 
 @reads("Einsum")

@@ -17,7 +17,7 @@ from graphrewrite.ops.binary import EqualParameters, add, as_value, mul, sub
 from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.elementary import ModParameters
 from graphrewrite.ops.indexing import GatherElementsParameters
-from graphrewrite.ops.movement import ExpandParameters, reshape, sliced
+from graphrewrite.ops.movement import ExpandParameters, reshape, sliced_along
 from graphrewrite.ops.unary import AbsParameters, FloorParameters, RoundParameters
 
 _CUBIC_NEAR, _CUBIC_FAR = (1.25, -2.25, 0, 1), (-0.75, 3.75, -6, 3)
@@ -76,7 +76,7 @@ def grid_sample(node: Node, x: Value, grid: Value) -> Sequence[Value]:
     points, planes = reshape(grid, [batch, 1, -1, len(lengths)]), reshape(x, [batch, channels, -1])
     shape, axes = (batch, channels, points.shape[2]), []
     for axis, length in enumerate(lengths):
-        column = sliced(points, *[slice(None)] * 3, slice(len(lengths) - 1 - axis, len(lengths) - axis))
+        column = sliced_along(points, 3, len(lengths) - 1 - axis, len(lengths) - axis)
         taps = _axis_taps(node, reshape(column, points.shape[:3]), length)
         axes.append([_Tap(mul(index, math.prod(lengths[axis + 1 :])), weight) for index, weight in taps])
     terms = []

@@ -10,13 +10,7 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT64
 from graphrewrite.importers.onnx.node import KnownSequence, Node
 from graphrewrite.importers.onnx.table import reads
-from graphrewrite.ops.axes import normalized
-from graphrewrite.ops.movement import IdentityParameters, concat, reshape, split
-from graphrewrite.ops.unrolling import stack
-
-
-def _stacked(parts: Sequence[Value], axis: int) -> Value:
-    return stack(parts, normalized(axis, parts[0].rank + 1))
+from graphrewrite.ops.movement import IdentityParameters, concat, reshape, split, stack
 
 
 def _elements(node: Node, sequence: Value) -> Sequence[Value]:
@@ -62,7 +56,7 @@ def sequence_length(node: Node, sequence: Value) -> Value:
 
 @reads("ConcatFromSequence")
 def joined(node: Node, sequence: Value) -> Value:
-    return (_stacked if node.flag("new_axis") else concat)(_elements(node, sequence), node.integer("axis"))
+    return (stack if node.flag("new_axis") else concat)(_elements(node, sequence), node.integer("axis"))
 
 
 @reads("OptionalHasElement")

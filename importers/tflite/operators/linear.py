@@ -1,6 +1,5 @@
 """Matrix products."""
 
-from graphrewrite.core.errors import check
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import FLOAT32, UINT8
@@ -9,7 +8,7 @@ from graphrewrite.importers.tflite.operators import weighted
 from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters
-from graphrewrite.ops.movement import reshape, transpose
+from graphrewrite.ops.movement import reshape, swapped
 
 
 @reads("FULLY_CONNECTED")
@@ -28,14 +27,9 @@ def read_fully_connected(layer: OperatorView, x: Value, weights: Value, bias: Va
     return layer.activated(FullyConnectedParameters(qtype=layer.qtype, rounds_once=x.dtype is UINT8)(x, weights, bias))
 
 
-def swapped(x: Value) -> Value:
-    check(x.rank >= 2, f"{x.type} is not a matrix")
-    return folded(transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)))
-
-
 @reads("BATCH_MATMUL")
 def read_matmul(layer: OperatorView, left: Value, right: Value) -> Value:
-    left, right = (swapped(side) if layer[flag] else side for side, flag in ((left, "adj_x"), (right, "adj_y")))
+    left, right = (folded(swapped(side)) if layer[flag] else side for side, flag in ((left, "adj_x"), (right, "adj_y")))
     if left.dtype is FLOAT32 and right.qtype and left.rank:
         left = DynamicRoundParameters(left.rank - 1, bool(layer["asymmetric_quantize_inputs"]))(left)
         return MatMulParameters()(left, right)

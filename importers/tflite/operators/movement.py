@@ -19,7 +19,10 @@ from graphrewrite.ops.movement import (
     pad,
     reshape,
     split,
+    stack,
     transpose,
+    unsqueezed,
+    unstacked,
 )
 
 
@@ -43,14 +46,9 @@ def read_squeeze(layer: OperatorView, x: Value) -> Value:
     return reshape(x, [length for axis, length in enumerate(x.shape) if axis not in units])
 
 
-def _with_unit_axis(x: Value, axis: int) -> Value:
-    axis = normalized(axis, x.rank + 1)
-    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-
-
 @reads("EXPAND_DIMS")
 def read_expand_dims(layer: OperatorView, x: Value, axis: Value) -> Value:
-    return _with_unit_axis(x, axis_of(axis, x.rank + 1))
+    return unsqueezed(x, axis_of(axis, x.rank + 1))
 
 
 @reads("TRANSPOSE")
@@ -73,7 +71,7 @@ def read_concatenation(layer: OperatorView, *parts: Value) -> Value:
 
 @reads("PACK")
 def read_pack(layer: OperatorView, *parts: Value) -> Value:
-    return concat([_with_unit_axis(_joinable(layer, part), layer["axis"]) for part in parts], layer["axis"])
+    return stack([_joinable(layer, part) for part in parts], layer["axis"])
 
 
 @reads("SPLIT")
@@ -93,7 +91,7 @@ def read_split_v(layer: OperatorView, x: Value, sizes: Value, axis: Value) -> Re
 def read_unpack(layer: OperatorView, x: Value) -> Results:
     axis = normalized(layer["axis"], x.rank)
     check(x.shape[axis] == len(layer.operator.outputs), f"{x.type} can't be unpacked into its results")
-    return [reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in split(x, axis, [1] * x.shape[axis])]
+    return unstacked(x, axis)
 
 
 @reads("BROADCAST_TO")

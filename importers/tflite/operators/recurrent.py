@@ -17,10 +17,10 @@ from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.conversion import dequantize
 from graphrewrite.ops.hybrid import DynamicRoundParameters, hybrid_loop
 from graphrewrite.ops.linear import fully_connected
-from graphrewrite.ops.movement import reshape, split, transpose
+from graphrewrite.ops.movement import reshape, stack, transpose, unstacked
 from graphrewrite.ops.recurrent import LSTMParameters, ProjectedLSTMParameters
 from graphrewrite.ops.streaming import QuantizedLSTMParameters, SVDFParameters
-from graphrewrite.ops.unrolling import lstm_step, projected, stack
+from graphrewrite.ops.unrolling import lstm_step, projected
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _WEIGHTS, _RECURRENT, _BIASES, _HIDDEN, _CELL = range(1, 5), range(5, 9), range(12, 16), 18, 19
@@ -68,8 +68,7 @@ def _unrolled(node: LSTMParameters, rounding: DynamicRoundParameters, x: Value, 
     require(0 < x.shape[0] <= MOST_STEPS, f"it is hybrid, and past the limit of {MOST_STEPS} steps")
     fed, outputs = fully_connected(rounding.but(axis=2)(x), weights), []
     peepholes = extras[2:] if isinstance(node, ProjectedLSTMParameters) else extras
-    for step in split(fed, 0, [1] * x.shape[0]):
-        now = reshape(step, step.shape[1:])
+    for now in unstacked(fed):
         hidden, cell = lstm_step(node, now, recurrent, bias, rounding(hidden), cell, *peepholes)
         if isinstance(node, ProjectedLSTMParameters):
             hidden = projected(node, rounding(hidden), *extras[:2])
