@@ -88,10 +88,12 @@ def _plan_body(task: Task, chip: Chip) -> ClusterPlan | None:
 
 
 def _plan(schedule: Schedule, chip: Chip, ram: int | Literal["min"] | None, repeated: bool) -> ClusterPlan:
-    alignment = schedule.program.alignment
-    overread = schedule.with_room_for(call.in_parts for call in schedule.calls if call.in_parts).overread
+    alignment, overread = schedule.program.alignment, schedule.overread
     capacity = (chip.l1 - overread) // alignment * alignment
     solvers = [_solver(call, chip, capacity, alignment) for call in schedule.calls]
+    # A kernel that takes its input in parts may read further ahead.
+    if (roomier := schedule.with_room_for(solver.job.call for solver in solvers if solver)).overread > overread:
+        return _plan(roomier, chip, ram, repeated)
     candidates = [*tensor_stays(schedule, solvers), *(constant_stays(solvers, alignment) if repeated else ())]
     stays, groups = _arrange(schedule, solvers, candidates, chip, capacity)
     pins = {member: stay.buffer for stay in stays for member in stay.members if isinstance(member, Operand)}
@@ -155,12 +157,13 @@ def _arrange(
 ) -> tuple[list[Stay], list[_Group]]:
     """What stays in L1, and the groups. Large tensors may crowd out stripes, so it tries without them too."""
     small, options = [stay for stay in stays if stay.buffer.size <= _SMALL_SHARE * capacity], []
+    striper = Striper(chip, schedule.program.alignment)
     for candidates in (stays, small):
         kept, free = choose_stays(schedule, solvers, candidates, capacity)
         resident = _members(kept)
         tilings = [solver.best(room, resident) if solver else None for solver, room in zip(solvers, free, strict=True)]
         passing = _members([s for s in stays if len(s.layers) == 2 and s.buffer not in schedule.memory.shared])
-        groups = list(_groups(schedule, tilings, kept, passing - resident, chip, capacity))
+        groups = list(_groups(schedule, tilings, kept, passing - resident, striper, capacity))
         chosen = [tiling for group in groups for tiling in group.tilings]
         options.append((sum(each.traffic for each in chosen), sum(each.cycles for each in chosen), kept, groups))
         if len(kept) == len(stays) or set(kept) <= set(small):
@@ -178,14 +181,14 @@ def _groups(
     tilings: Sequence[Tiling | None],
     stays: Sequence[Stay],
     passing: Collection[Tensor | Operand],
-    chip: Chip,
+    striper: Striper,
     capacity: int,
 ) -> Iterator[_Group]:
     """Layers go in stripes where that saves traffic and costs next to no time.
 
     The `passing` tensors would otherwise go through L2, from one layer to the next and no further.
     """
-    striper = Striper(chip, schedule.program.alignment, _members(stays))
+    resident, longest = _members(stays), 0 if striper.chip.external_weights else _LONGEST_GROUP
     present: dict[int, set[Buffer]] = defaultdict(set)
     for stay in stays:
         for time in stay.layers:
@@ -194,14 +197,14 @@ def _groups(
     while start < len(tilings):
         best, most_saved = _Group(schedule.tasks[start : start + 1], list(filter(None, tilings[start : start + 1]))), 0
         stages: list[Stage] = []
-        for time, tiling in enumerate(tilings[start : start + _LONGEST_GROUP * (not chip.external_weights)], start):
+        for time, tiling in enumerate(tilings[start : start + longest], start):
             stage = stage_of(tiling.job, stages[-1] if stages else None) if tiling else None
             if stage is None:
                 break
             stages = [*stages, stage]
             apart = list(filter(None, tilings[start : time + 1]))
             room = capacity - sum(each.size for each in set().union(*map(present.__getitem__, range(start, time + 1))))
-            if len(stages) > 1 and (stripes := striper.fastest(stages, room)):
+            if len(stages) > 1 and (stripes := striper.fastest(stages, room, resident)):
                 saved = sum(each.traffic for each in apart) - stripes.traffic
                 if saved > most_saved and stripes.cycles <= _STRIPES_MAY_TAKE * sum(each.cycles for each in apart):
                     best, most_saved = _Group(schedule.tasks[start : time + 1], stripes.tilings, stripes), saved

@@ -57,10 +57,11 @@ def best_sharing(job: Job, chip: Chip, tile: Sequence[Grid]) -> Sharing:
     crowding = 1 + _CONFLICTS * np.minimum(ways[0] * ways[1] * ways[2] - 1, 7) / 7
     work = _kernel_cycles(job, counts, shares) + tiles * job.call.kernel.call_cost
     cycles = work * crowding * chip.cycles_per_estimate(job.call) + tiles * chip.fork_cycles
-    best = cycles.argmin(axis=0)[None]
+    best = cycles.argmin(axis=0)
+    places, blank = np.arange(best.size).reshape(best.shape) + best * best.size, np.zeros(cycles.shape, int)
 
     def chosen(grid: Grid) -> Grid:
-        return np.asarray(np.take_along_axis(np.broadcast_to(grid, cycles.shape), best, axis=0)[0])
+        return np.asarray((grid + blank).take(places))
 
     return Sharing(list(map(chosen, ways)), [chosen(share) for share, _ in shares], chosen(cycles))
 

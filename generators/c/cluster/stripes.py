@@ -6,10 +6,9 @@ rows that two stripes share are computed twice. All the group's weights stay in 
 
 from __future__ import annotations
 
-import itertools
-import math
+import bisect
+import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from attrs import frozen
@@ -28,7 +27,8 @@ Rows = tuple[int, int]
 """A start and a stop."""
 
 
-class Stage(NamedTuple):
+@frozen(slots=False)
+class Stage:
     job: Job
     rows: int
     """Of its output."""
@@ -37,15 +37,26 @@ class Stage(NamedTuple):
     fed: Operand | None
     """The operand that the stage before computes."""
 
-    @property
+    @functools.cached_property
     def loop(self) -> Loop:
         """What a stripe cuts. A pointwise layer has all its pixels in one row."""
         return Loop.COLUMNS if self.job.sizes[Loop.ROWS] < self.rows else Loop.ROWS
 
-    @property
+    @functools.cached_property
     def scale(self) -> int:
         """The steps of `loop` in a row."""
         return self.job.sizes[self.loop] // self.rows
+
+    @functools.cached_property
+    def slices(self) -> list[tuple[int, Extent | None]]:
+        """For each operand: the axis that a stripe cuts, after the bytes of one step along it or else of all."""
+        return list(map(self._slice, self.job.operands))
+
+    def _slice(self, operand: Operand) -> tuple[int, Extent | None]:
+        if operand.role is Role.RECORDS:
+            return self.job.weights.nbytes, None
+        cut = next((extent for extent in operand.extents if extent.follows is self.loop), None)
+        return operand.image_bytes // (cut.size if cut else 1), cut
 
 
 @frozen
@@ -82,60 +93,66 @@ def stage_of(job: Job, before: Stage | None) -> Stage | None:
 
 
 class Striper:
-    def __init__(self, chip: Chip, alignment: int, resident: Resident) -> None:
-        self._chip, self._alignment, self._resident = chip, alignment, resident
+    def __init__(self, chip: Chip, alignment: int) -> None:
+        self.chip, self._alignment = chip, alignment
+        self._sharings: dict[tuple[Job, int], list[list[float]]] = {}
 
-    def fastest(self, stages: Sequence[Stage], capacity: int) -> Stripes | None:
+    def fastest(self, stages: Sequence[Stage], capacity: int, resident: Resident) -> Stripes | None:
         """Among the tallest stripes that fit."""
         rows = stages[-1].rows
         heights = sorted({-(-rows // count) for count in range(2, rows + 1)})
-        # Taller stripes take more room, so the search ends at the first that doesn't fit.
-        fitting = list(itertools.takewhile(lambda height: self._bytes(stages, height) <= capacity, heights))
-        options = (self._stripes(stages, height) for height in fitting[-_HEIGHTS_TRIED:])
+        # Taller stripes take more room.
+        fitting = bisect.bisect_right(heights, capacity, key=lambda height: self._bytes(stages, height, resident))
+        options = (self._stripes(stages, height, resident) for height in heights[:fitting][-_HEIGHTS_TRIED:])
         return min(filter(None, options), key=lambda stripes: stripes.cycles, default=None)
 
-    def _bytes(self, stages: Sequence[Stage], height: int) -> int:
-        tallest = []
+    def _bytes(self, stages: Sequence[Stage], height: int, resident: Resident) -> int:
+        total = 0
         for stage in reversed(stages):
-            tallest.append((stage, height))
+            total += sum(size * count for size, count in self._buffers(stage, height, self.chip.cores, resident))
             height = _most_read(stage.reads, height)
-        return sum(size * count for each in tallest for size, count in self._buffers(*each, self._chip.cores))
+        return total
 
-    def _buffers(self, stage: Stage, height: int, cores: int) -> Iterator[tuple[int, int]]:
-        for operand in stage.job.operands:
-            if operand is stage.fed or operand.is_in(self._resident):
+    def _buffers(self, stage: Stage, height: int, cores: int, resident: Resident) -> Iterator[tuple[int, int]]:
+        for operand, (size, cut) in zip(stage.job.operands, stage.slices, strict=True):
+            if operand is stage.fed or operand.is_in(resident):
                 yield 0, 0
-                continue
-            lengths = (
-                _most_read(extent, height * stage.scale) if extent.follows is stage.loop else extent.size
-                for extent in operand.extents
-            )
-            size = stage.job.weights.nbytes if operand.role is Role.RECORDS else operand.item * math.prod(lengths)
-            yield round_up(size, self._alignment), cores if operand.role is Role.PRIVATE else 1
+            else:
+                size *= _most_read(cut, height * stage.scale) if cut else 1
+                yield round_up(size, self._alignment), cores if operand.role is Role.PRIVATE else 1
 
-    def _stripes(self, stages: Sequence[Stage], height: int) -> Stripes | None:
+    def _stripes(self, stages: Sequence[Stage], height: int, resident: Resident) -> Stripes | None:
         bands = [(start, min(start + height, stages[-1].rows)) for start in range(0, stages[-1].rows, height)]
         tilings: list[Tiling] = []
         for stage in reversed(stages):
             if any(start == stop for start, stop in bands):  # A stripe reads nothing but padding.
                 return None
-            tilings.insert(0, self._tiling(stage, bands, stage is stages[-1]))
+            tilings.insert(0, self._tiling(stage, bands, stage is stages[-1], resident))
             bands = [stage.reads.span(*band) for band in bands]
         return Stripes(stages, tilings, height)
 
-    def _tiling(self, stage: Stage, bands: Sequence[Rows], last: bool) -> Tiling:
-        job, chip = stage.job, self._chip
+    def _sharing(self, stage: Stage, height: int) -> tuple[Box, float]:
+        """The best for a stripe, and the cycles of all stripes. It is worked out for all heights at once."""
+        if (key := (stage.job, stage.rows)) not in self._sharings:
+            steps = np.arange(1, stage.rows + 1) * stage.scale
+            tile = [steps if loop is stage.loop else np.array([size]) for loop, size in zip(Loop, stage.job.sizes, strict=True)]
+            ways, _, cycles = best_sharing(stage.job, self.chip, tile)
+            self._sharings[key] = np.stack([*ways, cycles], -1)[cycles.argmin(0), np.arange(stage.rows)].tolist()
+        *best, least = self._sharings[key][height - 1]
+        return Box(*map(int, best)), least
+
+    def _tiling(self, stage: Stage, bands: Sequence[Rows], last: bool, resident: Resident) -> Tiling:
+        job, chip = stage.job, self.chip
         heights = [stop - start for start, stop in bands]
         tile = [max(heights) * stage.scale if loop is stage.loop else job.sizes[loop] for loop in Loop]
-        sharing = best_sharing(job, chip, [np.array([step]) for step in tile])
-        fastest = sharing.cycles.argmin()
-        ways = Box(*(int(each.flat[fastest]) for each in sharing.ways))
-        buffers = list(self._buffers(stage, max(heights), ways.size))
-        cycles = float(sharing.cycles.min()) * max(sum(heights) / stage.rows, 1)
-        traffic = 0
-        for operand, (size, _) in zip(job.operands, buffers, strict=True):
+        ways, cycles = self._sharing(stage, max(heights))
+        buffers = list(self._buffers(stage, max(heights), ways.size, resident))
+        cycles *= max(sum(heights) / stage.rows, 1)
+        traffic, scale = 0, stage.scale
+        for operand, (size, _), (unit, cut) in zip(job.operands, buffers, stage.slices, strict=True):
             if size and operand.role is not Role.PRIVATE and (last or not operand.written):
-                moves = _moves(stage, operand, bands)
+                spans = [cut.span(start * scale, stop * scale) for start, stop in bands] if cut else [(0, 1)]
+                moves = [unit * (stop - start) for start, stop in spans]
                 traffic += sum(moves)
                 # The other stages hide the rest of an operand's transfers.
                 cycles += 2 * chip.dma_setup_cycles * len(moves) + moves[0] / chip.dma_bytes_per_cycle
@@ -145,23 +162,3 @@ class Striper:
 
 def _most_read(extent: Extent, outputs: int) -> int:
     return min((outputs - 1) * extent.reach.stride + extent.reach.extent, extent.size)
-
-
-def _moves(stage: Stage, operand: Operand, bands: Sequence[Rows]) -> list[int]:
-    """The bytes of each of its transfers."""
-    job, loop, scale = stage.job, stage.loop, stage.scale
-    if operand.role is Role.RECORDS:
-        return [job.weights.nbytes]
-
-    def length(extent: Extent, band: Rows) -> int:
-        if extent.follows is None:
-            return extent.size
-        cut = extent.follows is loop
-        first, last = extent.span(*((row * scale for row in band) if cut else (0, job.sizes[extent.follows])))
-        return last - first
-
-    changes = loop in job.loops_of(operand)
-    return [
-        operand.item * math.prod(length(each, band) for each in operand.extents)
-        for band in bands[: None if changes else 1]
-    ]
