@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +14,14 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, Layout, QType
-from graphrewrite.generators.c.cluster.chip import CORE_FLAGS
+from graphrewrite.generators.c.cluster.chip import CORE_FLAGS, Chip
+from graphrewrite.generators.c.cluster.rtl.simulator import core_sources, simulate
 from graphrewrite.generators.c.running.harness import workshop
 from graphrewrite.generators.c.target_file import read_target_file
+from graphrewrite.generators.c.targets.pulp.common import INSTRUCTIONS
 from graphrewrite.generators.tools import run_tool
 from graphrewrite.ops.activation import clip
+from graphrewrite.ops.binary import AddParameters
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
 from tests.c_kernels.test_filters import extreme_layers, random_graph, residual_blocks
@@ -117,6 +122,27 @@ def test_a_target_file_sets_the_simulated_chip(tmp_path):
     assert_right_on_the_rtl(graph, target=target)
     profile = target.profile(graph, CompileOptions())
     assert profile["cycles"] > 100 * profile["weights_bytes"]
+
+
+def test_every_instruction_in_xpulp_s_encoding_on_a_core_that_has_it():
+    layers, outputs = Layers(), []
+    for layers.format in ("int4", "int16x8", "int8"):
+        x = layers.input(1, 6, 5, 18)
+        outputs.append(layers.conv(x, 6, (2, 2), bounds=(-0.3, 0.5)))
+    outputs += [
+        layers.conv(x, 18, (3, 3), groups=18),
+        AddParameters(qtype=layers.qtype(0.1, 3))(x, layers.input(*x.shape)),
+    ]
+    outputs += [pool(kind, x, 3, layout=Layout.NHWC) for kind in (MaxPoolParameters, AveragePoolParameters)]
+    graph = layers.build.graph(*outputs)
+    compiled, samples = compile_c(graph, "pulp", cores=2), random_samples(graph, 1)
+    kernels = compiled.files["model_kernels.h"].replace(INSTRUCTIONS.text.strip(), "")
+    defined = set(re.findall(r"#define (CV_\w+)\(", INSTRUCTIONS.text)) - {"CV_R", "CV_EITHER"}
+    assert set(re.findall(r"CV_\w+", kernels)) == defined
+    design = [*core_sources("cv32e41p"), Path(__file__).with_name("xpulp_core.sv")]
+    # That core's compressed calls return to the wrong address.
+    outcome = simulate(compiled, Chip(cores=2), samples, design=design, flags=("-DGRAPHREWRITE_XPULP", "-march=rv32im"))
+    assert_outputs_match(graph, samples, outcome.outputs)
 
 
 def test_both_encodings_build_and_a_build_must_choose():

@@ -48,13 +48,21 @@ class Simulation:
 
 
 def simulate(
-    compiled: Compiled, chip: Chip, samples: Sequence[Sequence[Array]], stream: bool = False, flags: Sequence[str] = ()
+    compiled: Compiled,
+    chip: Chip,
+    samples: Sequence[Sequence[Array]],
+    stream: bool = False,
+    design: Sequence[Path] = (),
+    flags: Sequence[str] = (),
 ) -> Simulation:
-    """Each array must be of its input's shape and type. `flags` are added to the compiler's."""
+    """Each array must be of its input's shape and type.
+
+    `design` may define `cv32e40p_top` as another core, and `flags` are added to the compiler's.
+    """
     interface = compiled.interface
     with workshop(compiled) as shop:
         folder = shop.folder
-        simulator = _simulator(folder)
+        simulator = _simulator(folder, design or core_sources("cv32e40p"))
         variables = {"interface": interface, "cores": chip.cores, "samples": len(samples), "stream": stream}
         (folder / "harness-main.c").write_text(Templates(_FOLDER).render("main.c.j2", **variables))
         shutil.copy(_FOLDER / "memory_map.h", folder / "harness-map.h")
@@ -87,14 +95,18 @@ def _build(folder: Path, sources: Sequence[str], flags: Sequence[str]) -> None:
     run_tool([f"{RISCV_GCC.binutils}objcopy", "-O", "binary", "program", "program.bin"], folder, RISCV_GCC.packages)
 
 
-def _simulator(folder: Path) -> Path:
-    """One program serves every model, every count of cores and every DMA."""
-    package = importlib.util.find_spec("pythondata_cpu_cv32e40p")
+def core_sources(core: str) -> list[Path]:
+    """Of an OpenHW core without an FPU, packages first."""
+    package = importlib.util.find_spec(f"pythondata_cpu_{core}")
     if package is None or package.origin is None:
-        raise RequestError("the cores' RTL is not installed: run 'pip install pythondata-cpu-cv32e40p'")
+        raise RequestError(f"the cores' RTL is not installed: run 'pip install pythondata-cpu-{core}'")
     rtl = Path(package.origin).parent / "system_verilog" / "rtl"
     design = [*sorted(rtl.glob("include/*.sv")), *sorted(rtl.glob("*.sv"))]
-    design = [path for path in design if path.stem not in ("cv32e40p_register_file_latch", "cv32e40p_fp_wrapper")]
+    return [path for path in design if path.stem not in (f"{core}_register_file_latch", f"{core}_fp_wrapper")]
+
+
+def _simulator(folder: Path, design: Sequence[Path]) -> Path:
+    """One program serves every model, every count of cores and every DMA."""
     own = [_FOLDER / name for name in _SIMULATOR_SOURCES]
 
     def build(scratch: Path) -> Path:
