@@ -13,7 +13,9 @@ from graphrewrite.generators.c.targets.generic import CPU
 from graphrewrite.ops.linear import MatMulParameters, fully_connected
 from graphrewrite.ops.movement import reshape, transpose
 from graphrewrite.ops.recurrent import GRUParameters, LSTMParameters, ProjectedLSTMParameters, RNNParameters
+from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.softmax import SoftmaxParameters
+from graphrewrite.ops.spectrogram import SpectrogramParameters
 from graphrewrite.ops.streaming import QuantizedLSTMParameters, SVDFParameters
 from tests.c_planning.test_cluster import checked_report
 from tests.c_planning.test_pulp import assert_right_on_the_rtl
@@ -146,6 +148,17 @@ def svdfs():
 
 def test_svdfs():
     assert_all_tiled_and_shared(checked_report(svdfs(), "pulp", l1=2048, cores=3))
+
+
+def test_resizes_and_spectrograms_are_cut_into_rows():
+    build = Builder()
+    image, signal, window = build.input(1, 23, 9, 5, qtype=QType.of(INT8, 0.1)), build.input(1, 700), np.hanning(64)
+    outputs = [ResizeParameters((1, rows, 13, 5), mode)(image) for rows, mode in ((50, "linear"), (17, "cubic"))]
+    for hop, margins, reflects in (24, (0, 0), False), (20, (32, 32), True), (90, (70, 150), False), (7, (9, 60), True):
+        outputs.append(SpectrogramParameters(64, window, hop, margins=margins, reflects=reflects)(signal))
+    report = checked_report(build.graph(*outputs), l1=4096, cores=3)
+    assert all(layer["cores"] > 1 for layer in report["layers"])
+    assert sum(layer["tiles"] > 1 for layer in report["layers"]) >= 4
 
 
 def test_on_the_rtl():

@@ -16,7 +16,7 @@ from graphrewrite.generators.c.kernel import Slot
 from graphrewrite.generators.c.kernels.tiled.views import Viewed
 from graphrewrite.generators.c.plan.program import Call, Port, Tensor
 from graphrewrite.generators.c.source import arrays_in
-from graphrewrite.generators.c.tiling import Axis, Box, Flat, Reach, Windowed
+from graphrewrite.generators.c.tiling import Axis, Box, Flat, Reach, Rows, Windowed
 
 
 class Loop(enum.IntEnum):
@@ -43,8 +43,16 @@ class Extent(NamedTuple):
     reach: Reach = Reach()
     multiplier: int = 1
     """How many outputs come from each element."""
+    listed: Rows | None = None
+    """In place of `reach`, what each output reads."""
+
+    def is_plain(self, outputs: int) -> bool:
+        """Whether each of so many outputs reads one element, in order."""
+        return self.listed is None and self.reach == Reach() and self.size * self.multiplier >= outputs
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
+        if self.listed:
+            return self.listed.starts[start], self.listed.stops[stop - 1]
         return self.reach.inputs(start // self.multiplier, stop // self.multiplier, self.size)
 
 
@@ -168,7 +176,10 @@ def _tensor_operand(call: Call, tiling: Windowed, port: Port) -> Operand:
         role = Role.OUT if port.written else Role.BESIDE if port.index else Role.IN
         follows = (None if axis is None else Loop(axis) for axis in view.follows)
         return Operand(role, port, port.tensor.dtype.itemsize, tuple(map(Extent, view.size, follows)), view.per_image)
-    if not call.is_streamed(port):
+    if (rows := call.kernel.rows) and port.index == 0 and not port.written:
+        extent = Extent(rows.in_rows, Loop.ROWS, listed=rows)
+        return Operand(Role.IN, port, port.tensor.size // rows.in_rows, (extent, Extent(), Extent()))
+    if not (call.is_streamed(port) or (rows and port.written)):
         return Operand(Role.WHOLE, port, port.tensor.size)
     if call.windowed and not port.written and port.index == 0:
         return Operand(Role.IN, port, port.tensor.dtype.itemsize, _window(tiling), per_image=True)
@@ -192,10 +203,11 @@ def _window(tiling: Windowed) -> tuple[Extent, ...]:
 
 
 def _as_windowed(call: Call) -> Windowed:
-    """Elementwise work is a column of granules. A kernel that can't be cut has a single one."""
+    """Elementwise work is a column of granules, or of rows. A kernel that can't be cut has a single one."""
     tiling = call.kernel.tiling
     if not isinstance(tiling, Windowed):
-        box = Box(call.outputs[0].count // tiling.granule, 1, 1) if isinstance(tiling, Flat) else Box(1, 1, 1)
+        listed = call.kernel.rows.count if call.kernel.rows else 1
+        box = Box(call.outputs[0].count // tiling.granule if isinstance(tiling, Flat) else listed, 1, 1)
         return Windowed(box, box, channelwise=True, splits=frozenset({Axis.ROWS}))
     if isinstance(tiling, Viewed):
         return tiling

@@ -15,7 +15,7 @@ from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.job import Extent, Job, Loop, Operand, Resident, Role, innermost_first
 from graphrewrite.generators.c.cluster.sharing import Grid, best_sharing, ceil, rounded
 from graphrewrite.generators.c.kernel import Slot
-from graphrewrite.generators.c.tiling import Axis, Box, Reach
+from graphrewrite.generators.c.tiling import Axis, Box
 
 _MOST_TILES = 4096
 _SINGLE_BUFFERED = ((), (Role.IN,), (Role.RECORDS,), tuple(Role))
@@ -85,7 +85,7 @@ def _lengths(size: int, granule: int, shares: Collection[int]) -> list[int]:
 @functools.lru_cache(maxsize=4096)
 def _spans(extent: Extent, outputs: int, length: int) -> tuple[int, int]:
     """The most elements that a tile needs along an axis, and how many all tiles need together."""
-    if extent.reach == Reach() and extent.size * extent.multiplier >= outputs:
+    if extent.is_plain(outputs):
         return length // extent.multiplier, outputs // extent.multiplier
     spans = [extent.span(start, min(start + length, outputs)) for start in range(0, outputs, length)]
     return max(last - first for first, last in spans), sum(last - first for first, last in spans)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from graphrewrite.generators.c.cluster.job import Extent, Loop
-from graphrewrite.generators.c.tiling import Reach
+from graphrewrite.generators.c.definitions import Sources
+from graphrewrite.generators.c.source import Definition
+from graphrewrite.generators.c.tiling import Reach, Rows
 
 Term = int | str
+_SOURCES = Sources(str(Path(__file__).parent))
 
 
 def plus(*terms: Term) -> Term:
@@ -36,6 +41,12 @@ def over(term: Term, divisor: int) -> Term:
 
 def _grouped(term: str) -> str:
     return f"({term})" if " + " in term or " - " in term else term
+
+
+@functools.lru_cache(maxsize=1)
+def reaches_of(rows: Rows) -> Definition:
+    """The table for `listed_span`."""
+    return _SOURCES.define("cluster/reaches.c.j2", "reaches", spans=list(zip(rows.starts, rows.stops, strict=True)))
 
 
 class Span(NamedTuple):
@@ -81,7 +92,9 @@ class Scope:
         if isinstance(start, int) and isinstance(count, int):
             first, last = extent.span(start, start + count)
             return Span(first, last - first)
-        if extent.reach == Reach() and extent.size * extent.multiplier >= sizes[extent.follows]:
+        if extent.listed:
+            return self.declare("in_rows", f"listed_span({reaches_of(extent.listed).name}, {span.arguments})")
+        if extent.is_plain(sizes[extent.follows]):
             return Span(over(start, extent.multiplier), over(count, extent.multiplier))
         reach = ", ".join(map(str, (*extent.reach, extent.size)))
         return self.declare(f"in_{extent.follows.name.lower()}", f"window({span.arguments}, {reach})")

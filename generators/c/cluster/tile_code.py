@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from graphrewrite.generators.c.cluster.job import Loop, Operand, Role
 from graphrewrite.generators.c.cluster.solver import Tiling
-from graphrewrite.generators.c.cluster.spans import Scope, Span, Term, minus, offset, over, plus, times
+from graphrewrite.generators.c.cluster.spans import Scope, Span, Term, minus, offset, over, plus, reaches_of, times
 from graphrewrite.generators.c.emit.calls import Site, function_body, typed
 from graphrewrite.generators.c.emit.unit import TEMPLATES
 from graphrewrite.generators.c.kernel import Slot
@@ -51,6 +51,8 @@ class TileCode:
         self._site, self._tiling, self._job = site, tiling, tiling.job
         self._places = dict(zip(tiling.job.operands, places, strict=True))
         self._buffers = dict(zip(tiling.job.operands, tiling.buffers, strict=True))
+        if rows := tiling.job.call.kernel.rows:
+            site.unit.define(reaches_of(rows))
 
     def transfers(self, written: bool, task: str) -> list[Transfer]:
         """`task` is the C before a field of the task whose tile it is."""
@@ -201,6 +203,8 @@ class TileCode:
             suppliers: dict[Slot, Callable[[], str]] = {
                 Slot.TILE: lambda: "&tile",
                 Slot.COUNT: lambda: str(times(own.loops[Loop.ROWS].length, granule)),
+                Slot.FIRST_ROW: lambda: str(own.loops[Loop.ROWS].start),
+                Slot.ROW_COUNT: lambda: str(own.loops[Loop.ROWS].length),
                 Slot.WEIGHTS: lambda: table(job.weights, wanted),
             }
             return suppliers.get(wanted, lambda: address(wanted))()

@@ -125,7 +125,8 @@ def copy(layer: Layer[Any], pieces: Sequence[Piece], updating: bool = False) -> 
         copies = [each._replace(nest=nest) for each, nest in zip(copies, nests, strict=True)]
     cost = sum(each.nest.size * (4 + each.elements * each.item * layer.cpu.copy_cost) for each in copies)
     tiling = copies[0].nest.tiling if copies else None
-    body = SOURCES.render("copy.c.j2", copies=copies, updating=updating, bytes=layer.outputs[0].type.nbytes)
+    unaligned, size = "copy_bytes" if layer.tiled else "memcpy", layer.outputs[0].type.nbytes
+    body = SOURCES.render("copy.c.j2", copies=copies, updating=updating, bytes=size, unaligned=unaligned)
     overlap = overlap_of_update(layer) if updating else None
     return routine(layer, body, offered, tiling=tiling, overlap=overlap, cost=cost)
 

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from graphrewrite.core.matcher import require
 from graphrewrite.core.types import FLOAT32, Array, QRec
 from graphrewrite.generators.c.definitions import Sources
-from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
+from graphrewrite.generators.c.kernel import FIRST_ROW, ROW_COUNT, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.matrices import Workspace
 from graphrewrite.generators.c.kernels.general.routine import function
 from graphrewrite.generators.c.kernels.general.tables_in_ram import may_copy_tables, table_bytes
 from graphrewrite.generators.c.kernels.signals.terms import FractionListing, Listing
 from graphrewrite.generators.c.source import Definition, c_type
+from graphrewrite.generators.c.tiling import Rows
 from graphrewrite.ops.butterflies import BACKWARD, FORWARD, Complex, Pass
 from graphrewrite.ops.fourier import Framed, InverseRealFFTParameters, RealFFTParameters, fft_macs, is_fast
 from graphrewrite.ops.micro_signals import FixedFFTParameters
@@ -160,8 +161,17 @@ def over_frames(layer: Layer[Any], workspace: Workspace, transform: Transform, f
         op and any(op.margins) and workspace.array("edge", x.dtype.numpy, op.window.size),
     )
     sizes = {"signals": signals, "frames": frames, "hop": hop, "samples": x.size // signals}
+    rows, before = None, 0
+    if op and layer.tiled and signals == 1 < frames:
+        # A frame at the end may mirror samples from before its start.
+        before = op.margins[0] + op.margins[1] * op.reflects
+        starts = np.arange(frames) * hop
+        stops = np.maximum(starts - op.margins[0] + op.window.size, op.margins[0] + 1)
+        rows = Rows(frames, x.size, (starts - before).clip(0, x.size).tolist(), stops.clip(0, x.size).tolist())
     body = SOURCES.render(
         "frames.c.j2",
+        in_rows=rows is not None,
+        before=before,
         transform=transform,
         op=op,
         edge=edge,
@@ -169,8 +179,10 @@ def over_frames(layer: Layer[Any], workspace: Workspace, transform: Transform, f
         results=y.size // signals // frames,
         **sizes,
     )
-    offered = {"x": x, "y": y, **transform.offered}
+    offered = {"x": x, "y": y, "first_frame": FIRST_ROW, "frame_count": ROW_COUNT, **transform.offered}
     framed = workspace.kernel(layer, body, offered, signals * frames * transform.cost, transform.functions)
+    if rows:
+        return evolve(framed, rows=rows)
     return may_copy_tables(layer, framed, signals * frames * layer.cpu.flash.rereading(table_bytes(framed)))
 
 
