@@ -135,7 +135,7 @@ class Striper:
         """The best for a stripe, and the cycles of all stripes. It is worked out for all heights at once."""
         if (key := (stage.job, stage.rows)) not in self._sharings:
             steps = np.arange(1, stage.rows + 1) * stage.scale
-            tile = [steps if loop is stage.loop else np.array([size]) for loop, size in zip(Loop, stage.job.sizes, strict=True)]
+            tile = [steps if loop is stage.loop else np.array([stage.job.sizes[loop]]) for loop in Loop]
             ways, _, cycles = best_sharing(stage.job, self.chip, tile)
             self._sharings[key] = np.stack([*ways, cycles], -1)[cycles.argmin(0), np.arange(stage.rows)].tolist()
         *best, least = self._sharings[key][height - 1]
