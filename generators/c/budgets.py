@@ -21,7 +21,7 @@ def within_budgets(
     limit = ram if isinstance(ram, int) else int(plan.arena_bytes * (1 if ram else 1 + _FREE_RAM))
     # Several memories and fetched weights have placements of their own.
     simple = not (isinstance(ram, tuple) or plan.schedule.program.external_weights)
-    offered = offers(plan.schedule, limit, with_flash=flash is not None) if simple else []
+    offered = offers(plan.schedule, limit, flash is not None, copy_cost) if simple else []
     if flash is None:
         return write(spent(plan, offered, limit, _FREE_FLASH * estimated_flash(plan), copy_cost) if offered else plan)
     lean = measured(write(plan), flash)

@@ -26,8 +26,9 @@ from graphrewrite.generators.c.plan.subviews import subviews_of
 from graphrewrite.ops.activation import FusedParameters
 from graphrewrite.ops.composite import Subgraph
 from graphrewrite.ops.conversion import QuantizeParameters, ReinterpretParameters
+from graphrewrite.ops.convolution import ConvParameters
 from graphrewrite.ops.history import HistoryParameters
-from graphrewrite.ops.movement import IdentityParameters, ReshapeParameters
+from graphrewrite.ops.movement import IdentityParameters, PadParameters, ReshapeParameters
 from graphrewrite.ops.residual import ResidualParameters, unfused
 
 _RENAMINGS = (ReshapeParameters, IdentityParameters, ReinterpretParameters)
@@ -184,7 +185,20 @@ class Selection:
             node.macs(layer.qrec),
             subviews_of(layer, inputs, outputs),
             lambda **flags: self._try(node, evolve(layer, **flags)),
+            lambda: self._bordered(node, layer),
         )
+
+    def _bordered(self, node: Parameters, layer: Layer[Parameters]) -> tuple[Call, Call] | None:
+        op = layer.op
+        if not (isinstance(op, ConvParameters) and op.padded):
+            return None
+        padded = PadParameters(((0, 0), *op.pads, (0, 0)), name=f"{node.name}_border")(layer.inputs[0])
+        border = self._try(padded.node, Layer(padded.node, layer.inputs[:1], [padded], self._cpu, striped=True))
+        plain = evolve(
+            layer, op=op.but(pads=((0, 0),) * len(op.pads)), inputs=[padded, *layer.inputs[1:]], striped=True
+        )
+        rest = self._try(node, plain)
+        return (border, rest) if border and rest else None
 
 
 def _rounds_floats(graph: NNGraph) -> bool:

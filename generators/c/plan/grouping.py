@@ -7,7 +7,7 @@ only by simulating it, so the path is found with lower bounds, its groups are si
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -93,7 +93,7 @@ class Grouping:
     @property
     def calls(self) -> list[Call]:
         """The calls that may run in stripes, with the kernels that they would have."""
-        return [stage.call for stage in self._stages if stage]
+        return [each.call for stage in self._stages if stage for each in (stage, *(stage.bordered or ()))]
 
     def least_bytes(self) -> tuple[int, Task | None]:
         """The least RAM of any schedule, and the task that sets it unless the inputs or outputs do."""
@@ -122,6 +122,14 @@ class Grouping:
     def _edges(self, heights: Collection[int], above: int, budget: int) -> list[list[_Edge]]:
         """The edges, by their last task: single layers, and groups that may fit and cover a layer that needs more."""
         edges = [[single] for single in self._singles]
+        # A group that has been simulated may need less than its estimate.
+        for edge in self._groups.values():
+            if (
+                edge.task
+                and edge.need <= budget
+                and any(each.need > above for each in self._singles[edge.start : edge.stop])
+            ):
+                edges[edge.stop - 1].append(edge)
         for last, ending_here in enumerate(edges):
             for height in heights:
                 wanted = False
@@ -141,8 +149,9 @@ class Grouping:
             stage = self._stages[start]
             if stage is None or (start < last and not self._is_inner(stage, start, last, readers[stage.output])):
                 return
+            leanest = stage.bordered[1] if stage.bordered else stage
             lasting, brief, copied = _line_estimate(stage, readers[stage.output], height)
-            kept, passing = kept + lasting, max(passing, brief + stage.call.kernel.scratch)
+            kept, passing = kept + lasting, max(passing, brief + leanest.call.kernel.scratch)
             if kept + passing > budget:
                 return
             cost += stage.cost(height) + copied * self._copy_cost
@@ -169,7 +178,7 @@ class Grouping:
         )
 
     def _simulate(self, edge: _Edge) -> None:
-        stages = [stage for stage in self._stages[edge.start : edge.stop] if stage]
+        stages = _with_borders([stage for stage in self._stages[edge.start : edge.stop] if stage])
         edge.task = self._memory.striped(simulate(stages, edge.height, self._memory.alignment))
         usage = edge.task.usage
         shared = max(
@@ -180,6 +189,13 @@ class Grouping:
 
     def _dies(self, buffer: Buffer, edge: _Edge) -> bool:
         return self._death.get(buffer, math.inf) < edge.stop
+
+
+def _with_borders(stages: Sequence[Stage]) -> list[Stage]:
+    """A border pays only where it takes the place of a line buffer, which no other layer reads."""
+    readers = Counter(stream.port.tensor for stage in stages for stream in stage.streams)
+    alone = {stage.output for stage in stages if readers[stage.output] == 1}
+    return [each for stage in stages for each in (stage.tensors[0] in alone and stage.bordered) or [stage]]
 
 
 def _line_estimate(stage: Stage, readers: Sequence[_Reader], height: int) -> tuple[int, int, float]:

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from graphrewrite.generators.c.plan.memory import Lead, round_up
 from graphrewrite.generators.c.plan.program import Tensor
-from graphrewrite.generators.c.plan.stages import Stage
 from graphrewrite.generators.c.plan.stripes import NOTHING, Piece, Stripes, overlap
 
 _SLIDE_BYTES = 80
@@ -75,7 +74,6 @@ def lay_out(stripes: Stripes, copy_cost: float, weights_in_flash: bool = True) -
     inner, alignment, last = stripes.inner, stripes.alignment, stripes.stages[-1]
     room = range(round_up(last.sums_bytes, alignment), stripes.workspace_bytes + 1)
     arrange = functools.cache(functools.partial(_arrange, room))
-    weights_of = functools.cache(lambda stage: _weights_bytes(stage, alignment))
     held: dict[Tensor, range] = dict.fromkeys(reversed(list(inner)), NOTHING)
     origins: dict[Tensor, int] = {}
     for piece, idle, (lead, headroom) in zip(stripes.pieces, _idle_output(stripes), _wishes(stripes), strict=True):
@@ -90,7 +88,7 @@ def lay_out(stripes: Stripes, copy_cost: float, weights_in_flash: bool = True) -
         layout, weights, in_output = arrange(needs, scratch), None, False
         assert layout, "the simulation has found that it fits"
         waits = stage.waits(piece.stop - piece.start) if weights_in_flash else 0
-        size = weights_of(stage) if waits else 0
+        size = round_up(stage.weights_bytes, alignment)
         gain = waits - (size + _SLIDE_BYTES) * copy_cost
         if gain > 0 and size <= len(idle):
             weights, in_output = idle.stop - size, True
@@ -102,10 +100,6 @@ def lay_out(stripes: Stripes, copy_cost: float, weights_in_flash: bool = True) -
         cost = layout.moved * copy_cost - (0 if weights is None else gain)
         yield Step(piece, _slides(blocks, layout.places), origins, layout.scratch, weights, in_output, cost)
         held.update((tensor, rest) for tensor, rest in piece.left.items() if tensor in inner)
-
-
-def _weights_bytes(stage: Stage, alignment: int) -> int:
-    return round_up(stage.call.packed_weights().nbytes, alignment)
 
 
 def _idle_output(stripes: Stripes) -> Iterator[range]:

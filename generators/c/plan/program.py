@@ -89,6 +89,8 @@ class Call:
     """The subviews that would make the call needless."""
     variant: Callable[..., Call | None] = lambda **_: None
     """The same layer under other `Layer` flags, if a kernel takes it so."""
+    bordered: Callable[[], tuple[Call, Call] | None] = lambda: None
+    """For stripes: a call that copies the input into a border of its padding, and the layer on that copy."""
 
     @functools.cached_property
     def ports(self) -> list[Port]:
@@ -98,6 +100,10 @@ class Call:
     def reads(self) -> list[Tensor]:
         """The operands that live in RAM."""
         return [tensor for tensor in self.inputs if tensor.data is None]
+
+    @functools.cached_property
+    def in_stripes(self) -> Call:
+        return self.variant(striped=True) or self
 
     @functools.cached_property
     def in_parts(self) -> Call | None:

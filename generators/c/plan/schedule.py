@@ -184,7 +184,7 @@ class _Chooser:
             return fitting
         needs = ((schedule.reserved, *grouping.least_bytes()) for schedule, grouping in self._groupings)
         least, culprit = min(((reserved + need, task) for reserved, need, task in needs), key=lambda found: found[0])
-        if ram == "min" and (fitting := self._striped(least)):
+        if (ram == "min" or least <= ram) and (fitting := self._striped(least if ram == "min" else ram)):
             return fitting
         raise too_small(ram, least, culprit)
 

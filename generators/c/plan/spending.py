@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphrewrite.generators.c.plan.memory import live_bytes
 from graphrewrite.generators.c.plan.program import Call
 from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_in_budget
+from graphrewrite.generators.c.plan.spare_stripes import cost_of, within_room
 from graphrewrite.generators.c.plan.tasks import Task
 from graphrewrite.generators.c.source import Definition, arrays_in
 
@@ -35,12 +36,16 @@ class _Piece(NamedTuple):
     size: float
 
 
-def offers(schedule: Schedule, ram: int, with_flash: bool) -> list[Offer]:
-    """Each fits an arena of `ram` bytes, whichever others are taken. Layers in stripes stay as they are."""
+def offers(schedule: Schedule, ram: int, with_flash: bool, copy_cost: float) -> list[Offer]:
+    """Each fits an arena of `ram` bytes, whichever others are taken."""
     needs = live_bytes(schedule.moments)[1:]
+    spares = [ram - schedule.reserved - need for need in needs]
     found: list[Offer] = []
     for spare_flash in (False, True) if with_flash else (False,):
-        batch = list(_faster(schedule, [ram - schedule.reserved - need for need in needs], spare_flash))
+        batch = [
+            *_faster(schedule, spares, spare_flash),
+            *(() if spare_flash else _roomier(schedule, spares, copy_cost)),
+        ]
         trial = _with_offers(schedule, batch)
         # Room for reading ahead would count against every layer.
         if batch and trial.reserved + max(needs) <= ram:
@@ -60,14 +65,22 @@ def _faster(schedule: Schedule, spares: Sequence[int], spare_flash: bool) -> Ite
             yield Offer(time, schedule.memory.whole(variant), gain)
 
 
+def _roomier(schedule: Schedule, spares: Sequence[int], copy_cost: float) -> Iterator[Offer]:
+    for time, (task, spare) in enumerate(zip(schedule.tasks, spares, strict=False)):
+        if task.stripes:
+            faster = within_room(task.stripes, task.stripes.workspace_bytes + spare, copy_cost)
+            if (gain := cost_of(task.stripes, copy_cost) - cost_of(faster, copy_cost)) > 0:
+                yield Offer(time, schedule.memory.striped(faster), gain)
+
+
 def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cost: float) -> Plan:
     """The plan with the offers that gain most for their bytes, until it has grown by `flash` bytes."""
     tasks, pieces = plan.schedule.tasks, functools.cache(_pieces)
     stored = Counter(piece for call in plan.schedule.calls for piece in pieces(call))
 
     def change(old: Task, new: Task) -> tuple[Counter[_Piece], float]:
-        counts = Counter(pieces(new.calls[0]))
-        counts.subtract(pieces(old.calls[0]))
+        counts = Counter(piece for call in new.calls for piece in pieces(call))
+        counts.subtract(piece for call in old.calls for piece in pieces(call))
         return counts, sum(
             each.size * ((stored[each] + more > 0) - (stored[each] > 0)) for each, more in counts.items()
         )
@@ -89,7 +102,7 @@ def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cos
 def _with_offers(schedule: Schedule, taken: Sequence[Offer]) -> Schedule:
     tasks = {offer.time: offer.task for offer in taken}
     changed = schedule.with_tasks([tasks.get(time, task) for time, task in enumerate(schedule.tasks)])
-    return changed.with_room_for(task.calls[0] for task in tasks.values())
+    return changed.with_room_for(call for task in tasks.values() for call in task.calls)
 
 
 def estimated_flash(plan: Plan) -> float:

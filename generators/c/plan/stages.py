@@ -76,6 +76,29 @@ class Stage:
         pixels = tiling.output.rows * tiling.output.columns
         return pixels * round_up(tiling.output.channels, tiling.channel_granule) * tiling.sum_bytes
 
+    @functools.cached_property
+    def weights_bytes(self) -> int:
+        """Those of weights that may be worth copying to RAM."""
+        passes = self.call.kernel.passes
+        return self.call.packed_weights().nbytes if passes and passes.wait else 0
+
+    @functools.cached_property
+    def bordered(self) -> tuple[Stage, Stage] | None:
+        """Two stages in its place, if a line buffer with the padding in it takes less RAM than gathering windows."""
+        tiling, scratch = self.call.windowed, self.call.kernel.scratch
+        if not (tiling and scratch and len(self.streams) == 1 and self.kernel_rows == 1) or self.reduces:
+            return None
+        (stream,), (extent, stride, _) = self.streams, tiling.columns
+        border = max((tiling.output.columns - 1) * stride + extent - tiling.input.columns, 0)
+        wider = stream.reach.extent * border * stream.row_bytes // tiling.input.columns
+        if wider >= scratch or not (calls := self.call.bordered()):
+            return None
+        first, second = (_stage(call, {}) for call in calls)
+        if not (first and second and second.call.windowed):
+            return None
+        needed = wider + max(stream.row_bytes - self.row_bytes, second.call.kernel.scratch)
+        return (first, second) if needed < scratch else None
+
     def stride(self, height: int) -> int:
         """The rows of one piece, in stripes of this height. A long signal goes in longer pieces."""
         return min(height * -(-self.rows // _MOST_PIECES), self.rows)
@@ -148,7 +171,7 @@ def _stage(call: Call, rows_of: dict[Tensor, int]) -> Stage | None:
         return _reducing_stage(call.in_parts, rows) if rows > 1 and call.in_parts else None
     if Axis.ROWS not in tiling.splits:
         return None
-    call = call.variant(striped=True) or call
+    call = call.in_stripes
     pointwise = tiling.rows == Reach() and tiling.input.rows == tiling.output.rows
     if pointwise and rows and tiling.output.rows % rows == 0:
         return Stage(call, rows, [Stream(port, rows, Reach()) for port in operands], False, tiling.output.rows // rows)

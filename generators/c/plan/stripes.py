@@ -44,6 +44,8 @@ class Stripes:
     pieces: Sequence[Piece]
     alignment: int
     workspace_bytes: int
+    needs: Mapping[Stage, int]
+    """The most of the workspace that is in use while each stage runs."""
     leads: Mapping[Tensor, Lead | None]
     """How the group's output may overlap each of its inputs."""
 
@@ -78,8 +80,8 @@ def simulate(stages: Sequence[Stage], height: int, alignment: int) -> Stripes:
         simulation.advance(last, min(start + last.stride(height), last.rows))
     leads: dict[Tensor, Lead | None] = {tensor: Lead(lead, 1) for tensor, lead in simulation.leads.items()}
     leads.update(dict.fromkeys(tensor for stage in stages for tensor in stage.read_whole))
-    workspace = round_up(last.sums_bytes, alignment) + round_up(simulation.peak, alignment)
-    return Stripes(stages, height, simulation.pieces, alignment, workspace, leads)
+    needs = {stage: round_up(last.sums_bytes, alignment) + peak for stage, peak in simulation.peaks.items()}
+    return Stripes(stages, height, simulation.pieces, alignment, max(needs.values()), needs, leads)
 
 
 @define
@@ -109,12 +111,13 @@ class _Simulation:
         self._made = {tensor: 0 if tensor in producers else tensor.size for tensor in self._unread}
         self._live = 0
         self.pieces: list[Piece] = []
-        self.peak = 0
+        self.peaks = dict.fromkeys(stages, 0)
         self.leads = {tensor: 0 for tensor in self._readers if tensor not in producers}
 
     def advance(self, stage: Stage, target: int) -> None:
         """Computes the stage's rows up to `target`, any short piece first. It recurses as deep as the group is long."""
-        stride = stage.stride(self._height)
+        # A stage that reads nothing has no line buffer before it that longer pieces would enlarge.
+        stride = stage.stride(self._height) if stage.streams else stage.rows
         while (start := self._done[stage]) < target:
             stop = start + (target - start - 1) % stride + 1
             for reader in self._reading[stage]:
@@ -150,10 +153,10 @@ class _Simulation:
         stage, held = piece.stage, self._held
         grown = len(piece.filled) - len(held.get(stage.output, NOTHING))
         need = self._live + grown + round_up(stage.call.kernel.scratch, self._alignment)
-        if need > self.peak:
+        if need > self.peaks[stage]:
             source = self._before.get(stage)
             lead = source and overlap(piece, source, held[source], self._alignment)
-            self.peak = max(self.peak, need - (len(piece.filled) - lead.bytes if lead else 0))
+            self.peaks[stage] = max(self.peaks[stage], need - (len(piece.filled) - lead.bytes if lead else 0))
         for tensor, rest in piece.left.items():
             if tensor in held:
                 self._live += len(rest) - len(held[tensor])

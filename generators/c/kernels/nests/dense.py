@@ -14,7 +14,7 @@ from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.nests.dense_banded import fitting_bands, in_bands, unpadded
 from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, scratch_bytes, tensors
-from graphrewrite.generators.c.kernels.nests.dense_schedule import choose_schedule, with_other_blocks
+from graphrewrite.generators.c.kernels.nests.dense_schedule import DenseSchedule, choose_schedule, with_other_blocks
 from graphrewrite.generators.c.kernels.nests.dense_shared import with_shared_weights
 from graphrewrite.generators.c.kernels.nests.folding import bounds_of, filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
@@ -35,6 +35,8 @@ from graphrewrite.ops.residual import ResidualParameters, unfused
 _SOURCES = Sources(__file__)
 _PARTIAL_CHANNELS = 4
 _PARTIAL_STEP = 4
+_TIME_FOR_SCRATCH = 0.04
+"""The share of its time that a layer in stripes gives up for less scratch. It gets it back where RAM is spare."""
 
 
 @kernel(ConvParameters, fused=True)
@@ -85,17 +87,28 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
     schedule = choose_schedule(layer.cpu.microkernels, inner, filters, groups, join_cost, layer.striped)
     if shared:
         return with_shared_weights(layer, dense_nest(layer, schedule, join), schedule.micro, join)
-    may_band = geometry.padded and schedule.micro.sweeps_alone and not layer.striped
+    may_band = geometry.padded and schedule.micro.sweeps_alone
     can_spend = may_band or schedule.micro.others is not None
+    # A stripe may have only one row, unless rows are shorter than a block.
+    columns = geometry.columns.outputs
+    call_pixels = columns if layer.striped and columns > schedule.micro.pixels else 0
+
+    def cost(each: DenseSchedule) -> float:
+        return each.cost(layer.cpu.flash, call_pixels)
+
     if layer.spare_ram:
         others = with_other_blocks(schedule, layer.striped)
-        fitting = [each for each in others if each is schedule or scratch_bytes(each, join) <= layer.spare_ram]
-        schedule = min(fitting, key=lambda each: each.cost(layer.cpu.flash))
+        fitting = [each for each in others if scratch_bytes(each, join) <= layer.spare_ram]
+        schedule = min(fitting, key=cost, default=schedule)
+    elif layer.striped:
+        slowest = (1 + _TIME_FOR_SCRATCH) * cost(schedule)
+        quick = [each for each in with_other_blocks(schedule, striped=True) if cost(each) <= slowest]
+        schedule = min(quick, key=lambda each: scratch_bytes(each, join))
     if layer.spare_ram and may_band:
         swept = choose_schedule(layer.cpu.microkernels, unpadded(geometry), filters, groups, join_cost, striped=False)
         bands = filter(None, (fitting_bands(layer, each, join) for each in with_other_blocks(swept, striped=False)))
         best = min(bands, key=lambda each: each.cost, default=None)
-        if best and best.cost < schedule.cost(layer.cpu.flash):
+        if best and best.cost < cost(schedule):
             return in_bands(layer, geometry, best, join)
     return evolve(dense_nest(layer, schedule, join), can_spend=can_spend)
 

@@ -45,7 +45,8 @@ def fitting_bands(layer: Layer[Any], inner: DenseSchedule, join: Join | None) ->
     rows, columns = (geometry.columns, geometry.rows) if geometry.turned else (geometry.rows, geometry.columns)
     row_bytes = columns.inputs * geometry.in_channels * inner.filters.element.itemsize
     fitting = (layer.spare_ram - scratch_bytes(inner, join) - layer.cpu.alignment) // row_bytes
-    height = min((fitting - rows.extent) // rows.stride + 1, rows.outputs, -(-_MOST_PIXELS // columns.outputs))
+    most = 1 if layer.striped else min(rows.outputs, -(-_MOST_PIXELS // columns.outputs))
+    height = min((fitting - rows.extent) // rows.stride + 1, most)
     if height < 1 or inner.walk != "only_sweeps":
         return None
     copying = _BAND_COST + ((height - 1) * rows.stride + rows.extent) * (

@@ -1,0 +1,49 @@
+"""Spends the RAM that a group's layers leave idle, each in its own turn, on faster kernels and fewer slides."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from graphrewrite.generators.c.plan.lines import lay_out
+from graphrewrite.generators.c.plan.memory import round_up
+from graphrewrite.generators.c.plan.stages import Stage
+from graphrewrite.generators.c.plan.stripes import Stripes, simulate
+from graphrewrite.generators.c.tiling import Axis
+
+_LEAST_GAIN = 0.01
+"""The share of a layer's time that is worth another kernel."""
+
+
+def within_room(stripes: Stripes, room: int, copy_cost: float) -> Stripes:
+    """The same group, as fast as a workspace of `room` bytes allows."""
+    room -= room % stripes.alignment
+    stages = [_fastest(stage, stripes, room - stripes.needs[stage], copy_cost) for stage in stripes.stages]
+    faster = simulate(stages, stripes.height, stripes.alignment)
+    if faster.workspace_bytes > room:  # Another kernel may overlap its input less.
+        faster = stripes
+    useful = 2 * faster.workspace_bytes + max(stage.weights_bytes for stage in faster.stages)
+    return evolve(faster, workspace_bytes=min(room, round_up(useful, stripes.alignment)))
+
+
+def cost_of(stripes: Stripes, copy_cost: float) -> float:
+    """Estimated cycles."""
+    computing = sum(stage.cost(stripes.height) for stage in stripes.stages)
+    return computing + sum(step.cost for step in lay_out(stripes, copy_cost))
+
+
+def _fastest(stage: Stage, stripes: Stripes, spare: int, copy_cost: float) -> Stage:
+    """More scratch competes with a copy of the weights, which may also fit the half of the output that is to come."""
+    if not stage.call.kernel.can_spend or spare <= 0:
+        return stage
+    room, rows = stage.call.kernel.scratch + spare, stage.stride(stripes.height)
+
+    def cost(each: Stage) -> float:
+        fits = each.weights_bytes <= max(room - each.call.kernel.scratch, stripes.stages[-1].output.size // 2)
+        saved = max(each.waits(rows) - each.weights_bytes * copy_cost, 0) * each.rows / rows if fits else 0
+        return each.cost(stripes.height) - saved
+
+    sizes = dict.fromkeys(size for size in (room - stage.weights_bytes, room) if size > stage.call.kernel.scratch)
+    calls = filter(None, (stage.call.variant(striped=True, spare_ram=size) for size in sizes))
+    others = [evolve(stage, call=call) for call in calls if call.windowed and Axis.ROWS in call.windowed.splits]
+    best = min(others, key=cost, default=stage)
+    return best if cost(best) < (1 - _LEAST_GAIN) * cost(stage) else stage
