@@ -23,7 +23,7 @@ from graphrewrite.generators.onnx.translation import translate
 from graphrewrite.ops.axes import permute
 from graphrewrite.ops.conversion import DequantizeParameters, ReinterpretParameters, dequantize
 from graphrewrite.ops.lengths import AfterParameters, FromLengths, LengthsParameters
-from graphrewrite.ops.movement import Movement, TransposeParameters, transpose
+from graphrewrite.ops.movement import Movement, ReshapeParameters, TransposeParameters, transpose
 
 _SHAPE_HAS_BOUNDS_SINCE = 15
 SMALL = 256
@@ -142,6 +142,8 @@ class Emitter:
             tensor = Tensor(results[0].type, node.input_name, default, overridable=True)
             self._tensors[results[0]] = self.optional_inputs.setdefault(node.input_name, tensor)
             return
+        if isinstance(node, ReshapeParameters) and (source := self._before_reshape(operands[0], results[0])):
+            operands = [source]
         written = translate(Context(self._dialect, results), node, operands)
         if not isinstance(written, Call | Verbatim):
             self._replace(results, written)
@@ -229,6 +231,11 @@ class Emitter:
             perm = permute(first.node.perm, node.perm)
             return [self._source(first) if list(perm) == sorted(perm) else transpose(self._source(first), perm)]
         return None
+
+    def _before_reshape(self, x: Value, y: Value) -> Value | None:
+        """What a reshape of x to y can start from instead, if a handler has put two reshapes in a row."""
+        twice = isinstance(x.node, ReshapeParameters) and (x.draft or y.draft) and not x.type.symbolic
+        return self._source(x) if twice else None
 
     def _source(self, value: Value) -> Value:
         operand = value.draft.operands[0] if value.draft else self._graph.operands(value.node)[0]

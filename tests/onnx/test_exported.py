@@ -259,3 +259,18 @@ def test_float16_attention_does_not_overflow(opset, shares, gain):
     result = optimized(model, opset)
     assert op_types(result).count("Attention") == (opset == 23)
     np.testing.assert_allclose(run_onnx(result, sample), run_onnx(model, sample), atol=2e-3)
+
+
+@pytest.mark.parametrize(("batch", "blocks", "gemms"), [("2", 2, 4), ("2", 1, 0), ("N", 2, 0)])
+def test_fixed_rows_are_a_matrix_if_that_saves_nodes(batch, blocks, gemms):
+    layers = " ".join(
+        f"""a{n} = MatMul(h{n}, w{n})  b{n} = Add(a{n}, c)  r{n} = Relu(b{n})  d{n} = MatMul(r{n}, v{n})
+        e{n} = Add(d{n}, c)  s{n} = Add(e{n}, h{n})  h{n + 1} = LayerNormalization(s{n}, c)"""
+        for n in range(blocks)
+    )
+    weights = {f"{name}{n}": floats(4, 4) for name in "wv" for n in range(blocks)}
+    model = parsed(
+        f"(float[{batch}, 3, 4] h0) => (float[{batch}, 3, 4] h{blocks}) {{ {layers} }}", c=floats(4), **weights
+    )
+    left = kinds_left(model, None, [floats(2, 3, 4)])
+    assert (left["Gemm"], left["Reshape"]) == (gemms, 2 * bool(gemms))
