@@ -29,12 +29,12 @@ _Outputs = Mapping[int, Sequence[Array]]
 """Of some samples, by their indices."""
 
 _NOISE = 2e-6
-"""Relative to each float. It is some 16 units in the last place."""
+"""The relative noise that is added to each float: some 16 units in its last place."""
 _TRIALS = 16
 _MARGIN = 4
 """An output may differ by this many times what noise has done to it."""
 _TOLERANCE = 1e-4
-"""Relative to a float output's largest value. The C library's functions are not numpy's."""
+"""The error allowed in a float output, relative to its largest value, since the C library rounds unlike numpy."""
 
 
 class _Gap(NamedTuple):

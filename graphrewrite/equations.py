@@ -34,7 +34,7 @@ _MATCHED = "matched_"
 
 
 def read_equation(text: str) -> tuple[tuple[Pattern, ...], Callable[..., Any], list[str]]:
-    """The patterns on its left, the function that its right side spells, and the captures which that takes."""
+    """The patterns on its left, the function that its right side describes, and the captures which that takes."""
     left, arrow, right = text.partition("=>")
     if not (arrow and right.strip()):
         raise MatcherError(f"{text!r} is not of the form pattern => replacement")

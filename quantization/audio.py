@@ -18,7 +18,7 @@ from graphrewrite.quantization.observe import Sample, observe
 from graphrewrite.quantization.schemes import Scheme
 
 _QUIETEST = 2**-10
-"""Samples that never get louder than this are in some other unit than full scale."""
+"""The least peak of audio whose full scale is 1. Quieter samples are taken to be in another unit."""
 
 
 def check_lengths(graph: NNGraph) -> None:

@@ -23,11 +23,11 @@ from graphrewrite.quantization.extremes import NEGLIGIBLE
 from graphrewrite.quantization.prepare import SCALED, has_weights
 
 FEW = 16
-"""More operands of one shape are a stack of like items, such as time steps. More channels are seldom all unlike."""
+"""The most operands, or channels, that may each be a part. More are taken for like items, such as time steps."""
 LARGEST_LEARNED_BIAS = 32
-"""A larger bias is taken for an offset in some unit, such as a mean pressure."""
+"""The largest bias that is taken as trained. A larger one is an offset in some unit, such as a mean pressure."""
 UNUSED = 1e-3
-"""Training leaves an output that it never uses, such as a blank pixel, this near to zero, and learns nothing finer."""
+"""A trained output that stays below this size, such as a blank pixel, is unused and needs no steps of its own."""
 
 
 class Part(NamedTuple):

@@ -37,12 +37,12 @@ from graphrewrite.quantization.schemes import Scheme
 from graphrewrite.quantization.sensitivity import effective_steps
 
 FEWEST_STEPS = 16
-"""A part that would get fewer of its tensor's steps is worth some float layers, or else a refusal."""
+"""The fewest of its tensor's steps that a part may get. Below that, layers stay float or the model is refused."""
 FLOAT_OUTPUT_RATIO = 2.0
 FLOAT_INPUT_RATIO = 4.0
-"""At a float input or output there is a conversion anyway, so smaller ratios than `FEWEST_STEPS` gives are avoided."""
+"""The largest ratios at a float output and input. They are lower, since a conversion is needed there anyway."""
 FEWEST_TO_CENTRE = 8
-"""With fewer samples, a channel that hardly varies may do so by chance."""
+"""The fewest samples from which a channel's offset is estimated. In fewer, it may look constant by chance."""
 
 
 class MixedUnitsError(RequestError):

@@ -46,7 +46,7 @@ def _ends(x: Range) -> Array:
 
 
 @frozen(eq=False)
-class Affine(EpilogueOp):
+class MulAdd(EpilogueOp):
     name = "affine"
     factor: Array = field(default=1, converter=_rows)
     term: Array = field(default=0, converter=_rows)

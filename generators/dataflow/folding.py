@@ -10,7 +10,7 @@ from attrs import evolve
 from graphrewrite.core.errors import RequestError, unknown
 from graphrewrite.core.types import Array
 from graphrewrite.generators.dataflow.elimination import Factor, minimize
-from graphrewrite.generators.dataflow.layers.arithmetic import Weighted
+from graphrewrite.generators.dataflow.layers.arithmetic import WithWeights
 from graphrewrite.generators.dataflow.layers.base import MAX_WORD_BITS, Element, Folding, Stream, StreamLayer
 from graphrewrite.generators.dataflow.layers.movement import WidthConverter
 from graphrewrite.generators.dataflow.resources import Resources
@@ -70,7 +70,7 @@ def _buildable(layer: StreamLayer, folding: Folding) -> bool:
 def _pinned(layers: Sequence[StreamLayer], pins: Mapping[str, tuple[int, int]]) -> dict[StreamLayer, Folding]:
     """A name is a layer's in the report, or that of a layer of the model whose weights it has."""
     by_name: dict[str, StreamLayer] = {
-        source: layer for layer in layers if isinstance(layer, Weighted) for source in layer.sources
+        source: layer for layer in layers if isinstance(layer, WithWeights) for source in layer.sources
     }
     by_name |= {layer.name: layer for layer in layers}
     for name in pins:

@@ -9,12 +9,12 @@ import numpy as np
 from graphrewrite.core.fixedpoint import INT32_MAX, INT32_MIN, Rounding
 from graphrewrite.core.types import Array
 from graphrewrite.generators.dataflow.epilogue import (
-    Affine,
     Clamp,
     Divide,
     Epilogue,
     EpilogueOp,
     Lookup,
+    MulAdd,
     Requantize,
     Scale,
     Thresholds,
@@ -23,10 +23,10 @@ from graphrewrite.generators.dataflow.epilogue import (
 from graphrewrite.matchers.analysis.ranges import Range
 
 SHORT_TABLE = 256
-"""With more entries in a row, a table costs more than a multiplier."""
+"""The most entries in a row of a table that replaces a multiplier. A longer one costs more logic than that."""
 
 
-class Step(NamedTuple):
+class RangedOp(NamedTuple):
     op: EpilogueOp
     operand: Range
     result: Range
@@ -41,27 +41,27 @@ def by_lane(rows: Array, lanes: int) -> Array:
     return np.asarray(rows[np.arange(np.lcm(len(rows), lanes)) % len(rows)].reshape(-1, lanes, *rows.shape[1:]))
 
 
-def lowered(stage: Epilogue, x: Range) -> tuple[Step, ...]:
+def lowered(stage: Epilogue, x: Range) -> tuple[RangedOp, ...]:
     return _lowered(tuple(stage), x)
 
 
 @lru_cache(maxsize=16)
-def _lowered(stage: tuple[EpilogueOp, ...], x: Range) -> tuple[Step, ...]:
+def _lowered(stage: tuple[EpilogueOp, ...], x: Range) -> tuple[RangedOp, ...]:
     """A layer's foldings are priced in a row, so the last few results are worth keeping."""
-    steps: list[Step] = []
+    steps: list[RangedOp] = []
     for whole in _with_table(stage, x):
         for op in _primitives(whole, x):
-            if steps and isinstance(before := steps[-1].op, Affine) and (both := _after(before, op, steps[-1].operand)):
+            if steps and isinstance(before := steps[-1].op, MulAdd) and (both := _after(before, op, steps[-1].operand)):
                 op, x = both, steps.pop().operand
-            if not (op.is_identity if isinstance(op, Affine) else isinstance(op, Clamp) and x.within(op.limits)):
-                steps.append(Step(op, x, op.result(x)))
+            if not (op.is_identity if isinstance(op, MulAdd) else isinstance(op, Clamp) and x.within(op.limits)):
+                steps.append(RangedOp(op, x, op.result(x)))
                 x = steps[-1].result
     return tuple(steps)
 
 
 def _with_table(stage: Epilogue, x: Range) -> Epilogue:
     """Rescaling few integers in one way, as a residual sum does with each operand, needs no multiplier."""
-    run = list(takewhile(lambda op: op.period == 1 and isinstance(op, Affine | Requantize | Divide | Clamp), stage))
+    run = list(takewhile(lambda op: op.period == 1 and isinstance(op, MulAdd | Requantize | Divide | Clamp), stage))
     if x.length > SHORT_TABLE or not any(isinstance(op, Requantize | Divide) for op in run):
         return stage
     table = [ranges_through(run, Range(number, number))[-1].low for number in range(x.low, x.high + 1)]
@@ -70,7 +70,7 @@ def _with_table(stage: Epilogue, x: Range) -> Epilogue:
 
 def _primitives(op: EpilogueOp, x: Range) -> Epilogue:
     if isinstance(op, Divide):
-        # A reciprocal that is a little too great tips ties away from zero, and nothing else at this precision.
+        # The reciprocal is rounded up, so that ties go away from zero. It has enough bits to change no other quotient.
         shift = (2 * int(op.divisor.max()) * max(-x.low, x.high, 1)).bit_length()
         return [Scale([(1 << shift) // divisor + 1 for divisor in op.divisor.tolist()], shift)]
     if not isinstance(op, Requantize):
@@ -79,14 +79,14 @@ def _primitives(op: EpilogueOp, x: Range) -> Epilogue:
         return [Scale(np.minimum((op.multiplier + 2**15) >> 16, 2**15 - 1), 15 - op.shift)]
     if op.rounding is not Rounding.TWICE:
         return [Scale(op.multiplier, 31 - op.shift, "even" if op.rounding is Rounding.EVEN else "up")]
-    raising = [Affine(1 << np.maximum(op.shift, 0)), Clamp(Range(INT32_MIN, INT32_MAX))] * bool((op.shift > 0).any())
+    raising = [MulAdd(1 << np.maximum(op.shift, 0)), Clamp(Range(INT32_MIN, INT32_MAX))] * bool((op.shift > 0).any())
     return [*raising, Scale(op.multiplier, 31 - np.minimum(op.shift, 0), "twice")]
 
 
-def _after(first: Affine, second: EpilogueOp, x: Range) -> EpilogueOp | None:
+def _after(first: MulAdd, second: EpilogueOp, x: Range) -> EpilogueOp | None:
     """One step that does both, if it needs no more constants than they do."""
-    if isinstance(second, Affine) and second.period == 1 and not second.multiplies:
-        return Affine(first.factor, first.term + second.term)
+    if isinstance(second, MulAdd) and second.period == 1 and not second.multiplies:
+        return MulAdd(first.factor, first.term + second.term)
     if isinstance(second, Thresholds) and second.period % first.period == 0 and (first.factor > 0).all():
         factor, term = (np.resize(rows, second.period)[:, None] for rows in (first.factor, first.term))
         return Thresholds(np.clip(-((term - second.thresholds) // factor), x.low, x.high + 1), second.count)

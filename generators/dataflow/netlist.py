@@ -5,7 +5,7 @@ from collections.abc import Collection
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import BIPOLAR
-from graphrewrite.generators.dataflow.epilogue import Affine, EpilogueOp
+from graphrewrite.generators.dataflow.epilogue import EpilogueOp, MulAdd
 from graphrewrite.generators.dataflow.layers.arithmetic import Map
 from graphrewrite.generators.dataflow.layers.base import Element, Finishing, Stream, StreamLayer
 from graphrewrite.generators.dataflow.layers.movement import Duplicate, InputPort, OutputPort
@@ -60,7 +60,7 @@ class Netlist:
     def through(self, stream: Stream, *steps: EpilogueOp) -> Stream:
         """Applies the steps in its writer's epilogue, if it takes them, or else in a layer of their own."""
         for step in steps:
-            if isinstance(step, Affine) and step.is_identity:
+            if isinstance(step, MulAdd) and step.is_identity:
                 continue
             layer = self._writers.get(stream)
             if not (isinstance(layer, Finishing) and layer.takes(step)):

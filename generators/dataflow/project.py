@@ -22,7 +22,7 @@ _TEMPLATES = Templates(_FOLDER / "templates")
 _ZYNQS = ("xc7z", "xczu", "xck2")
 
 
-class HostPart(NamedTuple):
+class HostCode(NamedTuple):
     side: str
     graph: NNGraph
     inputs: list[Value]
@@ -67,12 +67,12 @@ class Project:
         return self.design.part.name.lower().startswith(_ZYNQS)
 
     @cached_property
-    def hosts(self) -> list[HostPart]:
+    def hosts(self) -> list[HostCode]:
         parts = self.design.partition
         sides = [(side, nodes) for side, nodes in (("before", parts.before), ("after", parts.after)) if nodes]
         names = {side: f"{self.name}_{side}" for side, _ in sides}
         return [
-            HostPart(side, *parts.host_graph(nodes, names[side]), self._host_options(names[side]))
+            HostCode(side, *parts.host_graph(nodes, names[side]), self._host_options(names[side]))
             for side, nodes in sides
         ]
 
@@ -114,7 +114,7 @@ class Project:
             wire = {"port": port.name, "encoding": port.encoding, "bytes": port.bytes}
             return tensor(port.value) | wire | {"range": list(port.stream.element.range)}
 
-        def host(part: HostPart) -> dict[str, Any]:
+        def host(part: HostCode) -> dict[str, Any]:
             built = builds[part.side]
             return {
                 "name": part.options.name,

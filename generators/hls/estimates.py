@@ -3,10 +3,10 @@
 import math
 from functools import singledispatch
 
-from graphrewrite.generators.dataflow.epilogue import Affine, Scale, Thresholds
+from graphrewrite.generators.dataflow.epilogue import MulAdd, Scale, Thresholds
 from graphrewrite.generators.dataflow.layers import arithmetic, movement
 from graphrewrite.generators.dataflow.layers.base import Folding, StreamLayer
-from graphrewrite.generators.dataflow.lowering import Step, lowered
+from graphrewrite.generators.dataflow.lowering import RangedOp, lowered
 from graphrewrite.generators.dataflow.resources import WIDEST_LUT_FACTOR, XILINX, Resources, total
 from graphrewrite.matchers.analysis.ranges import Range
 
@@ -55,18 +55,18 @@ def _adder_tree(terms: int, bits: int) -> Resources:
     return Resources(luts=(terms - 1) * (bits + 1))
 
 
-def _logic(step: Step) -> Resources:
+def _logic(step: RangedOp) -> Resources:
     """The resources of one lane."""
     op, bits = step.op, step.operand.dtype.bits
     if isinstance(op, Scale):
         rounding = Resources(luts=(5 if len(op.shift) > 1 else 2) * bits)
         return _multiplier(bits, Range.of(op.multiplier).dtype.bits) + rounding
-    if isinstance(op, Affine) and (len(op.factor) > 1 or int(op.factor[0]).bit_count() > 1):
+    if isinstance(op, MulAdd) and (len(op.factor) > 1 or int(op.factor[0]).bit_count() > 1):
         return _multiplier(bits, Range.of(op.factor).dtype.bits) + Resources(luts=bits)
     return Resources(luts=bits * (op.count.bit_length() if isinstance(op, Thresholds) else 1))
 
 
-def _storage(step: Step, lanes: int) -> Resources:
+def _storage(step: RangedOp, lanes: int) -> Resources:
     """Lanes divide the rows among them, and each needs its own copy of a row that they share."""
     return total(
         _memory(math.ceil(len(array) / lanes) * array[0].size, lanes * Range.of(array).dtype.bits)
@@ -74,10 +74,10 @@ def _storage(step: Step, lanes: int) -> Resources:
     )
 
 
-def _cycles(step: Step) -> int:
+def _cycles(step: RangedOp) -> int:
     if isinstance(step.op, Thresholds):
         return 3 * step.op.count.bit_length()
-    return 2 + _PRODUCT_CYCLES * isinstance(step.op, Scale | Affine)
+    return 2 + _PRODUCT_CYCLES * isinstance(step.op, Scale | MulAdd)
 
 
 @singledispatch
@@ -92,7 +92,7 @@ def _(layer: arithmetic.Join, folding: Folding) -> Resources:
     return (_multiplier(*bits) if layer.operation == "Multiply" else Resources(luts=max(bits))) * folding.pe
 
 
-def _weighted_sums(layer: arithmetic.Weighted, folding: Folding) -> Resources:
+def _weighted_sums(layer: arithmetic.WithWeights, folding: Folding) -> Resources:
     lanes, x = layer.mac_lanes(folding), layer.inputs[0].element
     product_bits = 0 if layer.counts_matches else x.bits + layer.weight.bits - 1
     summing = _adder_tree(folding.simd, product_bits) + Resources(luts=2 * layer.raw.dtype.bits)

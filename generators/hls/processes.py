@@ -7,12 +7,12 @@ import numpy as np
 
 from graphrewrite.core.types import Array
 from graphrewrite.generators.c.source import c_type
-from graphrewrite.generators.dataflow.epilogue import Affine, Clamp, Lookup, Scale, Thresholds
+from graphrewrite.generators.dataflow.epilogue import Clamp, Lookup, MulAdd, Scale, Thresholds
 from graphrewrite.generators.dataflow.folding import Option
-from graphrewrite.generators.dataflow.layers.arithmetic import Join, LabelSelect, Reduce, Weighted
+from graphrewrite.generators.dataflow.layers.arithmetic import Join, LabelSelect, Reduce, WithWeights
 from graphrewrite.generators.dataflow.layers.base import Element, Finishing, Stream, StreamLayer
 from graphrewrite.generators.dataflow.layers.movement import PortConverter
-from graphrewrite.generators.dataflow.lowering import Step, lowered, signed_bits
+from graphrewrite.generators.dataflow.lowering import RangedOp, lowered, signed_bits
 from graphrewrite.generators.dataflow.project import Project
 from graphrewrite.matchers.analysis.ranges import Range
 
@@ -64,10 +64,10 @@ class Weights(NamedTuple):
         )
 
 
-def _expression(step: Step) -> str:
+def _expression(step: RangedOp) -> str:
     """C++ of `x`, with a field in braces for the current row of each constant."""
     op, bits = step.op, signed_bits(step.operand)
-    if isinstance(op, Affine):
+    if isinstance(op, MulAdd):
         product = f"times<{bits}, {signed_bits(Range.of(op.factor))}>(x, {{factor}})" if op.multiplies else "x"
         return product + " + {term}" * bool(op.term.any())
     if isinstance(op, Scale):
@@ -91,7 +91,7 @@ class StageCode(NamedTuple):
         return any(table.by_lane for table in self.tables)
 
     @classmethod
-    def of(cls, name: str, steps: Sequence[Step], prefix: str, period: int, lanes: int) -> "StageCode":
+    def of(cls, name: str, steps: Sequence[RangedOp], prefix: str, period: int, lanes: int) -> "StageCode":
         expressions, tables = [], []
         for number, step in enumerate(steps):
             names = {}
@@ -172,7 +172,7 @@ class Listing:
             numbers["LAST_BYTES"], types["Port"] = port.last_bytes, self._lanes(port.stream)
         weights = (
             Weights.of(f"layer{number}_weights", layer.words(folding), layer.weight)
-            if isinstance(layer, Weighted)
+            if isinstance(layer, WithWeights)
             else None
         )
         period = layer.period if isinstance(layer, Finishing) else 1

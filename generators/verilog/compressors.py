@@ -10,7 +10,7 @@ from graphrewrite.generators.verilog.circuit import Circuit, Signal, signed, uns
 from graphrewrite.matchers.analysis.ranges import Range
 
 _MOST_ROWS = 4
-"""Adders on the carry chain sum a heap that is this low as cheaply as counters do."""
+"""The height, in bits, at which a heap goes to adders on the carry chain, since counters save nothing below it."""
 _TERNARY = Range(-1, 1)
 
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from graphrewrite.core.fixedpoint import INT32_MAX
 from graphrewrite.core.types import Array
-from graphrewrite.generators.dataflow.epilogue import Affine, Clamp, EpilogueOp, Lookup, Scale, Thresholds
+from graphrewrite.generators.dataflow.epilogue import Clamp, EpilogueOp, Lookup, MulAdd, Scale, Thresholds
 from graphrewrite.generators.dataflow.layers.base import Element
-from graphrewrite.generators.dataflow.lowering import Step, by_lane
+from graphrewrite.generators.dataflow.lowering import RangedOp, by_lane
 from graphrewrite.generators.verilog.arithmetic import multiply, operate
 from graphrewrite.generators.verilog.circuit import READ_CYCLES, Circuit, Signal, Strobe, number, signed, unsigned
 from graphrewrite.matchers.analysis.ranges import Range
 
 
-def through(circuit: Circuit, steps: Sequence[Step], x: Signal, each: Strobe) -> Signal:
+def through(circuit: Circuit, steps: Sequence[RangedOp], x: Signal, each: Strobe) -> Signal:
     for step in steps:
         circuit.heading(f"{step.op.name.capitalize()}, to {step.result.low} .. {step.result.high}")
         x = _step(step.op, circuit, circuit.converted(x, signed(step.operand)), each, step)
@@ -69,12 +69,12 @@ def _looked_up(
 
 
 @singledispatch
-def _step(op: EpilogueOp, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signal:
+def _step(op: EpilogueOp, circuit: Circuit, x: Signal, each: Strobe, step: RangedOp) -> Signal:
     raise NotImplementedError(op.name)
 
 
 @_step.register
-def _(op: Affine, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signal:
+def _(op: MulAdd, circuit: Circuit, x: Signal, each: Strobe, step: RangedOp) -> Signal:
     x = _times(circuit, x, op.factor, each)
     if not op.term.any():
         return circuit.converted(x, signed(step.result))
@@ -82,7 +82,7 @@ def _(op: Affine, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Sign
 
 
 @_step.register
-def _(op: Scale, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signal:
+def _(op: Scale, circuit: Circuit, x: Signal, each: Strobe, step: RangedOp) -> Signal:
     least = int(op.shift.min())
     extras = op.shift - least
 
@@ -98,7 +98,7 @@ def _(op: Scale, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signa
 
     if op.ties != "even":
         return rounded(_times(circuit, x, op.multiplier, each))
-    if (op.multiplier == INT32_MAX).any():  # It can't be tipped upwards.
+    if (op.multiplier == INT32_MAX).any():  # Adding 1 to such a multiplier would overflow.
         products = [_times(circuit, x, np.minimum(op.multiplier + tip, INT32_MAX), each) for tip in (-1, 1)]
         products = [circuit.at(product, max(other.time for other in products)) for product in products]
     else:
@@ -116,7 +116,7 @@ def _(op: Scale, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signa
 
 
 @_step.register
-def _(op: Clamp, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signal:
+def _(op: Clamp, circuit: Circuit, x: Signal, each: Strobe, step: RangedOp) -> Signal:
     y = circuit.signal("clamped", signed(step.result), x.lanes, x.time + 2)
     limits = {"LOW": number(step.result.low, y.bits), "HIGH": number(step.result.high, y.bits)}
     circuit.add("clamp", {"LANES": x.lanes, "X_BITS": x.bits, "Y_BITS": y.bits, **limits}, x=x, y=y)
@@ -125,7 +125,7 @@ def _(op: Clamp, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signa
 
 
 @_step.register
-def _(op: Thresholds, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signal:
+def _(op: Thresholds, circuit: Circuit, x: Signal, each: Strobe, step: RangedOp) -> Signal:
     levels, rows = op.count.bit_length(), op.thresholds
     count = Signal("'0", unsigned(1), x.lanes, x.time)
     for level in range(levels):
@@ -147,7 +147,7 @@ def _(op: Thresholds, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> 
 
 
 @_step.register
-def _(op: Lookup, circuit: Circuit, x: Signal, each: Strobe, step: Step) -> Signal:
+def _(op: Lookup, circuit: Circuit, x: Signal, each: Strobe, step: RangedOp) -> Signal:
     """The lowest bits of x tell its values apart, so they are the address."""
     length = op.table.shape[1]
     index = circuit.converted(x, unsigned(max((length - 1).bit_length(), 1)))

@@ -176,7 +176,7 @@ def _(layer: arithmetic.PerChannel, circuit: Circuit, folding: Folding, claims: 
     first, last = circuit.counter("step", settings["STEPS"], f"pass && {last_fold}", "first", "last")
     _passes(circuit, [""], [last])
     operation: arithmetic.Operation = layer.operation if isinstance(layer, arithmetic.Reduce) else "Add"
-    if isinstance(layer, arithmetic.Weighted):
+    if isinstance(layer, arithmetic.WithWeights):
         terms, excess = Products(circuit, layer, folding, passes).summed(x)
         start = -excess * layer.count
     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrewrite.core.types import Array
-from graphrewrite.generators.dataflow.layers.arithmetic import MatrixVector, Weighted
+from graphrewrite.generators.dataflow.layers.arithmetic import MatrixVector, WithWeights
 from graphrewrite.generators.dataflow.layers.base import Element, Folding
 from graphrewrite.generators.dataflow.resources import WIDEST_LUT_FACTOR, Resources
 from graphrewrite.generators.verilog.arithmetic import multiply, tree
@@ -19,7 +19,7 @@ _PAIRED_PRODUCT = Range(-(2**15), 2**15 - 1)
 
 class Products(NamedTuple):
     circuit: Circuit
-    layer: Weighted
+    layer: WithWeights
     folding: Folding
     each: Strobe
 

@@ -17,7 +17,7 @@ from graphrewrite.generators.verilog.synthesis import routing_commands
 _FOLDER = Path(__file__).parent / "templates"
 
 
-class Link(NamedTuple):
+class Fifo(NamedTuple):
     """The FIFO after a layer."""
 
     name: str
@@ -30,7 +30,7 @@ class Module(NamedTuple):
     module: str
     option: Option
     inputs: list[str]
-    outputs: list[Link]
+    outputs: list[Fifo]
 
 
 class VerilogProject(Project):
@@ -61,7 +61,7 @@ class VerilogProject(Project):
             )
             files |= {f"rtl/{path}": text for path, text in circuit.files.items()}
             links = [
-                Link(names[s], bits[s], hardware.timing.depths.get(s, port_depth(option.latency)), ports.get(s))
+                Fifo(names[s], bits[s], hardware.timing.depths.get(s, port_depth(option.latency)), ports.get(s))
                 for s in layer.outputs
             ]
             modules.append(Module(module, option, [names[stream] for stream in layer.inputs], links))

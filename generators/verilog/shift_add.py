@@ -22,7 +22,7 @@ class Term(NamedTuple):
     sign: int
 
 
-class Node(NamedTuple):
+class AdderNode(NamedTuple):
     text: str
     range: Range
 
@@ -78,14 +78,14 @@ def _halved(rows: list[list[Term]]) -> tuple[list[Pair], list[list[Term]]]:
     return list(numbers), [sorted(Term(numbers[pair], shift, sign) for pair, shift, sign in row) for row in chosen]
 
 
-def _summed(terms: Pair, nodes: list[Node]) -> Node:
+def _summed(terms: Pair, nodes: list[AdderNode]) -> AdderNode:
     parts = [nodes[term.source].range.times(Range(*[term.sign << term.shift] * 2)) for term in terms]
     texts = (
         ("- " if sign < 0 else "+ ") + (f"({nodes[source].text} <<< {shift})" if shift else nodes[source].text)
         for source, shift, sign in terms
     )
     limits = Range(sum(part.low for part in parts), sum(part.high for part in parts))
-    return Node(" ".join(texts).removeprefix("+ ") or "0", limits)
+    return AdderNode(" ".join(texts).removeprefix("+ ") or "0", limits)
 
 
 def constant_products(circuit: Circuit, x: Signal, matrix: Array, result: Range) -> Signal:
@@ -98,7 +98,7 @@ def constant_products(circuit: Circuit, x: Signal, matrix: Array, result: Range)
     circuit.spend(adders=int(counts.sum()) * (x.bits + 2 + spread) * max(len(matrix) ** -0.17, 0.5))
     if circuit.prefix is None:
         return y
-    nodes = [Node(f"$signed({x.text}[{lane * x.bits}+:{x.bits}])", x.element.range) for lane in range(x.lanes)]
+    nodes = [AdderNode(f"$signed({x.text}[{lane * x.bits}+:{x.bits}])", x.element.range) for lane in range(x.lanes)]
     rows = list(map(_terms, matrix))
     for level in range(levels):
         pairs, rows = _halved(rows)
@@ -106,7 +106,7 @@ def constant_products(circuit: Circuit, x: Signal, matrix: Array, result: Range)
         for number, (text, limits) in enumerate(sums):
             name = circuit.wire(f"sum{level}_{number}", signed(limits).bits)
             circuit.assign(name, text, registered=True)
-            nodes.append(Node(f"$signed({name})", limits))
+            nodes.append(AdderNode(f"$signed({name})", limits))
     for lane, row in enumerate(rows):
         circuit.assign(f"{y.text}[{lane * y.bits}+:{y.bits}]", _summed(tuple(row), nodes).text, registered=True)
     return y

@@ -11,7 +11,7 @@ from graphrewrite.generators.verilog.project import VerilogProject
 
 _LEAST_FRAMES, _MOST_FRAMES = 4, 64
 _CYCLES = 200_000
-"""A measurement takes about so many cycles, where that is enough frames."""
+"""The cycles that a measurement aims to simulate, within those bounds on its frames."""
 
 
 class RtlSimulator(Simulator[VerilogProject]):

@@ -8,7 +8,7 @@ import attrs
 
 from graphrewrite.commands import arguments
 from graphrewrite.commands.command import Argument, Scope, UsageError, command, output
-from graphrewrite.commands.session import Calibration, Session
+from graphrewrite.commands.session import Recipe, Session
 from graphrewrite.commands.steering import needs_of, with_free_layout
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.fixing import with_bounded_results
@@ -48,13 +48,13 @@ def _wants_quantizing(args: Namespace) -> bool:
     return bool(args.calibration or args.scheme or args.layer or narrowing) or args.min_sqnr is not None
 
 
-def _calibration(graph: NNGraph, args: Namespace) -> Calibration:
+def _calibration(graph: NNGraph, args: Namespace) -> Recipe:
     if not args.calibration and args.scheme != "float16":
         raise UsageError("quantizing needs samples: give --calibration DATA")
     graph = with_bounded_results(graph)
     samples = arguments.samples_for(graph, args.calibration, args) if args.calibration else ()
     settings = {"scheme": args.scheme or "int8", "io": args.io, "min_sqnr": args.min_sqnr, "max_flash": args.max_flash}
-    return Calibration(graph, samples, settings | {"overrides": dict(args.layer)}, _normalization(args))
+    return Recipe(graph, samples, settings | {"overrides": dict(args.layer)}, _normalization(args))
 
 
 def _normalization(args: Namespace) -> tuple[Sequence[float], Sequence[float]] | None:
@@ -63,7 +63,7 @@ def _normalization(args: Namespace) -> tuple[Sequence[float], Sequence[float]] |
     return (args.mean or [0], args.std or [1]) if wanted else None
 
 
-def _with_raw_pixels(graph: NNGraph, calibration: Calibration) -> NNGraph:
+def _with_raw_pixels(graph: NNGraph, calibration: Recipe) -> NNGraph:
     """Only an input whose first sample was pixels takes them: other data may need more than 256 whole numbers."""
     if not (calibration.pixels and calibration.samples):
         return graph
@@ -75,14 +75,14 @@ def _with_raw_pixels(graph: NNGraph, calibration: Calibration) -> NNGraph:
     return graph
 
 
-def _quantized(calibration: Calibration, samples: Sequence[Sample] | None = None) -> tuple[NNGraph, Mapping[str, Any]]:
+def _quantized(calibration: Recipe, samples: Sequence[Sample] | None = None) -> tuple[NNGraph, Mapping[str, Any]]:
     from graphrewrite.quantization.quantize import quantize
 
     result = quantize(calibration.float_graph, samples or calibration.samples, **calibration.settings)
     return result.graph, result.report
 
 
-def _commit(session: Session, calibration: Calibration, graph: NNGraph, report: Mapping[str, Any]) -> None:
+def _commit(session: Session, calibration: Recipe, graph: NNGraph, report: Mapping[str, Any]) -> None:
     session.commit(_with_raw_pixels(graph, calibration), calibration=calibration)
     session.measured("quantization", report)
     session.out.report(report)

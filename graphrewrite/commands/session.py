@@ -23,7 +23,7 @@ def nodes_in(path: Path) -> int | None:
 
 
 @frozen
-class Calibration:
+class Recipe:
     """How the open graph was quantized, so that it can be tuned and judged."""
 
     float_graph: NNGraph
@@ -40,7 +40,7 @@ class Snapshot:
     cause: str = ""
     """The command that made it."""
     steps: tuple[Rewrite, ...] = ()
-    calibration: Calibration | None = None
+    calibration: Recipe | None = None
     reports: Mapping[str, Mapping[str, Any]] = field(factory=dict)
     """The latest of each kind for this very graph, so that one build's figures never mix with another's."""
 
@@ -57,7 +57,7 @@ class Session:
         """From the graph as it was opened to the present one."""
         self.undone: tuple[Snapshot, ...] = ()
         self.history: list[str] = []
-        """The commands that succeeded, as a script would spell them."""
+        """The commands that succeeded, as a script would have them."""
         self.line = ""
         self.script_depth = 0
         self.python_names: dict[str, Any] = {}
@@ -88,7 +88,7 @@ class Session:
     def open(self, graph: NNGraph, path: Path) -> None:
         self.past, self.undone = (Snapshot(graph, path, self.line),), ()
 
-    def commit(self, graph: NNGraph, steps: tuple[Rewrite, ...] = (), calibration: Calibration | None = None) -> None:
+    def commit(self, graph: NNGraph, steps: tuple[Rewrite, ...] = (), calibration: Recipe | None = None) -> None:
         snapshot = Snapshot(graph, self.present.path, self.line, steps, calibration or self.present.calibration)
         self.past, self.undone = (*self.past, snapshot), ()
 

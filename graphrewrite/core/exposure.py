@@ -20,7 +20,7 @@ from graphrewrite.core.walk import post_order
 GUARDED = frozenset({Singularity.POLE, Singularity.STEP, Singularity.TIE})
 """The singularities that rounding must not cross."""
 _MOST_STEPS_TO_WEIGHTS = 4
-"""Casts, transposes and quantizers between a constant and the layer that has it as weights."""
+"""The most casts, transposes and quantizers between a constant and the layer that has it as weights."""
 
 
 def singular_operands(

@@ -74,7 +74,7 @@ def with_bounded_results(graph: NNGraph) -> NNGraph:
     """The graph with room for all the boxes that ONNX's non-maximum suppression may keep."""
     if not any(map(is_unbounded_suppression, graph)):
         return graph
-    from graphrewrite.core.transform import TRANSFORMS  # It imports this module.
+    from graphrewrite.core.transform import TRANSFORMS  # Imported here to avoid a cycle.
 
     bounded: NNGraph = TRANSFORMS["bound-detections"](graph)
     return bounded

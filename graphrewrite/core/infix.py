@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def as_operand(operand: Any, beside: "Value") -> "Value":
     """A value as it is, and a number or an array as a constant of the other value's element type."""
-    from graphrewrite.core.node import Value  # It imports this module.
+    from graphrewrite.core.node import Value  # Imported here to avoid a cycle.
     from graphrewrite.core.terminals import constant
 
     if isinstance(operand, Value):

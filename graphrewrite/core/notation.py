@@ -57,7 +57,7 @@ def syntax_of(text: str) -> ast.expr:
 
 
 def dotted(tree: ast.expr) -> str:
-    """The name that a tree spells, such as `com.microsoft.Attention`, or a string's text. Otherwise it is empty."""
+    """The name that a tree stands for, such as `com.microsoft.Attention`, or a string's text. Otherwise it is empty."""
     match tree:
         case ast.Name(id=name) | ast.Constant(value=str(name)):
             return name
@@ -67,7 +67,7 @@ def dotted(tree: ast.expr) -> str:
 
 
 def parse(text: str, kinds: Callable[[str], Kind] = kind_named) -> tuple[Pattern, ...]:
-    """The pattern that a text spells, or several if commas part them. `kinds` looks up the names of operators."""
+    """The pattern that a text describes, or several if commas part them. `kinds` looks up the names of operators."""
     tree, reader = syntax_of(text), _Reader(kinds)
     return tuple(map(reader.pattern, tree.elts if isinstance(tree, ast.Tuple) and tree.elts else [tree]))
 

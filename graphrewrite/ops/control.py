@@ -17,8 +17,7 @@ from graphrewrite.core.node import Parameters, Value, operator
 from graphrewrite.core.terminals import OpaqueParameters, constant, constant_like
 from graphrewrite.core.types import BOOL, INT64, Array, QRec, TensorType
 from graphrewrite.ops.lengths import as_constants
-from graphrewrite.ops.movement import reshape, sliced
-from graphrewrite.ops.unrolling import stack
+from graphrewrite.ops.movement import reshape, sliced, stack
 
 Drafting: TypeAlias = Callable[..., Sequence[Value]]
 """Drafts a body's outputs from its inputs. A reader's translates the body anew each time, so that shapes may vary."""

@@ -24,7 +24,7 @@ def with_board_log(report: Mapping[str, Any], path: Path) -> dict[str, Any]:
             mismatch = "profile the model with the options that it was compiled with"
             check(number < total == len(layers), f"it has {total} layers, but the model has {len(layers)}: {mismatch}")
             name, printed = layers[number]["name"], found[4]
-            # A terminal may cut a name short, or spell out the line's end after it.
+            # A terminal may cut a name short, or print the line ending as text after it.
             same = all(ours == theirs for ours, theirs in zip(_letters(name), _letters(printed or ""), strict=False))
             check(same, f"its layer {number} is {printed!r}, but the model's is {name!r}: {mismatch}")
             counts[number].append(cycles)

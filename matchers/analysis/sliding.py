@@ -70,7 +70,7 @@ class Sliding(NamedTuple):
         return range(max(first, 0), min((columns.stop - self.offset - self.span) // self.stride + 1, length))
 
 
-class Site(NamedTuple):
+class MovingValues(NamedTuple):
     """A layer's values. Each operand moves or is a constant."""
 
     operands: Sequence[Value]
@@ -91,7 +91,7 @@ def _unchanged(node: Parameters, axis: int | None, **reach: int) -> Sliding:
 
 
 @singledispatch
-def sliding(node: Parameters, site: Site) -> Sliding:
+def sliding(node: Parameters, site: MovingValues) -> Sliding:
     """Declines unless the layer does the same at each step. An operator with an `axis_after` needs no entry here."""
     rank = max(x.rank for x in site.operands)
     moving = [(x, axis) for x, axis in zip(site.operands, site.axes, strict=True) if axis is not None]
@@ -107,7 +107,7 @@ def sliding(node: Parameters, site: Site) -> Sliding:
 
 @sliding.register(ConvParameters)
 @sliding.register(Pool)
-def _window(node: ConvParameters | Pool, site: Site) -> Sliding:
+def _window(node: ConvParameters | Pool, site: MovingValues) -> Sliding:
     axis, rank = site.only_first(), site.operands[0].rank
     if axis == 0:
         return _unchanged(node, axis)
@@ -122,14 +122,14 @@ def _window(node: ConvParameters | Pool, site: Site) -> Sliding:
 
 
 @sliding.register(Framed)
-def _framed(node: Framed, site: Site) -> Sliding:
+def _framed(node: Framed, site: MovingValues) -> Sliding:
     if site.only_first() == 0:
         return _unchanged(node, 0)
     return _unchanged(node.but(margins=(0, 0)), 1, span=node.window.size, stride=node.hop, offset=-node.margins[0])
 
 
 @sliding.register(PadParameters)
-def _pad(node: PadParameters, site: Site) -> Sliding:
+def _pad(node: PadParameters, site: MovingValues) -> Sliding:
     axis = site.only_first()
     pads = (*node.pads[:axis], (0, 0), *node.pads[axis + 1 :])
     if any(map(any, pads)):
@@ -138,7 +138,7 @@ def _pad(node: PadParameters, site: Site) -> Sliding:
 
 
 @sliding.register(SliceParameters)
-def _slice(node: SliceParameters, site: Site) -> Sliding:
+def _slice(node: SliceParameters, site: MovingValues) -> Sliding:
     axis, shape = site.only_first(), site.results[0].shape
     after = reshaped_axis(node.sizes, shape, axis) if node.sizes[axis] > 1 else None
     require(node.sizes[axis] == 1 or (after is not None and node.steps[axis] > 0), ALL_STEPS)
@@ -151,7 +151,7 @@ def _slice(node: SliceParameters, site: Site) -> Sliding:
 
 
 @sliding.register(GatherParameters)
-def _gather(node: GatherParameters, site: Site) -> Sliding:
+def _gather(node: GatherParameters, site: MovingValues) -> Sliding:
     axis, (x, indices) = site.only_first(), site.operands
     if axis != node.axis:
         return _unchanged(node, axis if axis < node.axis else axis + indices.rank - 1)
@@ -161,7 +161,7 @@ def _gather(node: GatherParameters, site: Site) -> Sliding:
 
 
 @sliding.register(ReshapeParameters)
-def _reshape(node: ReshapeParameters, site: Site) -> Sliding:
+def _reshape(node: ReshapeParameters, site: MovingValues) -> Sliding:
     """It may also cut time into frames."""
     axis, before = site.only_first(), site.operands[0].shape
     for after, frames in enumerate(node.shape):
@@ -175,7 +175,7 @@ def _reshape(node: ReshapeParameters, site: Site) -> Sliding:
 
 
 @sliding.register(ConcatParameters)
-def _concat(node: ConcatParameters, site: Site) -> Sliding:
+def _concat(node: ConcatParameters, site: MovingValues) -> Sliding:
     (port, axis), *others = [(port, axis) for port, axis in enumerate(site.axes) if axis is not None]
     if axis == node.axis and not others:  # The constants are padding.
         before = sum(x.shape[axis] for x in site.operands[:port])
@@ -187,26 +187,26 @@ def _concat(node: ConcatParameters, site: Site) -> Sliding:
 @sliding.register(AlongAxis)
 @sliding.register(BatchNormParameters)
 @sliding.register(SplitParameters)
-def _along_one_axis(node: AlongAxis | BatchNormParameters | SplitParameters, site: Site) -> Sliding:
+def _along_one_axis(node: AlongAxis | BatchNormParameters | SplitParameters, site: MovingValues) -> Sliding:
     require(site.only_first() != node.axis, ALL_STEPS)
     return _unchanged(node, site.only_first())
 
 
 @sliding.register(Norm)
-def _layer_norm(node: Norm, site: Site) -> Sliding:
+def _layer_norm(node: Norm, site: MovingValues) -> Sliding:
     axis, (x, *constants) = site.only_first(), site.operands
     require(axis not in node.axes and all(raised(c.shape, x.rank)[axis] == 1 for c in constants), ALL_STEPS)
     return _unchanged(node, axis)
 
 
 @sliding.register(FullyConnectedParameters)
-def _fully_connected(node: FullyConnectedParameters, site: Site) -> Sliding:
+def _fully_connected(node: FullyConnectedParameters, site: MovingValues) -> Sliding:
     require(site.only_first() < site.operands[0].rank - 1, ALL_STEPS)
     return _unchanged(node, site.only_first())
 
 
 @sliding.register(MatMulParameters)
-def _matmul(node: MatMulParameters, site: Site) -> Sliding:
+def _matmul(node: MatMulParameters, site: MovingValues) -> Sliding:
     """Time may run down the left matrix, across the right one, or along a leading axis of both."""
     (left, right), rank = site.operands, site.results[0].rank
     first, second = site.axes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.matchers.analysis.sliding import Recurrence, Site, Sliding, recurrence, sliding
+from graphrewrite.matchers.analysis.sliding import MovingValues, Recurrence, Sliding, recurrence, sliding
 from graphrewrite.ops.conversion import DequantizeParameters
 
 
@@ -68,11 +68,11 @@ class Streams:
         elif results and any(x in self.signals for x in operands):
             axes = tuple(self.signals[x].axis if x in self.signals else None for x in operands)
             try:
-                self._slide(node, Site(operands, results, axes))
+                self._slide(node, MovingValues(operands, results, axes))
             except Declined as declined:
                 self.stops[node] = str(declined)
 
-    def _slide(self, node: Parameters, site: Site) -> None:
+    def _slide(self, node: Parameters, site: MovingValues) -> None:
         moving = [self.signals[x] for x in site.operands if x in self.signals]
         first = self._sequence(node)
         if ports := recurrence(node):

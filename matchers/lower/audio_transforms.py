@@ -42,7 +42,7 @@ from graphrewrite.ops.movement import (
 )
 
 _SHORTEST = 16
-"""A matrix is as fast as the FFT of fewer points."""
+"""The fewest points that get an FFT. Below that, a product with a matrix is as fast."""
 _ROUNDING = 1e-6
 _MOST_STEPS = 12
 _LAYERS = ConvParameters, FullyConnectedParameters

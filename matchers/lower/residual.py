@@ -48,7 +48,7 @@ class FuseResidual(Matcher):
         require(all(c.data is not None and c.dtype.is_integer for c in constants), "the weights are not integers")
         require(constants[0].qtype and constants[0].dtype.bits <= 8, "the weights are not quantized to 8 bits")
         add, clamp = unfused(join)
-        # With its result's quantization spelled out, the order of the add's operands no longer matters.
+        # Once it states its result's quantization, the order of the add's operands no longer matters.
         ordered = add.but(qtype=y.qtype)
 
         def joined(*inputs: Value) -> Value:

@@ -29,7 +29,7 @@ from graphrewrite.ops.spectrogram import SpectrogramParameters
 
 _LONGEST, _MOST_BANDS = 2**15, 2**10
 _MICRO_UNIT = 25.6
-"""The micro front end's integer features over its float ones. Its int8 features span 26 of the float ones."""
+"""The ratio of the micro front end's integer features to its float ones. Its int8 features cover floats up to 26."""
 
 
 class _Preset(NamedTuple):

@@ -35,7 +35,7 @@ from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.ops.resize import ResizeParameters
 
 
-class Place(NamedTuple):
+class BatchAxis(NamedTuple):
     """Where a tensor has its batch: on this axis, which runs through all the samples `rounds` times."""
 
     axis: int
@@ -72,12 +72,12 @@ def _rebatched(graph: NNGraph, size: int) -> NNGraph:
 class _Batching:
     def __init__(self, graph: NNGraph, size: int) -> None:
         self.graph, self.old, self.new = graph, graph.inputs[0].shape[0], size
-        self.places: dict[Value, Place] = {}
+        self.places: dict[Value, BatchAxis] = {}
 
     def translate(self, node: Parameters, operands: tuple[Value, ...]) -> Sequence[Value] | None:
         results = self.graph.results(node)
         if isinstance(node, InputParameters) and self.old in results[0].shape:
-            self.places[results[0]] = Place(results[0].shape.index(self.old))
+            self.places[results[0]] = BatchAxis(results[0].shape.index(self.old))
             return node.but(type=node.type.with_shape(self._grown(results[0].shape, self.places[results[0]]))).apply()
         x = next((value for value in self.graph.operands(node) if value in self.places), None)
         if x is None:
@@ -85,7 +85,7 @@ class _Batching:
         place = self.places[x]
         stacks = isinstance(node, ConcatParameters | SplitParameters) and node.axis == place.axis == 0
         if stacks or isinstance(node, Recurrent):
-            place = Place(1)
+            place = BatchAxis(1)
         operands = tuple(map(partial(self._aligned, x.rank, place), self.graph.operands(node), operands))
         drafts = self._adapted(node, x, results[0]).apply(*self._matched(node, x.rank, place, operands))
         for before, after in zip(results, drafts, strict=True):
@@ -95,27 +95,27 @@ class _Batching:
             self.places[before] = (
                 self._after_reshape(x, before.shape)
                 if isinstance(node, ReshapeParameters)
-                else Place(changed[0], place.rounds)
+                else BatchAxis(changed[0], place.rounds)
             )
         return drafts
 
-    def _aligned(self, rank: int, place: Place, before: Value, after: Value) -> Value:
+    def _aligned(self, rank: int, place: BatchAxis, before: Value, after: Value) -> Value:
         """A reshape can't tell which of two neighbouring axes of length 1 is the batch, but its reader can."""
         own = self.places.get(before, place)
         first, last = sorted([own.axis, place.axis])
         ambiguous = first < last < rank == before.rank and math.prod(before.shape[first : last + 1]) == 1
         return reshape(after, self._grown(before.shape, place)) if ambiguous else after
 
-    def _grown(self, shape: Shape, place: Place) -> Shape:
+    def _grown(self, shape: Shape, place: BatchAxis) -> Shape:
         return with_length(shape, place.axis, shape[place.axis] // self.old * self.new)
 
-    def _after_reshape(self, x: Value, shape: Shape) -> Place:
+    def _after_reshape(self, x: Value, shape: Shape) -> BatchAxis:
         """The batch keeps its place in memory. An axis that is just the batch is preferred to one that has more."""
         place = self.places[x]
         rounds = math.prod(x.shape[: place.axis]) * place.rounds
         starts = [(axis, math.prod(shape[:axis])) for axis in range(len(shape))]
         fitting = [
-            Place(a, rounds // start)
+            BatchAxis(a, rounds // start)
             for a, start in starts
             if not rounds % start and not start * shape[a] % (rounds * self.old)
         ]
@@ -129,14 +129,14 @@ class _Batching:
         if isinstance(node, ReshapeParameters):
             return node.but(shape=self._grown(y.shape, self._after_reshape(x, y.shape)))
         if isinstance(node, ExpandParameters | ResizeParameters):
-            return node.but(shape=self._grown(y.shape, Place(place.axis + y.rank - x.rank)))
+            return node.but(shape=self._grown(y.shape, BatchAxis(place.axis + y.rank - x.rank)))
         if isinstance(node, SliceParameters) and node.sizes[place.axis] == x.shape[place.axis]:
             kept = sum(length > 1 for length in node.sizes[: place.axis])
-            shape = node.shape and self._grown(node.shape, Place(min(place.axis, _axis_after(node.shape, kept))))
+            shape = node.shape and self._grown(node.shape, BatchAxis(min(place.axis, _axis_after(node.shape, kept))))
             return node.but(sizes=self._grown(node.sizes, place), shape=shape)
         return node
 
-    def _matched(self, node: Parameters, rank: int, place: Place, operands: tuple[Value, ...]) -> list[Value]:
+    def _matched(self, node: Parameters, rank: int, place: BatchAxis, operands: tuple[Value, ...]) -> list[Value]:
         """The operands, with constants that stand beside each sample, such as initial states, repeated for each."""
         axis, matched = place.axis, list(operands)
         for port, value in enumerate(self.graph.operands(node)):
@@ -147,7 +147,7 @@ class _Batching:
                 matched[port] = constant_like(value, self._samples(data, place))
         return matched
 
-    def _samples(self, array: Array, place: Place) -> Array:
+    def _samples(self, array: Array, place: BatchAxis) -> Array:
         """The array with its samples repeated or left out, as far as the new size needs."""
         before, after = array.shape[: place.axis], array.shape[place.axis + 1 :]
         split = array.reshape(*before, place.rounds, self.old, -1)

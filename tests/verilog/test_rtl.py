@@ -5,7 +5,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.types import BIPOLAR, INT4, INT16, DType
-from graphrewrite.generators.dataflow.layers.arithmetic import Weighted
+from graphrewrite.generators.dataflow.layers.arithmetic import WithWeights
 from graphrewrite.generators.verilog.target import VERILOG
 from graphrewrite.importers.onnx.reader import from_model
 from graphrewrite.ops.binary import add
@@ -80,7 +80,9 @@ def test_unrolled_layers_have_no_multipliers():
     ]
     graph = build.graph(*outputs)
     layers = [
-        layer for layer in project_of(graph, VERILOG, cycles=10**6).design.netlist.layers if isinstance(layer, Weighted)
+        layer
+        for layer in project_of(graph, VERILOG, cycles=10**6).design.netlist.layers
+        if isinstance(layer, WithWeights)
     ]
     project = project_of(graph, VERILOG, cycles=10**6, folding={layer.name: layer.weights.shape for layer in layers})
     assert len(layers) == 6 and project.design.hardware.cost.dsps == 0

@@ -70,7 +70,7 @@ class Join(Map):
 
 
 @define(eq=False, kw_only=True, slots=False)
-class Weighted(Finishing):
+class WithWeights(Finishing):
     """A layer that sums products with a row of `weights` for each output channel."""
 
     weights: Array
@@ -106,7 +106,7 @@ class Weighted(Finishing):
 
 
 @define(eq=False, kw_only=True, slots=False)
-class MatrixVector(Weighted):
+class MatrixVector(WithWeights):
     """Multiplies each vector of its input by a matrix. It reads a vector while it works on the first `pe` rows."""
 
     function = "matrix_vector"
@@ -188,7 +188,7 @@ class Reduce(PerChannel):
 
 
 @define(eq=False, kw_only=True, slots=False)
-class Depthwise(PerChannel, Weighted):
+class Depthwise(PerChannel, WithWeights):
     """A weighted sum of each window."""
 
     function = "depthwise"

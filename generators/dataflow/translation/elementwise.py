@@ -8,7 +8,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import Array, QRec, Shape, TensorType
-from graphrewrite.generators.dataflow.epilogue import Affine, Clamp, EpilogueOp, Lookup, Requantize, Scale, Thresholds
+from graphrewrite.generators.dataflow.epilogue import Clamp, EpilogueOp, Lookup, MulAdd, Requantize, Scale, Thresholds
 from graphrewrite.generators.dataflow.layers.arithmetic import MAX_PERIOD
 from graphrewrite.generators.dataflow.lowering import SHORT_TABLE
 from graphrewrite.matchers.analysis.ranges import Range
@@ -30,7 +30,7 @@ def elementwise_steps(graph: NNGraph, node: Parameters, x: Range) -> list[Epilog
 
 def requantized(scaling: EpilogueOp, result: TensorType) -> list[EpilogueOp]:
     """`scaling` gives a result's distance from its zero point. The others add that, and clamp to its type."""
-    return [scaling, Affine(1, result.zero_point), Clamp(Range.of_type(result.dtype))]
+    return [scaling, MulAdd(1, result.zero_point), Clamp(Range.of_type(result.dtype))]
 
 
 def periodic(array: Array, shape: Shape) -> Array:
@@ -52,10 +52,7 @@ def _steps(node: Parameters, qrec: QRec, slot: Slot, x: Range) -> list[EpilogueO
     """Any function of few enough integers is a table."""
     shape = qrec.output.shape
     slot = slot._replace(constants=[compact(array) for array in slot.constants])
-    require(
-        not any(tensor.per_channel for tensor in (*qrec.inputs, qrec.output)),
-        "it has a scale for each channel",
-    )
+    require(not any(tensor.per_channel for tensor in (*qrec.inputs, qrec.output)), "it has a scale for each channel")
     varying = np.broadcast_shapes((1,) * len(shape), *(array.shape for array in slot.constants))
     rows = _rows_in_stream(varying, shape)
     require(len(rows) * x.length <= MAX_TABLE_ENTRIES, f"its table would have more than {MAX_TABLE_ENTRIES} entries")
@@ -91,7 +88,7 @@ def _(node: AddParameters | SubParameters | MulParameters, qrec: QRec, slot: Slo
 
 def _with_plain_constant(node: BinaryFunction, slot: Slot) -> EpilogueOp:
     at_zero, at_one = (node.compute(*slot.filled(np.array(probe))) for probe in (0, 1))
-    return Affine(at_one - at_zero, at_zero)
+    return MulAdd(at_one - at_zero, at_zero)
 
 
 def _with_quantized_constant(
@@ -100,11 +97,11 @@ def _with_quantized_constant(
     """The operator's own arithmetic, with the constant's side worked out."""
     zero, other = qrec.inputs[slot.port].zero_point, slot.constants[0] - qrec.inputs[1 - slot.port].zero_point
     if isinstance(node, MulParameters):
-        return [Affine(other, -zero * other), *requantized(Requantize(*node.rescale(qrec)), qrec.output)]
+        return [MulAdd(other, -zero * other), *requantized(Requantize(*node.rescale(qrec)), qrec.output)]
     headroom, *sides, output = node.alignment(qrec)
     aligned = slot._replace(constants=[sides[1 - slot.port](other << headroom)])
     return [
-        Affine(1 << headroom, -zero << headroom),
+        MulAdd(1 << headroom, -zero << headroom),
         Requantize(*sides[slot.port]),
         _with_plain_constant(node, aligned),
         *requantized(Requantize(*output), qrec.output),
@@ -130,8 +127,8 @@ def _(node: QuantizeParameters, qrec: QRec, slot: Slot, x: Range) -> list[Epilog
     if (rescale := node.rescale(qrec)) is None:
         raise Declined("it goes through floats")
     if qrec.in_q().scale == qrec.out_q().scale:
-        return requantized(Affine(1, -qrec.inputs[0].zero_point), qrec.output)
-    return [Affine(1, -qrec.inputs[0].zero_point), *requantized(Requantize(*rescale), qrec.output)]
+        return requantized(MulAdd(1, -qrec.inputs[0].zero_point), qrec.output)
+    return [MulAdd(1, -qrec.inputs[0].zero_point), *requantized(Requantize(*rescale), qrec.output)]
 
 
 @_steps.register
@@ -139,7 +136,7 @@ def _(node: RequantParameters, qrec: QRec, slot: Slot, x: Range) -> list[Epilogu
     """A multiplier of 2**30 lets a tie be tipped by less than one unit, wherever the result isn't clipped."""
     require(not node.ties_to_even or max(-node.low, node.high) << node.shift < 2**29, "its ties are too fine")
     halving = Scale(2**30, 30 + node.shift, "even") if node.ties_to_even else Scale(1, node.shift)
-    affine = Affine(*(periodic(array, qrec.output.shape) for array in slot.constants))
+    affine = MulAdd(*(periodic(array, qrec.output.shape) for array in slot.constants))
     return [affine, halving, Clamp(Range(node.low, node.high))]
 
 
@@ -149,6 +146,6 @@ def _(node: ThresholdParameters, qrec: QRec, slot: Slot, x: Range) -> list[Epilo
     rows = _rows_in_stream(shape_along(len(table), node.axis, len(shape)), shape)
     require(len(rows) * table.shape[1] <= MAX_TABLE_ENTRIES, f"it would have more than {MAX_TABLE_ENTRIES} thresholds")
     if x.length > table.shape[1] + 1:
-        return [Thresholds.on(x, table[rows]), Affine(node.scale, node.bias)]
+        return [Thresholds.on(x, table[rows]), MulAdd(node.scale, node.bias)]
     probes = np.tile(np.arange(x.low, x.high + 1), (len(table), 1))
     return [Lookup(node.but(axis=0).evaluate(qrec, probes, table)[rows], x.low)]

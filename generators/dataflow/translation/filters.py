@@ -7,8 +7,8 @@ import numpy as np
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import Array, Layout, QRec, Shape
-from graphrewrite.generators.dataflow.epilogue import Affine, Requantize
-from graphrewrite.generators.dataflow.layers.arithmetic import Depthwise, MatrixVector, Reduce, Weighted
+from graphrewrite.generators.dataflow.epilogue import MulAdd, Requantize
+from graphrewrite.generators.dataflow.layers.arithmetic import Depthwise, MatrixVector, Reduce, WithWeights
 from graphrewrite.generators.dataflow.layers.base import Finishing, Stream
 from graphrewrite.generators.dataflow.layers.movement import SlidingWindow
 from graphrewrite.generators.dataflow.netlist import Netlist
@@ -72,7 +72,7 @@ def _finished(
     """The products are of the integers as they are stored, so the input's zero point joins the bias."""
     check_integer_form(node, qrec)
     term = (bias.array.astype(np.int64) if bias else 0) - qrec.inputs[0].zero_point * rows.sum(1)
-    counts_matches = isinstance(layer, Weighted) and layer.counts_matches
-    signed_sum = Affine(2, term - rows.shape[1]) if counts_matches else Affine(1, term)
+    counts_matches = isinstance(layer, WithWeights) and layer.counts_matches
+    signed_sum = MulAdd(2, term - rows.shape[1]) if counts_matches else MulAdd(1, term)
     steps = requantized(Requantize(*node.rescale(qrec)), qrec.output) if qrec.quantized else []
     return netlist.through(netlist.add(layer, qrec.output.size), signed_sum, *steps)

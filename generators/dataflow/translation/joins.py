@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.types import QRec, Shape
-from graphrewrite.generators.dataflow.epilogue import Affine, Epilogue, Requantize
+from graphrewrite.generators.dataflow.epilogue import Epilogue, MulAdd, Requantize
 from graphrewrite.generators.dataflow.layers.arithmetic import Join, Operation
 from graphrewrite.generators.dataflow.layers.base import Stream
 from graphrewrite.generators.dataflow.layers.movement import Upsample
@@ -56,13 +56,13 @@ def _stages(node: Binary, qrec: QRec) -> _Stages:
     if qrec.quantized and isinstance(node, binary.Additive):
         headroom, left, right, output = node.alignment(qrec)
         return _Stages(
-            [Affine(1 << headroom, -left_zero << headroom), Requantize(*left)],
-            [Affine(1 << headroom, -right_zero << headroom), Requantize(*right)],
+            [MulAdd(1 << headroom, -left_zero << headroom), Requantize(*left)],
+            [MulAdd(1 << headroom, -right_zero << headroom), Requantize(*right)],
             requantized(Requantize(*output), qrec.output),
         )
     if qrec.quantized and isinstance(node, binary.MulParameters):
         result = requantized(Requantize(*node.rescale(qrec)), qrec.output)
-        return _Stages([Affine(1, -left_zero)], [Affine(1, -right_zero)], result)
+        return _Stages([MulAdd(1, -left_zero)], [MulAdd(1, -right_zero)], result)
     require(all(x.qtype == qrec.output.qtype for x in qrec.inputs), "its operands differ in quantization")
     return _Stages()
 

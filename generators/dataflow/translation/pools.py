@@ -8,7 +8,7 @@ from graphrewrite.core.fixedpoint import Rescale
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import QRec
-from graphrewrite.generators.dataflow.epilogue import Affine, Divide, EpilogueOp, Requantize
+from graphrewrite.generators.dataflow.epilogue import Divide, EpilogueOp, MulAdd, Requantize
 from graphrewrite.generators.dataflow.layers.arithmetic import LabelSelect, Operation, Reduce
 from graphrewrite.generators.dataflow.layers.base import MAX_WORD_BITS, Element, Stream
 from graphrewrite.generators.dataflow.netlist import Netlist
@@ -26,7 +26,7 @@ def _converted(qrec: QRec) -> list[EpilogueOp]:
     x, y = qrec.inputs[0], qrec.output
     if x.qtype == y.qtype:
         return []
-    return [Affine(1, -x.zero_point), *requantized(Requantize(*Rescale.between(qrec.in_q(), qrec.out_q())), y)]
+    return [MulAdd(1, -x.zero_point), *requantized(Requantize(*Rescale.between(qrec.in_q(), qrec.out_q())), y)]
 
 
 @translate.register(MaxPoolParameters)
@@ -46,12 +46,12 @@ def _average_pool(node: AveragePoolParameters, netlist: Netlist, qrec: QRec, x: 
     sums = netlist.add(Reduce(inputs=[windows], operation="Add", count=taps, channels=x.shape[3]), qrec.output.size)
     counts = periodic(np.maximum(node.counts(x.shape), 1), qrec.output.shape)
     if (rescale := node.rescale(qrec)) and (common := node.common_count(qrec)):
-        evening = Affine(common // counts, -taps * zero * (common // counts))
+        evening = MulAdd(common // counts, -taps * zero * (common // counts))
         return netlist.through(sums, evening, *requantized(Requantize(*rescale), qrec.output))
     if rescale:
         steps = requantized(Divide(counts), qrec.output)
-        return netlist.through(sums, Affine(1, -taps * zero), Requantize(*rescale), *steps)
-    return netlist.through(sums, Affine(1, (counts - taps) * zero), Divide(counts))
+        return netlist.through(sums, MulAdd(1, -taps * zero), Requantize(*rescale), *steps)
+    return netlist.through(sums, MulAdd(1, (counts - taps) * zero), Divide(counts))
 
 
 def _reduced(node: Reduction, netlist: Netlist, qrec: QRec, x: Value, operation: Operation) -> Stream:
@@ -71,7 +71,7 @@ def _global_sum(node: Summation, netlist: Netlist, qrec: QRec, x: Value) -> Stre
     if not qrec.quantized:
         require(not isinstance(node, ReduceMeanParameters), "it averages plain integers")
         return sums
-    centring = Affine(1, -(x.size // qrec.output.size) * x.type.zero_point)
+    centring = MulAdd(1, -(x.size // qrec.output.size) * x.type.zero_point)
     return netlist.through(sums, centring, *requantized(Requantize(*node.rescale(qrec)), qrec.output))
 
 
@@ -91,7 +91,7 @@ def _label_selection(node: TopKParameters | ArgMaxParameters, netlist: Netlist, 
     require(math.prod(x.shape[node.axis :]) == count, "it doesn't rank along the last axis")
     require(not (isinstance(node, ArgMaxParameters) and node.last), "it picks the last among equals")
     require(labels * Element.container(indices.dtype).bits <= MAX_WORD_BITS, "its labels don't fit one word")
-    scores = netlist.through(netlist.take(x), Affine(1 if node.largest else -1))
+    scores = netlist.through(netlist.take(x), MulAdd(1 if node.largest else -1))
     return netlist.add(
         LabelSelect(inputs=[scores], count=count, labels=labels), indices.size, Element(Range(0, count - 1))
     )

@@ -28,8 +28,7 @@ from graphrewrite.ops.control import (
 )
 from graphrewrite.ops.conversion import reinterpret
 from graphrewrite.ops.lengths import LengthsParameters, symbolic_array
-from graphrewrite.ops.movement import IdentityParameters, reshape
-from graphrewrite.ops.unrolling import stack
+from graphrewrite.ops.movement import IdentityParameters, reshape, stack
 
 
 class _Closure:

@@ -32,7 +32,7 @@ def has_narrow_slopes(kind: type[Binary], left: Value, right: Value) -> bool:
     return kind is binary.PreluParameters and left.dtype is INT16 and right.dtype is INT8 and right.qtype is not None
 
 
-class Function(NamedTuple):
+class BinaryEntry(NamedTuple):
     kind: type[Binary]
     quantized: tuple[DType, ...] = ()
     """The quantized types that have a kernel."""
@@ -42,22 +42,22 @@ class Function(NamedTuple):
 
 _EIGHT_BITS, _ANY_WIDTH = (INT8, UINT8), (INT8, UINT8, INT16)
 FUNCTIONS = {
-    "ADD": Function(binary.AddParameters, _ANY_WIDTH),
-    "SUB": Function(binary.SubParameters, _ANY_WIDTH),
-    "MUL": Function(binary.MulParameters, _ANY_WIDTH),
-    "DIV": Function(binary.DivParameters, _EIGHT_BITS, (FLOAT32, INT32)),
-    "PRELU": Function(binary.PreluParameters, _EIGHT_BITS, (FLOAT32,)),
-    "SQUARED_DIFFERENCE": Function(binary.SquaredDifferenceParameters, (INT8, INT16), (FLOAT32, INT32)),
-    "MAXIMUM": Function(binary.MaximumParameters, _ANY_WIDTH, (*NUMBERS, INT8, INT16), "MaximumMinimumOptions"),
-    "MINIMUM": Function(binary.MinimumParameters, _ANY_WIDTH, (*NUMBERS, INT8, INT16), "MaximumMinimumOptions"),
-    "LOGICAL_AND": Function(binary.AndParameters, plain=(BOOL,)),
-    "LOGICAL_OR": Function(binary.OrParameters, plain=(BOOL,)),
-    "EQUAL": Function(binary.EqualParameters, _EIGHT_BITS, (*NUMBERS, BOOL)),
-    "NOT_EQUAL": Function(binary.NotEqualParameters, _EIGHT_BITS, (*NUMBERS, BOOL)),
-    "LESS": Function(binary.LessParameters, _EIGHT_BITS),
-    "LESS_EQUAL": Function(binary.LessEqualParameters, _EIGHT_BITS),
-    "GREATER": Function(binary.GreaterParameters, _EIGHT_BITS),
-    "GREATER_EQUAL": Function(binary.GreaterEqualParameters, _EIGHT_BITS),
+    "ADD": BinaryEntry(binary.AddParameters, _ANY_WIDTH),
+    "SUB": BinaryEntry(binary.SubParameters, _ANY_WIDTH),
+    "MUL": BinaryEntry(binary.MulParameters, _ANY_WIDTH),
+    "DIV": BinaryEntry(binary.DivParameters, _EIGHT_BITS, (FLOAT32, INT32)),
+    "PRELU": BinaryEntry(binary.PreluParameters, _EIGHT_BITS, (FLOAT32,)),
+    "SQUARED_DIFFERENCE": BinaryEntry(binary.SquaredDifferenceParameters, (INT8, INT16), (FLOAT32, INT32)),
+    "MAXIMUM": BinaryEntry(binary.MaximumParameters, _ANY_WIDTH, (*NUMBERS, INT8, INT16), "MaximumMinimumOptions"),
+    "MINIMUM": BinaryEntry(binary.MinimumParameters, _ANY_WIDTH, (*NUMBERS, INT8, INT16), "MaximumMinimumOptions"),
+    "LOGICAL_AND": BinaryEntry(binary.AndParameters, plain=(BOOL,)),
+    "LOGICAL_OR": BinaryEntry(binary.OrParameters, plain=(BOOL,)),
+    "EQUAL": BinaryEntry(binary.EqualParameters, _EIGHT_BITS, (*NUMBERS, BOOL)),
+    "NOT_EQUAL": BinaryEntry(binary.NotEqualParameters, _EIGHT_BITS, (*NUMBERS, BOOL)),
+    "LESS": BinaryEntry(binary.LessParameters, _EIGHT_BITS),
+    "LESS_EQUAL": BinaryEntry(binary.LessEqualParameters, _EIGHT_BITS),
+    "GREATER": BinaryEntry(binary.GreaterParameters, _EIGHT_BITS),
+    "GREATER_EQUAL": BinaryEntry(binary.GreaterEqualParameters, _EIGHT_BITS),
 }
 
 

@@ -30,7 +30,7 @@ def _computed(node: Unary, layer: OperatorView, x: Value, plain: tuple[DType, ..
     return node.but(qtype=layer.qtype)(x)
 
 
-class Function(NamedTuple):
+class UnaryEntry(NamedTuple):
     kind: type[Unary]
     quantized: tuple[DType, ...] = ()
     """The quantized types that have a kernel."""
@@ -38,19 +38,19 @@ class Function(NamedTuple):
 
 
 FUNCTIONS = {
-    "ABS": Function(unary.AbsParameters, (INT8, INT16), (FLOAT32, INT16, INT32)),
-    "NEG": Function(unary.NegParameters, plain=(FLOAT32, INT32)),
-    "CEIL": Function(unary.CeilParameters),
-    "FLOOR": Function(unary.FloorParameters),
-    "ROUND": Function(unary.RoundParameters),
-    "SQRT": Function(unary.SqrtParameters),
-    "RSQRT": Function(unary.RsqrtParameters, (INT8, INT16)),
-    "EXP": Function(unary.ExpParameters),
-    "LOG": Function(unary.LogParameters),
-    "SIN": Function(unary.SinParameters),
-    "COS": Function(unary.CosParameters),
-    "LOGICAL_NOT": Function(unary.NotParameters, plain=(BOOL,)),
-    "HARD_SWISH": Function(activation.HardSwishParameters, (INT8, UINT8)),
+    "ABS": UnaryEntry(unary.AbsParameters, (INT8, INT16), (FLOAT32, INT16, INT32)),
+    "NEG": UnaryEntry(unary.NegParameters, plain=(FLOAT32, INT32)),
+    "CEIL": UnaryEntry(unary.CeilParameters),
+    "FLOOR": UnaryEntry(unary.FloorParameters),
+    "ROUND": UnaryEntry(unary.RoundParameters),
+    "SQRT": UnaryEntry(unary.SqrtParameters),
+    "RSQRT": UnaryEntry(unary.RsqrtParameters, (INT8, INT16)),
+    "EXP": UnaryEntry(unary.ExpParameters),
+    "LOG": UnaryEntry(unary.LogParameters),
+    "SIN": UnaryEntry(unary.SinParameters),
+    "COS": UnaryEntry(unary.CosParameters),
+    "LOGICAL_NOT": UnaryEntry(unary.NotParameters, plain=(BOOL,)),
+    "HARD_SWISH": UnaryEntry(activation.HardSwishParameters, (INT8, UINT8)),
 }
 
 
