@@ -298,7 +298,8 @@ class Fuzzer:
         message = errors.getvalue().strip().rpartition("\n")[2]
         if status == 0:
             return "result"
-        unclear = re.search(r"internal \w+:|matcher \S+ failed|enough memory", message)
+        # The rule called fuzzed is the user's own, so its failure is the right answer.
+        unclear = re.search(r"internal \w+:|matcher (?!fuzzed)\S+ failed|enough memory", message)
         return "error" if status in (1, 2) and not unclear else f"{words[0]}: {message}"
 
 
