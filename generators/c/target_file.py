@@ -30,6 +30,8 @@ def _text(setting: object) -> str:
 
 
 def _number(setting: object) -> float:
+    if isinstance(setting, str):
+        raise RequestError("it must be a number, with no quotes")
     if isinstance(setting, bool) or not isinstance(setting, int | float) or not 0 <= setting <= _LARGEST_NUMBER:
         raise RequestError(f"it must be a number from 0 to {_LARGEST_NUMBER}")
     return setting
@@ -97,6 +99,8 @@ def read_target_file(path: Path) -> Target:
     """A cluster if the file has any of a cluster's tables or PULP's blocks, and otherwise a single processor."""
     with located(path):
         document = _document(path)
+        if not document:
+            raise RequestError("it has no settings")
         settings = dict(_settings(document))
         name, ram = settings.pop("name", path.stem), settings.pop("ram", None)
         model = TARGETS.find(settings.pop("blocks", "generic"))

@@ -2,11 +2,14 @@
 
 import csv
 import re
+import sys
+from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+from attrs import evolve, frozen
 
 from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError, check
@@ -23,11 +26,14 @@ _ROW_NAMES = re.compile(rf"#|unnamed: 0|id|index|date|file|filename|{_TIMES.patt
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
 """A spreadsheet's errors, such as #N/A and #DIV/0!, are cells."""
 _GAP = re.compile(r"[-+]?(nan|inf)|n/?a|null|\?", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+\N{MINUS SIGN}]?\d+)?", re.ASCII)
+_AS_IN_PYTHON = str.maketrans(",\N{MINUS SIGN}", ".-")
+_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "avg", "mean"}
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-class _Column(NamedTuple):
+@frozen(eq=False)
+class _Column:
     heading: str
     place: int
     """From 1."""
@@ -55,7 +61,8 @@ def read_table(path: Path, fitters: Sequence[Fitter]) -> dict[str, Array]:
             check(len(names) == 1, f"the model has the inputs {names}, so the table needs a column for each")
             features = _features(columns, fitters[0])
             arrays = {names[0]: _numbers(features)}
-        rest = [column for column in columns if column not in features and not _names_rows(column)]
+        taken = set(features)
+        rest = [column for column in columns if column not in taken and not _names_rows(column)]
         for column in [column for column in rest if column.heading.lower() in LABEL_NAMES] or rest:
             name = "label" if len(rest) == 1 else column.heading
             if name not in arrays:
@@ -73,7 +80,7 @@ def _features(columns: Sequence[_Column], fitter: Fitter) -> list[_Column]:
     labels = LABEL_NAMES - ({"y"} if "x" in headings else set())
     unlabelled = [column for column in numeric if column.heading.lower() not in labels]
     features = [column for column in unlabelled if not _names_rows(column)]
-    timed = [column for column in unlabelled if column in features or _TIMES.fullmatch(column.heading.lower())]
+    timed = [column for column in unlabelled if not _names_rows(column) or _TIMES.fullmatch(column.heading.lower())]
     without_y = [column for column in features if column.heading.lower() != "y" or "z" in headings]
     for choice in (features, timed, without_y):
         if choice and (fitter.holds_one((len(choice),)) or fitter.holds_one((rows, len(choice)))):
@@ -98,7 +105,8 @@ def _columns(path: Path) -> list[_Column]:
         common = (mark for mark in "\t;|, " if 2 * sum(mark in line for line in typical) > len(typical))
         separator = next(common, ",")
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035 (it counts)
+        # Pixels and readings repeat, so equal cells share one string.
+        rows = {reader.line_num: [*map(sys.intern, map(str.strip, row))] for row in reader}  # noqa: B035
     except UnicodeError as error:
         raise ModelError("it isn't UTF-8 text: save it as CSV in UTF-8") from error
     except csv.Error as error:
@@ -117,11 +125,15 @@ def _columns(path: Path) -> list[_Column]:
         headings = ["index", *headings]
     check(width * len(rows) <= limits.MAX_TABLE_BYTES, "its rows have very different lengths")
     headings += [""] * width
-    cells = zip(*[row + [""] * (width - len(row)) for row in rows.values()], strict=True)
+    cells = zip_longest(*rows.values(), fillvalue="")
     numbers = list(rows)
     columns = [_Column(headings[at], at + 1, column, numbers) for at, column in enumerate(cells) if any(column)]
     if any(headings) and not columns[0].heading:  # pandas and R leave the heading of the row names empty.
-        columns[0] = columns[0]._replace(heading="index")
+        columns[0] = evolve(columns[0], heading="index")
+    for column in columns:
+        last = column.cells[-1]
+        if last.lower().rstrip(":") in _SUMMARIES and column.cells.count(last) == 1 < len(rows):
+            raise ModelError(f"line {numbers[-1]}: {last!r} seems to sum up the rows above it: delete that row")
     return columns
 
 
@@ -135,6 +147,13 @@ def _take_headings(rows: dict[int, list[str]]) -> list[str]:
     """Removes the titles and the headings above the first sample, and returns the headings."""
     width = max((sum(map(bool, row)) for row in rows.values()), default=0)
     headings: list[str] = []
+    tallies: dict[int, Counter[str]] = {}
+
+    def is_unique(at: int, cell: str) -> bool:
+        if at not in tallies:
+            tallies[at] = Counter(row[at] for row in rows.values() if at < len(row))
+        return tallies[at][cell] == 1
+
     for line, row in list(rows.items()):
         filled = [cell for cell in row if cell]
         numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
@@ -142,9 +161,7 @@ def _take_headings(rows: dict[int, list[str]]) -> list[str]:
         is_title = not _NUMBER.fullmatch(filled[0]) and 2 * len(filled) <= width
         # A class may be called "target" too, but then other rows have it.
         heads_labels = any(
-            cell.lower() in LABEL_NAMES and sum(other[at : at + 1] == [cell] for other in rows.values()) == 1
-            for at, cell in enumerate(row)
-            if len(cell) > 1
+            cell[1:] and cell.lower() in LABEL_NAMES and is_unique(at, cell) for at, cell in enumerate(row)
         )
         if all(map(_GAP.fullmatch, filled)) or (numbers and not (is_title or counts or heads_labels)):
             return headings
@@ -158,13 +175,16 @@ def _take_headings(rows: dict[int, list[str]]) -> list[str]:
 
 def _numbers(columns: Sequence[_Column]) -> Array:
     """Rows by columns. The decimal mark is a point or a comma, but the same throughout."""
-    commas = [cell for column in columns for cell in column.cells if "," in cell]
-    has_points = any("." in cell for column in columns for cell in column.cells)
-    unclear = has_points or all(map(_THOUSANDS.fullmatch, commas))
-    for column in columns:
+    distinct = set[str]().union(*(column.cells for column in columns))
+    commas = {cell for cell in distinct if "," in cell}
+    faults = {
+        cell: f"{cell!r} is not a number" if cell else "it is empty" for cell in distinct if not _NUMBER.fullmatch(cell)
+    }
+    if not faults and (any("." in cell for cell in distinct) or all(map(_THOUSANDS.fullmatch, commas))):
+        faults = {cell: f"{cell!r} may have a thousands separator: save it without" for cell in commas}
+    for column in columns if faults else ():
         for line, cell in zip(column.lines, column.cells, strict=True):
-            if not _NUMBER.fullmatch(cell):
-                raise ModelError(f"line {line}, {column}: {f'{cell!r} is not a number' if cell else 'it is empty'}")
-            if unclear and "," in cell:
-                raise ModelError(f"line {line}, {column}: {cell!r} may have a thousands separator: save it without")
-    return np.array([[float(cell.replace(",", ".")) for cell in column.cells] for column in columns]).T
+            if cell in faults:
+                raise ModelError(f"line {line}, {column}: {faults[cell]}")
+    numbers = {cell: float(cell.translate(_AS_IN_PYTHON)) for cell in distinct}
+    return np.stack([np.fromiter(map(numbers.__getitem__, column.cells), float) for column in columns], 1)

@@ -63,6 +63,8 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path):
         ("[dma]\nsetup_cycles = nan", "must be a number"),
         ('ram = "lots"', "not a size"),
         ('blocks = "cortex-m5"', "did you mean cortex-m"),
+        ('[cluster]\ncores = "2"', "with no quotes"),
+        ("# to do\n", "no settings"),
         ("name = 3", "text in quotes"),
         ("cluster = 3", "no setting 'cluster'"),
         ("[cluster", "not valid TOML"),

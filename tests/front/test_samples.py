@@ -136,6 +136,7 @@ def test_the_usual_names_are_read(arrays, tmp_path):
         "a,b,c,label\n1.5,2,3,1\n4,-5.25,6,0\n7,8,9e-3,1\n0,0,0,2",
         "\ufeffRun 7;;;\r\n\r\nClass;a;b;c\r\ndog;1,5;2;3\r\ncat;4;-5,25;6\r\n;;;\r\ndog;7;8;0,009\r\nemu;0;0;0\r\n",
         '1.5\t2\t3\t"a dog"\n4\t-5.25\t6\t"a cat"\n7\t8\t.009\t"a dog"\n0\t0\t0\tan emu\n',
+        "a;b;c;label\n1,5;2;3;1\n4;\u22125,25;6;0\n7;8;9E\u221203;1\n0;0;0;2",
         ",0,1,2,y\n0,1.5,2,3,1\n1,4,-5.25,6,0\n2,7,8,0.009,1\n3,0,0,0,2\n",
         "time, x, y, z, pet,\n5, 1.5, 2, 3, a dog,\n6, 4, -5.25, 6, a cat,\n7, 7, 8, 9E-3, a dog,\n8, 0, 0, 0, emu,",
     ],
@@ -156,6 +157,8 @@ def test_tables_are_read_as_they_are_saved(text, tmp_path):
         ("1,n/a,3\n4,5,6\n", "line 1, column 2: 'n/a' is not a number"),
         ("1,234;2;3\n4;5;6\n", "thousands separator"),
         ("a,b,c\n", "no samples"),
+        ("1,5;2;3\n4;1.005,5;6\n", "line 2, column 2: '1.005,5' is not a number"),
+        ("id,a,b,c\n1,1,2,3\n2,4,5,6\nTotal,5,7,9\n", "line 4: 'Total' seems to sum up the rows"),
     ],
 )
 def test_an_unclear_table_is_refused(text, message, tmp_path):
@@ -173,6 +176,7 @@ def test_an_unclear_table_is_refused(text, message, tmp_path):
         "#,a,b,c,label\n1,4,5,6,1\n2,7,8,9,0\n",
         "Time (s),x,y,z,label\n0,4,5,6,1\n1,7,8,9,0\n",
         '4,5,6,walk\n7,8,9,"run; fast"\n',
+        "4,5,6,sum\n7,8,9,product\n7,8,9,sum\n",
         "4,5,6,target\n7,8,9,clutter\n7,8,9,target\n",
     ],
 )
