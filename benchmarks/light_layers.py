@@ -63,6 +63,8 @@ KINDS = {
     "resize-2x": lambda s: resize(s, (1, 8, 8, 16), (1, 16, 16, 16)),
     "resize-2x-onnx": lambda s: resize(s, (1, 8, 8, 16), (1, 16, 16, 16), nearest=True),
     "resize-image": lambda s: resize(s, (1, 45, 60, 3), (1, 32, 32, 3)),
+    "resize-image-odd": lambda s: resize(s, (1, 48, 64, 3), (1, 35, 35, 3)),
+    "resize-grey": lambda s: resize(s, (1, 48, 64, 1), (1, 35, 35, 1)),
     "softmax-10": lambda s: softmax(s, 16, 10),
     "softmax-64": lambda s: softmax(s, 16, 64),
     "softmax-1000": lambda s: softmax(s, 1, 1000),

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
-from graphrewrite.core.types import Array, QRec, Shape
+from graphrewrite.core.types import Array, Shape
 from graphrewrite.generators.c.kernel import FIRST_ROW, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.general.copy import rearrangement
 from graphrewrite.generators.c.kernels.general.formulas import has_own_integer_form
@@ -28,57 +27,6 @@ def nearest(layer: Layer[ResizeParameters]) -> Kernel:
     (x,), (y,) = layer.inputs, layer.outputs
     require(layer.op.mode == "nearest" and x.type.with_shape(y.shape) == y.type, "it does more than select elements")
     return rearrangement(layer, layer.op.but(qtype=None), [0])
-
-
-@kernel(ResizeParameters, priority=1)
-def bilinear(layer: Layer[ResizeParameters]) -> Kernel:
-    """8-bit images. A pixel's weights stay in registers for all of its channels."""
-    op, (x,), (y,), qrec = layer.op, layer.inputs, layer.outputs, qrec_of(layer.inputs, layer.outputs)
-    axes = op.resampled_axes(x.shape)
-    require(has_own_integer_form(op, qrec) and x.dtype.bits <= 8, "it is not bilinear in 8 bits")
-    require(len(axes) == 2 and axes[1] == axes[0] + 1 and x.shape[axes[1]] > 1, "it doesn't resample an image")
-    (row_indices, row_weights), (indices, weights) = (op.fixed_taps(axis, x.shape[axis]) for axis in axes)
-    width, channels = x.shape[axes[1]], math.prod(x.shape[axes[1] + 1 :])
-    # Past an edge both taps read one column. They become neighbours, of which one has all the weight.
-    left = np.minimum(indices[:, 0], width - 2)
-    share = (weights * (indices > left[:, None])).sum(axis=1)
-    sign, start, rounded = _rounding(op, qrec)
-    rows = _rows(x.shape, {axes[0]: (row_indices, row_weights)})
-    body = SOURCES.render(
-        "bilinear.c.j2",
-        element=c_type(x.dtype.numpy),
-        result=c_type(y.dtype.numpy),
-        images=math.prod(x.shape[: axes[0]]),
-        image_size=math.prod(x.shape[axes[0] :]),
-        height=len(row_indices),
-        width=len(indices),
-        channels=channels,
-        one=2**WEIGHT_BITS,
-        paired=len(indices) > width,
-        striped=rows,
-        start=sign * start,
-        rounded=rounded,
-    )
-    offered: dict[str, Any] = {"x": x, "y": y, "first_row": FIRST_ROW}
-    offered["row_offsets"] = narrowest(row_indices * width * channels)
-    offered["row_weights"] = narrowest(sign * row_weights)
-    offered["columns"] = np.stack([left * channels, share], axis=1).astype(np.int32)
-    return routine(layer, body, offered, rows=rows, cost=y.size * (12 + 20 / channels))
-
-
-def _rounding(op: ResizeParameters, qrec: QRec) -> tuple[int, int, str]:
-    """A sign, a start, and C for the result from a `sum` that is `sign * (start + the weighted elements)`.
-
-    A start of just under a half rounds ties down. One bit of the sum, negated where that suits, then says which go up.
-    """
-    bits, rescale, zero_point = 2 * WEIGHT_BITS, op.rescale(qrec), qrec.in_q().zero_point
-    start = 2 ** (bits - 1) - 1
-    if not rescale:
-        return -1, start, f"((sum < 0) - sum) >> {bits}"
-    if qrec.in_q() == qrec.out_q() and rescale.rounding is Rounding.EVEN:
-        sign, symbol = (-1, "-") if zero_point % 2 else (1, "+")
-        return sign, start, f"((sum >> {bits} & 1) {symbol} sum) >> {bits}"
-    return 1, -zero_point << bits, stored(rescaled("sum", rescale, 9 + bits), qrec.out_q())
 
 
 @kernel(ResizeParameters)
@@ -112,7 +60,7 @@ def _weighted_sums(
         if axis in taps:
             offered |= {f"offsets{axis}": narrowest(taps[axis][0] * x_step), f"weights{axis}": taps[axis][1]}
     parts = {"type": total, "element": element, "finish": finish}
-    nest, rows = Nest(merged(loops)), _rows(x.shape, taps)
+    nest, rows = Nest(merged(loops)), rows_read(x.shape, taps)
     if rows:
         nest = evolve(nest, tiling=Flat(y.size // rows.count))
         offered["first_row"] = FIRST_ROW
@@ -120,7 +68,7 @@ def _weighted_sums(
     return routine(layer, body, offered, rows=rows, cost=y.size * (8 + 5 * math.prod(counts.values())))
 
 
-def _rows(x: Shape, taps: dict[int, tuple[Array, Array]]) -> Rows | None:
+def rows_read(x: Shape, taps: dict[int, tuple[Array, Array]]) -> Rows | None:
     """The rows that each row reads, if the outermost axis is resampled, and in order."""
     axis = min(taps, default=0)
     if not axis or math.prod(x[:axis]) > 1:

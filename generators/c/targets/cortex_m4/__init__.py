@@ -5,6 +5,7 @@ from functools import partial
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.flash import STM32L4, Flash
 from graphrewrite.generators.c.kernel import KernelTable
+from graphrewrite.generators.c.kernels.general.bilinear import bilinear
 from graphrewrite.generators.c.kernels.general.hybrid import summing_hybrids_in_integers
 from graphrewrite.generators.c.kernels.nests.winograd import add_winograd
 from graphrewrite.generators.c.microkernels.table import Microkernels
@@ -16,15 +17,18 @@ from graphrewrite.generators.c.targets.cortex_m4.depthwise_column import column_
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise_rows
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
+from graphrewrite.generators.c.targets.cortex_m4.resize import paired_row
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
 from graphrewrite.generators.c.targets.cortex_m4.winograd import winograd_convolution
 from graphrewrite.ops.convolution import ConvParameters
+from graphrewrite.ops.resize import ResizeParameters
 
 
 def kernels(least_row_stride: int = 1) -> KernelTable:
     """Depthwise layers go a row at a time only if their stride is at least `least_row_stride`."""
     table = summing_hybrids_in_integers()
     table.add(ConvParameters, fused=True)(partial(depthwise_rows, least_stride=least_row_stride))
+    table.add(ResizeParameters)(partial(bilinear, tuned=paired_row))
     add_winograd(table, winograd_convolution, spends_flash=True)
     return table
 

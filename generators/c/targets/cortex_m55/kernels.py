@@ -1,5 +1,6 @@
 """Helium's own kernels, for layers that have no shared loop nest: conversions, float arithmetic, softmax, tables."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from graphrewrite.core.terminals import ConstantParameters
 from graphrewrite.core.types import FLOAT32, Array, QRec
 from graphrewrite.generators.c.fixedpoint import CLAMP, CLAMP_FLOAT
 from graphrewrite.generators.c.kernel import COUNT, Kernel, KernelTable, Layer
+from graphrewrite.generators.c.kernels.general.bilinear import bilinear
 from graphrewrite.generators.c.kernels.general.elementwise import body_of
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
 from graphrewrite.generators.c.kernels.quantized.arithmetic import over_streams, require_streams
@@ -22,12 +24,14 @@ from graphrewrite.generators.c.microkernels.sums import StreamMicrokernel, strea
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.targets.cortex_m55.arithmetic import vector_multiply
 from graphrewrite.generators.c.targets.cortex_m55.common import SOURCES, assemble
+from graphrewrite.generators.c.targets.cortex_m55.resize import vector_row
 from graphrewrite.generators.c.tiling import Flat, Overlap
 from graphrewrite.ops.activation import ClipParameters
 from graphrewrite.ops.arithmetic import Unary
 from graphrewrite.ops.binary import AddParameters, MulParameters, SubParameters
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters
 from graphrewrite.ops.region import RegionParameters
+from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.softmax import SUM_BITS, SoftmaxParameters
 
 _INTEGERS = ("int8", "uint8", "int16")
@@ -38,6 +42,7 @@ _OPERATIONS: dict[type, tuple[str, str]] = {
 }
 _ENTRIES = 256
 KERNELS = KernelTable()
+KERNELS.add(ResizeParameters)(partial(bilinear, tuned=vector_row))
 
 
 def _accepted(layer: Layer[Any]) -> QRec:
