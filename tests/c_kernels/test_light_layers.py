@@ -32,7 +32,7 @@ def nearest(*arguments):
     return evolve(QType.of(*arguments), nearest=True)
 
 
-@each_target
+@pytest.mark.parametrize("target", ["generic", "cortex-m4", "cortex-m55"])
 def test_bilinear_ties_in_every_rounding(target):
     build, outputs = Builder(), []
     cases = [
@@ -42,6 +42,11 @@ def test_bilinear_ties_in_every_rounding(target):
         (nearest(INT8, 0.1, -7), None, (1, 3, 4, 5, 2), (1, 3, 8, 10, 2)),
         (nearest(UINT8, 0.1, 128), None, (3, 4, 5), (3, 8, 10)),
         (nearest(INT8, 0.1, 4), nearest(INT8, 0.07, -9), (1, 8, 6, 11), (1, 4, 3, 11)),
+        (QType.of(INT8, 0.1, 3), None, (1, 12, 18, 3), (1, 6, 9, 3)),
+        (QType.of(INT8, 0.1, 3), None, (1, 9, 17, 1), (1, 7, 11, 1)),
+        (QType.of(INT8, 0.1, 3), None, (1, 33, 35, 2), (1, 32, 32, 2)),
+        (nearest(INT8, 0.1, -7), None, (1, 9, 13, 4), (1, 7, 10, 4)),
+        (nearest(INT8, 0.1, -7), None, (1, 6, 8, 3), (1, 3, 4, 3)),
     ]
     for source, result, shape, resized in cases:
         op = ResizeParameters(resized, "linear", "half_pixel", fixed_point=not source.nearest, qtype=result)
