@@ -1,7 +1,7 @@
 """The Python API. No function changes the graph that it is given."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ from graphrewrite import files, interface, manifest
 from graphrewrite.core import engine, executor, fixing, limits
 from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.errors import GraphRewriteError, ModelError, RequestError, in_file
+from graphrewrite.core.footprint import Footprint
 from graphrewrite.core.formats import READERS, WRITERS, ReadOptions, WriteOptions
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.matcher import DEFAULT_GROUPS, Rule, select
@@ -127,12 +128,33 @@ def profile(graph: NNGraph, target: AnyPath, **options: Any) -> Mapping[str, Any
     return timed(report) | {"layers": [timed(layer) for layer in report["layers"]]}
 
 
-def quantize(graph: NNGraph, samples: Sequence[Sequence[Array]], scheme: str = "int8", **options: Any) -> NNGraph:
-    """An integer graph, calibrated on the samples. The options are `io`, `overrides`, `min_sqnr` and `max_flash`."""
+def quantize(
+    graph: NNGraph,
+    samples: Sequence[Sequence[Array]],
+    scheme: str = "int8",
+    *,
+    target: AnyPath | None = None,
+    **options: Any,
+) -> NNGraph:
+    """An integer graph, calibrated on the samples. The options are `io`, `overrides`, `min_sqnr` and `max_flash`.
+
+    With a target, `max_flash` bounds the linked code and constants, and `compile`'s other options may be given too.
+    """
     from graphrewrite.quantization.quantize import quantize as quantize_with_report
 
     load_installed_plugins()
+    if target is not None:
+        own = {name: options.pop(name) for name in ("io", "overrides", "min_sqnr") if name in options}
+        options = own | {"max_flash": measuring(target, **options) or options.get("max_flash")}
     return fixing.as_sampled(lambda g: quantize_with_report(g, samples, scheme=scheme, **options).graph, graph, samples)
+
+
+def measuring(target: AnyPath, **options: Any) -> Callable[[NNGraph], Footprint] | None:
+    """The function that gives the flash of a graph's smallest build, or None if builds are not held to a budget."""
+    found, settings = find_target(target), CompileOptions(**options)
+    if found.flash_budget(settings) is None:
+        return None
+    return lambda graph: found.footprint(fixing.for_generators(graph), settings)
 
 
 def find_target(name: AnyPath) -> Target:

@@ -1,6 +1,6 @@
 """The statistics of a float graph on the samples, and the integer weights that follow from them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Self
 
@@ -15,13 +15,21 @@ from graphrewrite.ops.convolution import ConvTransposeParameters
 from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.quantization.cells import cell_of, has_cells, watching_steps
+from graphrewrite.quantization.codebooks import fitted_codebook, nearest_of
 from graphrewrite.quantization.norms import Lengths
 from graphrewrite.quantization.observe import Observer, Sample, observe, showing
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.ranges import Ranges
 from graphrewrite.quantization.schemes import Scheme
 from graphrewrite.quantization.units import Separation
-from graphrewrite.quantization.weights import Moments, as_matrices, from_matrices, least_error_scales, rounded
+from graphrewrite.quantization.weights import (
+    Moments,
+    as_matrices,
+    from_matrices,
+    least_error_scales,
+    nearest_step,
+    rounded,
+)
 
 LARGEST_BIAS = 2.0**30
 """The largest bias in steps, which leaves half of an int32 for the sum of products."""
@@ -39,7 +47,7 @@ class Calibration:
         """For each recurrent layer, the step of each direction."""
         self.lengths: dict[Parameters, Lengths] = {}
         self._moments: dict[Parameters, Moments] = {}
-        self._scales: dict[Hashable, Array] = {}
+        self._grids: dict[Hashable, tuple[Array, Callable[[Array], Array]]] = {}
         self._rounded: dict[Hashable, Array] = {}
         self.observers = ranges.observers + self._watch_weighted_layers(samples)
         for node in graph.layers():
@@ -80,15 +88,16 @@ class Calibration:
         matrices, moments = as_matrices(node, weights.array), self._moments[node]
         offsets = bias[0].array if bias else np.zeros(weights.shape[0])
         require(np.isfinite(matrices).all() and np.isfinite(offsets).all(), "its weights are not finite")
-        grid = (moments, scheme.weight_bits, scheme.power_of_two_weights)
-        if grid not in self._scales:
-            self._scales[grid] = least_error_scales(matrices, moments, scheme)
+        grid = (moments, scheme.weight_bits, scheme.power_of_two_weights, scheme.index_bits)
+        if grid not in self._grids:
+            self._grids[grid] = _grid(matrices, moments, scheme)
+        best, nearest = self._grids[grid]
         # A filter of zeros, or one that its bias dwarfs, gets a scale at which the bias still fits.
         least = np.maximum(np.abs(offsets) / LARGEST_BIAS, target.scale * LEAST_GAIN) / source.scale
         floor = (2 ** np.ceil(np.log2(least))).astype(np.float32)
-        scales = np.maximum(self._scales[grid], floor.reshape(self._scales[grid].shape))
+        scales = np.maximum(best, floor.reshape(best.shape))
         if (key := (grid, scales.tobytes())) not in self._rounded:
-            self._rounded[key] = rounded(matrices / scales, moments, scheme)
+            self._rounded[key] = rounded(matrices / scales, moments, nearest)
         integers = self._rounded[key]
         drift = ((matrices - integers * scales) @ moments.mean()[..., None]).ravel()
         qtype = QType.of(DType.integer(scheme.weight_bits), scales, axis=0)
@@ -96,3 +105,11 @@ class Calibration:
             constant(from_matrices(node, integers, weights.shape), qtype=qtype, name=weights.name),
             constant(offsets + drift, name=bias[0].name if bias else f"{node.name}_bias"),
         )
+
+
+def _grid(matrices: Array, moments: Moments, scheme: Scheme) -> tuple[Array, Callable[[Array], Array]]:
+    """The scale of each filter, and the function that rounds weights that are given in steps."""
+    if scheme.index_bits is None:
+        return least_error_scales(matrices, moments, scheme), partial(nearest_step, scheme)
+    codebook = fitted_codebook(matrices, moments, scheme.index_bits)
+    return codebook.scales, partial(nearest_of, codebook.values)

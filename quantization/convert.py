@@ -16,14 +16,15 @@ from graphrewrite.matchers.analysis.integer_forms import integer_form, qtype_of,
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.binary import AddParameters, WhereParameters
 from graphrewrite.ops.conversion import DequantizeParameters, cast
+from graphrewrite.ops.movement import stack
 from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.ops.resize import ResizeParameters
 from graphrewrite.ops.spectrogram import SpectrogramParameters
-from graphrewrite.ops.unrolling import stack
 from graphrewrite.quantization.audio import integer_spectrogram
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.cells import looped
+from graphrewrite.quantization.flash import flash_bytes, saved_by_codebooks
 from graphrewrite.quantization.norms import integer_norm
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.ranges import activation_type, spanning
@@ -50,6 +51,14 @@ class Converted(NamedTuple):
     """What each layer of the float graph got."""
     refusals: dict[Parameters, str]
     """Why layers stayed float against the plan."""
+
+    @property
+    def has_codebooks(self) -> bool:
+        return any(scheme.index_bits for scheme in self.schemes.values())
+
+    @property
+    def weights_bytes(self) -> int:
+        return flash_bytes(self.graph) - saved_by_codebooks(self.source, self.schemes)
 
 
 def convert(calibration: Calibration, plan: Plan, interface: Scheme) -> Converted:

@@ -1,12 +1,17 @@
 """Mixed precision: finds the layers that need more bits, or that can take fewer."""
 
+import contextlib
+import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from graphrewrite.core.errors import RequestError
+from graphrewrite.core.errors import FlashError, RequestError
+from graphrewrite.core.footprint import Footprint
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.progress import track
@@ -14,9 +19,8 @@ from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.quantization.calibration import Calibration
 from graphrewrite.quantization.convert import Plan, convert
 from graphrewrite.quantization.error import Judge, OutputError
-from graphrewrite.quantization.flash import flash_bytes
+from graphrewrite.quantization.narrowing import Narrowing
 from graphrewrite.quantization.observe import Sample
-from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.schemes import FLOAT, LAYER_SCHEMES, SCHEMES, Scheme
 
 RUINED_DB, ENOUGH_DB = 24.0, 30.0
@@ -27,6 +31,11 @@ PROBES = 8
 """The number of samples on which each layer's own effect is measured. Those with the largest errors are taken."""
 MOST_TRIALS = 48
 """Each trial runs the whole model. More layers than this are tried in runs of neighbours, to keep the search linear."""
+MOST_MEASUREMENTS, UNUSED_SHARE = 4, 0.005
+"""Once a plan fits the flash, a better one is sought until so many are measured, or so little of the budget is left."""
+
+FlashLimit: TypeAlias = int | Callable[[NNGraph], Footprint]
+"""The bytes that the constants may take, or a function that builds a graph for a target and measures it."""
 
 
 class Search:
@@ -39,19 +48,19 @@ class Search:
         self._calibration, self._judge, self._sets, self._interface = calibration, judge, sets, interface
         self._reference = calibration.graph
 
-    def meet(self, plan: Plan, free: Collection[Parameters], min_sqnr: float | None, max_flash: int | None) -> Plan:
+    def meet(self, plan: Plan, free: Collection[Parameters], min_sqnr: float | None, limit: FlashLimit | None) -> Plan:
         """The plan, changed at some of the free layers so that it meets both goals. Raises if none is found."""
-        if max_flash is not None:
-            narrowed = self._narrowed(plan, free, max_flash)
+        if limit is not None:
+            narrowed = self._narrowed(plan, free, limit)
             plan, free = narrowed, [node for node in free if narrowed[node] is plan[node]]
-        if min_sqnr is None:
+        if min_sqnr is None or (widened := self._widened(plan, free, min_sqnr)) is plan:
             return plan
-        plan = self._widened(plan, free, min_sqnr)
-        if max_flash is not None and (needed := self._flash(plan)) > max_flash:
-            plan = self._narrowed(plan, free, max_flash) if FLOAT not in map(plan.get, free) else plan
-            if self._flash(plan) > max_flash or self._sqnr(plan) < min_sqnr:
-                raise RequestError(f"{min_sqnr:g} dB takes {needed} bytes of flash, which is more than {max_flash}")
-        return plan
+        if limit is not None and (used := self._footprint(widened, limit)).excess > 0:
+            with contextlib.suppress(RequestError):
+                if self._sqnr(narrowed := self._narrowed(widened, free, limit)) >= min_sqnr:
+                    return narrowed
+            raise RequestError(f"{min_sqnr:g} dB takes {used.total} bytes of flash, which is more than {used.budget}")
+        return widened
 
     def rescued(self, plan: Plan, free: Collection[Parameters], ends: Collection[Parameters]) -> Plan:
         """The plan with 16 bits for the fewest free layers that bring the outputs near to what all of them would.
@@ -94,18 +103,44 @@ class Search:
             plan = {**plan, **moves}
         return plan
 
-    def _narrowed(self, plan: Plan, free: Collection[Parameters], max_flash: int) -> Plan:
-        while (needed := self._flash(plan)) > max_flash:
-            weighted = [node for node in free if has_weights(self._reference, node)]
-            moves = {node: LAYER_SCHEMES[name] for node in weighted if (name := plan[node].narrower)}
-            if not moves:
-                raise RequestError(f"the weights need at least {needed} bytes of flash, which is more than {max_flash}")
-            if self._flash({**plan, **moves}) <= max_flash:
-                noises = self._noises({**plan, **moves}, moves)
-                ranked = sorted(moves.items(), key=lambda m: noises[m[0]] / self._reference.operands(m[0])[1].size)
-                return _shortest(plan, ranked, lambda tried: self._flash(tried) <= max_flash, prune=True)
-            plan = {**plan, **moves}
-        return plan
+    def _narrowed(self, plan: Plan, free: Collection[Parameters], limit: FlashLimit) -> Plan:
+        if (wanted := self._footprint(plan, limit).excess) <= 0:
+            return plan
+        ways = partial(Narrowing, self._reference, plan, free, weigh=lambda each: self._noises({**plan, **each}, each))
+        plain, coded = ways(codebooks=False), ways(codebooks=True)
+        if isinstance(limit, int):
+            # Other runtimes store 4-bit weights as such, but a codebook's as bytes.
+            return self._least_narrowed(plain if plain.most >= wanted else coded, wanted, limit)
+        try:
+            return self._least_narrowed(coded, wanted, limit)
+        except FlashError:
+            raise
+        except RequestError as error:
+            # Decoding takes RAM, which may be short too.
+            with contextlib.suppress(RequestError):
+                return self._least_narrowed(plain, wanted, limit)
+            raise RequestError(f"the flash is met only with codebooks, and with those {error}") from error
+
+    def _least_narrowed(self, narrowing: Narrowing, wanted: int, limit: FlashLimit) -> Plan:
+        """Code changes with the weights, so each plan is measured, and the next saves what that one was off by."""
+        best, least_saved, most_failed, margin = None, narrowing.most + 1, 0, 0
+        for attempt in itertools.count(1):
+            tried, saved = narrowing.saving(max(wanted, most_failed + 1))
+            if best is not None and (saved >= least_saved or attempt > MOST_MEASUREMENTS):
+                break
+            used = self._footprint(tried, limit)
+            if used.excess <= 0:
+                best, least_saved = tried, saved
+                if -used.excess <= UNUSED_SHARE * used.budget:
+                    break
+            elif saved == narrowing.most:
+                raise _too_large(used, limit)
+            else:
+                most_failed = saved
+            wanted = saved + used.excess + margin
+            margin = 4 * margin + int(UNUSED_SHARE / 4 * used.budget) if best is None else 0
+        assert best is not None
+        return best
 
     def _noises(self, noisy: Plan, layers: Plan) -> dict[Parameters, float]:
         """The relative noise at the outputs with only one layer quantized. Layers tried together share theirs."""
@@ -131,8 +166,11 @@ class Search:
     def _graph(self, plan: Plan) -> NNGraph:
         return convert(self._calibration, plan, self._interface).graph
 
-    def _flash(self, plan: Plan) -> int:
-        return flash_bytes(self._graph(plan))
+    def _footprint(self, plan: Plan, limit: FlashLimit) -> Footprint:
+        converted = convert(self._calibration, plan, self._interface)
+        if isinstance(limit, int):
+            return Footprint(converted.weights_bytes, converted.weights_bytes, limit)
+        return limit(converted.graph)
 
     def _worst(self, plan: Plan) -> OutputError:
         graph = self._graph(plan)
@@ -147,16 +185,13 @@ def _bits(scheme: Scheme) -> int:
     return scheme.weight_bits + (scheme.activation_bits or FLOAT.weight_bits)
 
 
-def _shortest(
-    plan: Plan, moves: Sequence[tuple[Parameters, Scheme]], suffices: Callable[[Plan], bool], prune: bool = False
-) -> Plan:
-    """The plan after the fewest of the first moves that suffice, given that all of them do.
+def _too_large(used: Footprint, limit: FlashLimit) -> RequestError:
+    if isinstance(limit, int):
+        return RequestError(f"the weights need at least {used.total} bytes of flash, which is more than {limit}")
+    return FlashError(used, "even with the fewest bits for its weights, ")
 
-    With `prune`, those of the last moves that later ones have made needless are taken back.
-    """
+
+def _shortest(plan: Plan, moves: Sequence[tuple[Parameters, Scheme]], suffices: Callable[[Plan], bool]) -> Plan:
+    """The plan after the fewest of the first moves that suffice, given that all of them do."""
     count = bisect_left(range(len(moves)), True, lo=1, key=lambda count: suffices({**plan, **dict(moves[:count])}))
-    moved = {**plan, **dict(moves[:count])}
-    for node, _ in moves[: count - 1][::-1][: MOST_TRIALS * prune]:
-        if suffices(tried := {**moved, node: plan[node]}):
-            moved = tried
-    return moved
+    return {**plan, **dict(moves[:count])}

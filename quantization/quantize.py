@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from graphrewrite.core.errors import RequestError, unknown
+from graphrewrite.core.footprint import HAS_CODEBOOKS
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import INT16, UINT8
@@ -17,12 +18,12 @@ from graphrewrite.quantization.convert import Converted, Plan, convert
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
 from graphrewrite.quantization.error import GAINS, NORMALIZATIONS, Judge
 from graphrewrite.quantization.io import io_type, with_io
-from graphrewrite.quantization.mixed import RUINED_DB, Search
+from graphrewrite.quantization.mixed import RUINED_DB, FlashLimit, Search
 from graphrewrite.quantization.normalize import normalized
 from graphrewrite.quantization.observe import Sample
 from graphrewrite.quantization.poles import near_poles
 from graphrewrite.quantization.prepare import computes_reals, prepared
-from graphrewrite.quantization.report import report, some_of, widening_note
+from graphrewrite.quantization.report import narrowing_notes, report, some_of, widening_note
 from graphrewrite.quantization.samples import check_samples, divided
 from graphrewrite.quantization.schemes import FLOAT, INNER, LAYER_SCHEMES, SCHEMES, Scheme
 from graphrewrite.quantization.units import MixedUnitsError, Separation, separation
@@ -45,12 +46,12 @@ def quantize(
     io: str | None = None,
     overrides: Mapping[str, str] = MappingProxyType({}),
     min_sqnr: float | None = None,
-    max_flash: int | None = None,
+    max_flash: FlashLimit | None = None,
 ) -> Quantized:
     """Quantizes an optimized copy of the graph. A graph with state takes the samples as one stream.
 
     `io` is one of io.IO_TYPES, or None for the scheme's activations. `overrides` gives layers, by name, a
-    scheme of their own or "float". Other layers get fewer bits until the constants fit in `max_flash` bytes, or more
+    scheme of their own or "float". Other layers get fewer bits until the model is within `max_flash`, or more
     until each part of each output has `min_sqnr` dB, also on a quarter of the samples that calibration doesn't see.
     With no `min_sqnr`, int8 gives 16 bits to the layers that 8 would ruin. With no `io`, so it does to an input or an
     output that would ruin the model whatever the layers have.
@@ -124,6 +125,8 @@ def quantize(
 
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
     result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
+    result.metadata[HAS_CODEBOOKS] = converted.has_codebooks
+    summary["notes"] += narrowing_notes(converted, plan, summary.get("sqnr_db"), linked=callable(max_flash))
     if states:
         summary["notes"].append(widening_note(calibration.graph, states, "they carry a recurrent layer's state"))
     summary["notes"] += pcm_notes(result, pcm)

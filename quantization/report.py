@@ -10,7 +10,7 @@ from graphrewrite.core.node import Parameters
 from graphrewrite.core.progress import track
 from graphrewrite.core.types import INT16
 from graphrewrite.ops.recurrent import Recurrent
-from graphrewrite.quantization.convert import Converted
+from graphrewrite.quantization.convert import Converted, Plan
 from graphrewrite.quantization.error import Judge
 from graphrewrite.quantization.flash import flash_bytes
 from graphrewrite.quantization.observe import Sample
@@ -26,7 +26,7 @@ def report(judge: Judge, converted: Converted, samples: Sequence[Sample], held_o
     reference = judge.reference
     layers, notes = list(_layers(converted)), list(_refusals(converted))
     totals: dict[str, Any] = {"samples": len(samples)} | ({"held_out_samples": len(held_out)} if held_out else {})
-    totals |= {"float_weights_bytes": flash_bytes(reference), "weights_bytes": flash_bytes(converted.graph)}
+    totals |= {"float_weights_bytes": flash_bytes(reference), "weights_bytes": converted.weights_bytes}
     totals |= {f"{name}_layers": count for name, count in Counter(layer["scheme"] for layer in layers).items()}
     if judged := held_out or some_of(reference, samples):
         worst = judge.worst(converted.graph, track(judged, "measuring", len(judged)))
@@ -53,6 +53,18 @@ def widening_note(graph: NNGraph, widened: Sequence[Parameters], cause: str) -> 
     listed = ", ".join([*ends, *[f"{count} layer{'s' * (count > 1)}"] * bool(count)])
     ways = [" --min-sqnr sets another goal."] * bool(count) + [" --io int8 keeps the interface at 8 bits."] * bool(ends)
     return f"16 bits were given to {listed}, since {cause}.{''.join(ways)}"
+
+
+def narrowing_notes(converted: Converted, wanted: Plan, sqnr_db: float | None, linked: bool) -> Iterator[str]:
+    """What was done to fit the flash, for commands that show no table of layers."""
+    schemes = (scheme for node, scheme in converted.schemes.items() if scheme.bits < wanted.get(node, scheme).bits)
+    counts = Counter(scheme.name for scheme in sorted(schemes, key=lambda scheme: -scheme.bits))
+    listed = ", ".join(f"{count} {name}" for name, count in counts.items())
+    if counts:
+        left = "" if sqnr_db is None else f" The SQNR is {sqnr_db:.1f} dB."
+        yield f"To fit the flash, layers got fewer bits: {listed}.{left}"
+    if converted.has_codebooks and not linked:
+        yield "Only generated C stores codebooks as indices. A model file has a byte for each of their weights."
 
 
 def _layers(converted: Converted) -> Iterator[dict[str, str]]:

@@ -14,6 +14,13 @@ class Scheme(NamedTuple):
     """The scheme that a layer gets when it needs more bits."""
     narrower: str | None = None
     """The scheme that a layer gets when it must take less flash."""
+    index_bits: int | None = None
+    """Set where the weights have so few distinct values that C stores an index into a codebook for each."""
+
+    @property
+    def bits(self) -> int:
+        """What each weight takes in flash."""
+        return self.index_bits or self.weight_bits
 
     @property
     def power_of_two_weights(self) -> bool:
@@ -33,5 +40,10 @@ SCHEMES = {
 FLOAT = Scheme("float", "not quantized", 32)
 INNER = SCHEMES["int16x8"]._replace(power_of_two=True)
 """For a recurrent layer's state and gates. Their steps are powers of two, so sums and products need only shifts."""
-LAYER_SCHEMES = SCHEMES | {FLOAT.name: FLOAT}
+CODEBOOKS = [
+    Scheme(f"{prefix}codebook{bits}", f"{wider}, with {bits}-bit indices", 8, activations, wider=wider, index_bits=bits)
+    for prefix, wider, activations in (("", "int8", 8), ("int16-", "int16x8", 16))
+    for bits in range(6, 1, -1)
+]
+LAYER_SCHEMES = SCHEMES | {scheme.name: scheme for scheme in (*CODEBOOKS, FLOAT)}
 """What a single layer may be given."""

@@ -1,6 +1,7 @@
 """Rounds a layer's weights so that its outputs change least, rather than each weight."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -86,6 +87,10 @@ class Moments:
             covariances.append(covariance + identity * damping[:, None, :])
         return covariances
 
+    def variances(self) -> Array:
+        """The diagonals of the covariances, shaped (groups, columns)."""
+        return np.concatenate([each.diagonal(axis1=1, axis2=2) for each in self.covariances()], 1)
+
 
 def least_error_scales(matrices: Array, moments: Moments, scheme: Scheme) -> Array:
     """A scale for each filter, shaped (groups, filters, 1). With few bits it pays to clip the largest weights."""
@@ -97,17 +102,21 @@ def least_error_scales(matrices: Array, moments: Moments, scheme: Scheme) -> Arr
         candidates = [full * share for share in np.linspace(1, 0.4, 13, dtype=np.float32)]
     else:
         return np.asarray(full)
-    importance = np.concatenate([c.diagonal(axis1=1, axis2=2) for c in moments.covariances()], 1)[..., None]
-    errors = [np.square(np.clip(np.rint(matrices / s), -top, top) * s - matrices) @ importance for s in candidates]
+    importance = moments.variances()[..., None]
+    errors = [np.square(nearest_step(scheme, matrices / s) * s - matrices) @ importance for s in candidates]
     return np.asarray(np.take_along_axis(np.array(candidates), np.argmin(errors, 0)[None], 0)[0])
 
 
-def rounded(steps: Array, moments: Moments, scheme: Scheme) -> Array:
+def nearest_step(scheme: Scheme, steps: Array) -> Array:
+    return np.asarray(np.clip(np.rint(steps), -_largest_step(scheme), _largest_step(scheme)))
+
+
+def rounded(steps: Array, moments: Moments, nearest: Callable[[Array], Array]) -> Array:
     """Integers for weights that are given in steps, column by column, each making up for the errors before it.
 
-    This is GPTQ (Frantar et al., 2022), with the columns that matter most first.
+    This is GPTQ (Frantar et al., 2022), with the columns that matter most first. `nearest` rounds one column.
     """
-    top, integers = _largest_step(scheme), np.empty(steps.shape, np.int8)
+    integers = np.empty(steps.shape, np.int8)
     for block, covariance in zip(moments.blocks, moments.covariances(), strict=True):
         # With covariance = L L' and the errors e, the output's error is |e L|. Rounding from the last column to the
         # first, each can cancel one element of e L.
@@ -119,7 +128,7 @@ def rounded(steps: Array, moments: Moments, scheme: Scheme) -> Array:
         errors = np.zeros(wanted.shape, np.float32)
         for column in reversed(range(wanted.shape[1])):
             owed = (feedback[:, column, None, column + 1 :] @ errors[:, column + 1 :])[:, 0]
-            errors[:, column] = wanted[:, column] - np.clip(np.rint(wanted[:, column] + owed), -top, top)
+            errors[:, column] = wanted[:, column] - nearest(wanted[:, column] + owed)
         np.put_along_axis(integers[..., block].mT, order[..., None], np.rint(wanted - errors), 1)
     return integers
 

@@ -4,14 +4,31 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from graphrewrite.core.errors import FlashError
+from graphrewrite.core.errors import FlashError, RequestError
+from graphrewrite.core.footprint import Footprint
+from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.plan.schedule import Budget, Plan
-from graphrewrite.generators.c.plan.spending import estimated_flash, offers, spent
+from graphrewrite.generators.c.plan.shrinking import smallest
+from graphrewrite.generators.c.plan.spending import flash_of, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
 
 _FREE_RAM, _FREE_FLASH = 0.045, 0.04
 """Without a budget, the shares by which the arena and the flash may grow for the sake of speed."""
 _MOST_LINKS = 3
+
+
+def fastest_that_fits(program: Program, build: Callable[[Program], Compiled]) -> Compiled:
+    """A program that takes too much flash is built again in its smallest form, which `build` may speed up in parts."""
+    try:
+        return build(program)
+    except FlashError as error:
+        too_large = error
+    try:
+        return build(smallest(program))
+    except FlashError:
+        raise
+    except RequestError as error:
+        raise RequestError(f"{too_large}, and with smaller code and weights {error}") from error
 
 
 def within_budgets(
@@ -23,7 +40,9 @@ def within_budgets(
     simple = not (isinstance(ram, tuple) or plan.schedule.program.external_weights)
     offered = offers(plan.schedule, limit, flash is not None, copy_cost) if simple else []
     if flash is None:
-        return write(spent(plan, offered, limit, _FREE_FLASH * estimated_flash(plan), copy_cost) if offered else plan)
+        if offered:
+            plan = spent(plan, offered, limit, _FREE_FLASH * flash_of(plan.schedule.calls), copy_cost)
+        return write(plan)
     lean = measured(write(plan), flash)
     spare = flash - lean.report["flash_bytes"]
     for _ in range(_MOST_LINKS if offered else 0):
@@ -32,7 +51,7 @@ def within_budgets(
         try:
             return measured(write(faster), flash)
         except FlashError as error:
-            spare -= 2 * error.excess + spare // 16
+            spare -= 2 * error.footprint.excess + spare // 16
     return lean
 
 
@@ -41,5 +60,5 @@ def measured(compiled: Compiled, budget: int) -> Compiled:
     with workshop(compiled) as shop:
         needed = shop.measure_flash()
     if needed > budget:
-        raise FlashError(needed, compiled.report["weights_bytes"] - compiled.external_bytes, budget)
+        raise FlashError(Footprint(needed, compiled.report["weights_bytes"] - compiled.external_bytes, budget))
     return evolve(compiled, report={**compiled.report, "flash_bytes": needed})

@@ -70,6 +70,10 @@ class Layer(Generic[Op]):
     """The bytes of scratch that the kernel may take in all, if more makes it faster. See `Kernel.can_spend`."""
     spare_flash: bool = False
     """Whether the kernel may store more than the weights need, if that makes it faster."""
+    small_code: bool = False
+    """Whether flash is so short that the kernel should have little code, even if that is slower."""
+    codebook: bool = False
+    """Whether weights with few distinct values should be stored as indices, and decoded as they are needed."""
     tied: Kernel | None = None
     """Another layer's kernel, whose packed weights hold the same numbers as this layer's first operand."""
 

@@ -65,6 +65,8 @@ def _buffers(plan: Plan) -> list[dict[str, Any]]:
 def _notes(schedule: Schedule, needs: Sequence[int]) -> Iterator[str]:
     terminals = {*schedule.program.inputs, *schedule.program.outputs}
     peak = max(needs)
+    if schedule.program.shrunk:
+        yield "To fit the flash, some layers have smaller code or decode their weights, which takes time."
     for task, need in zip(schedule.tasks, needs, strict=False):
         for call in task.calls:
             if need == peak and call.kind in _ADVICE and not terminals.isdisjoint((*call.inputs, *call.outputs)):

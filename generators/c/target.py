@@ -10,13 +10,14 @@ from typing import Any, ClassVar, Protocol
 from attrs import evolve
 
 from graphrewrite.core.builder import random_inputs
-from graphrewrite.core.errors import ModelError, RequestError
+from graphrewrite.core.errors import FlashError, ModelError, RequestError
 from graphrewrite.core.executor import conform
+from graphrewrite.core.footprint import HAS_CODEBOOKS, Footprint
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.target import Build, CompileOptions, Needs, Target
 from graphrewrite.core.types import Array
-from graphrewrite.generators.c.budgets import measured, within_budgets
+from graphrewrite.generators.c.budgets import fastest_that_fits, measured, within_budgets
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.firmware import firmware_files
 from graphrewrite.generators.c.emit.model import emit_model
@@ -24,6 +25,7 @@ from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.lowering import Selection, lower, needs_of
 from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.plan.schedule import Budget, Plan, make_plan
+from graphrewrite.generators.c.plan.shrinking import smallest, with_codebooks
 from graphrewrite.generators.c.plan.terminals import with_terminals
 from graphrewrite.generators.c.report import plan_report
 from graphrewrite.generators.c.running.cycles import Cycles
@@ -80,11 +82,30 @@ class ProcessorTarget(Target):
             raise RequestError(f"{flags} are for hls and verilog, not for {self.name}")
         interface = Interface.of(graph, options)
         lowered = lower(graph, options, self.cpu, self.tiled)
-        compiled = self.realize(Selection(lowered, self.cpu, self.tiled).program(), interface, options)
-        if options.max_flash and "flash_bytes" not in compiled.report:
-            compiled = self.measured(compiled, options.max_flash)
+        program = Selection(lowered, self.cpu, self.tiled).program()
+        if graph.metadata.get(HAS_CODEBOOKS) and not self.flash_budget(options):
+            program = with_codebooks(program)
+        compiled = fastest_that_fits(program, lambda each: self._bounded(each, interface, options))
         extras = firmware_files(compiled.interface, self.cpu, lowered)
         return evolve(compiled, files={**compiled.files, **extras}, report={"target": self.name, **compiled.report})
+
+    def flash_budget(self, options: CompileOptions) -> int | None:
+        return options.max_flash or self._flash
+
+    def footprint(self, graph: NNGraph, options: CompileOptions) -> Footprint:
+        program = Selection(lower(graph, options, self.cpu, self.tiled), self.cpu, self.tiled).program()
+        try:
+            # A budget that nothing meets has nothing to spend on speed.
+            self._bounded(smallest(program), Interface.of(graph, options), evolve(options, max_flash=1))
+        except FlashError as error:
+            return error.footprint._replace(budget=self.flash_budget(options) or 0)
+        raise AssertionError("a model fits in one byte")
+
+    def _bounded(self, program: Program, interface: Interface, options: CompileOptions) -> Compiled:
+        compiled = self.realize(program, interface, options)
+        if options.max_flash and "flash_bytes" not in compiled.report:
+            return self.measured(compiled, options.max_flash)
+        return compiled
 
     def measured(self, compiled: Compiled, flash: int) -> Compiled:
         """With `flash_bytes` in its report, which is at most `flash`."""
@@ -98,7 +119,7 @@ class ProcessorTarget(Target):
         ram, copy_cost = self.budget(options), self.cpu.copy_cost
         plan = make_plan(program, ram, options.keep_inputs, copy_cost)
         write = functools.partial(self._write, interface)
-        return within_budgets(plan, write, ram, options.max_flash or self._flash, copy_cost)
+        return within_budgets(plan, write, ram, self.flash_budget(options), copy_cost)
 
     def _write(self, interface: Interface, plan: Plan) -> Compiled:
         fetches = any(task.staging for task in plan.schedule.tasks)

@@ -2,8 +2,7 @@
 
 import re
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +12,11 @@ from graphrewrite.commands import arguments, quantizing
 from graphrewrite.commands.command import Argument, Scope, UsageError, command, output, user_path
 from graphrewrite.commands.session import Session
 from graphrewrite.commands.steering import needs_of, with_free_layout
-from graphrewrite.core.errors import FlashError, RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.types import Array
 from graphrewrite.files import write_arrays
 from graphrewrite.reports.board_log import with_board_log
 from graphrewrite.samples import Samples
-
-_Built = TypeVar("_Built")
-_MOST_NARROWINGS = 4
 
 
 def _ram(text: str) -> tuple[int, ...] | str:
@@ -100,31 +95,15 @@ def _options(args: Namespace) -> dict[str, Any]:
 
 def _prepared(session: Session, args: Namespace) -> NNGraph:
     """The graph with the quantization and the interface that the options ask for."""
-    graph = quantizing.as_requested(session, args)
-    if not args.free_layout:
-        return graph
-    needs = needs_of(graph, args) if args.target else api.find_target("generic").needs
-    return with_free_layout(api.optimize(graph, needs=needs), needs)
 
+    def laid_out(graph: NNGraph) -> NNGraph:
+        if not args.free_layout:
+            return graph
+        needs = needs_of(graph, args) if args.target else api.find_target("generic").needs
+        return with_free_layout(api.optimize(graph, needs=needs), needs)
 
-def _built(session: Session, args: Namespace, build: Callable[[NNGraph], _Built]) -> _Built:
-    """Builds the prepared graph. The quantizer can't count code, so it is asked again for what a build is over by."""
-    graph, attempt = _prepared(session, args), 0
-    while True:
-        try:
-            return build(graph)
-        except FlashError as error:
-            from graphrewrite.quantization.flash import flash_bytes
-
-            attempt += 1
-            # Narrow weights take more code, so each attempt leaves more room.
-            room = flash_bytes(graph) - attempt * error.excess
-            if not (args.calibration and args.max_flash) or attempt > _MOST_NARROWINGS or room <= 0:
-                raise
-            try:
-                graph = _prepared(session, Namespace(**vars(args) | {"max_flash": room}))
-            except RequestError:
-                raise error from None
+    measure = api.measuring(args.target, **_options(args)) if args.target else None
+    return laid_out(quantizing.as_requested(session, args, measure and (lambda graph: measure(laid_out(graph)))))
 
 
 @command(
@@ -136,7 +115,7 @@ def _built(session: Session, args: Namespace, build: Callable[[NNGraph], _Built]
 )
 def compile_model(session: Session, args: Namespace) -> None:
     """Generates C for a processor, or HLS C++ or Verilog for an FPGA, with a report.json."""
-    report = _built(session, args, lambda graph: api.compile(graph, args.target, args.output, **_options(args)))
+    report = api.compile(_prepared(session, args), args.target, args.output, **_options(args))
     session.measured("build", report)
     session.out.report(report, table=None)
     session.out.say(f"wrote {args.output}")
@@ -153,7 +132,7 @@ def compile_model(session: Session, args: Namespace) -> None:
 def profile(session: Session, args: Namespace) -> None:
     """Builds and runs the generated code, and gives its time, RAM and flash, for each layer and in total."""
     with session.out.to_stderr(args.json):
-        report = _built(session, args, lambda graph: api.profile(graph, args.target, **_options(args)))
+        report = api.profile(_prepared(session, args), args.target, **_options(args))
     if args.log:
         report = with_board_log(report, args.log)
     session.measured("build", report)
@@ -166,13 +145,9 @@ def run_as_requested(session: Session, args: Namespace) -> tuple[NNGraph, Sample
         (args.ram, args.caller_owns, args.row_input, args.l1, args.cores, args.cycles, args.fps, args.part)
     ):
         raise UsageError("options for generated code need --target")
-    options = _options(args) if args.target else {}
-
-    def run_graph(graph: NNGraph) -> tuple[NNGraph, Samples, list[list[Array]]]:
-        samples = arguments.samples_for(graph, args.input, args)
-        return graph, samples, api.run_samples(graph, samples, target=args.target, stream=args.stream, **options)
-
-    return _built(session, args, run_graph)
+    graph, options = _prepared(session, args), _options(args) if args.target else {}
+    samples = arguments.samples_for(graph, args.input, args)
+    return graph, samples, api.run_samples(graph, samples, target=args.target, stream=args.stream, **options)
 
 
 @command(

@@ -1,7 +1,7 @@
 """Commands that quantize a model, and that find where it loses accuracy."""
 
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +12,7 @@ from graphrewrite.commands.session import Recipe, Session
 from graphrewrite.commands.steering import needs_of, with_free_layout
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.fixing import with_bounded_results
+from graphrewrite.core.footprint import Footprint
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.files import write_text
 from graphrewrite.quantization.observe import Sample
@@ -75,10 +76,12 @@ def _with_raw_pixels(graph: NNGraph, calibration: Recipe) -> NNGraph:
     return graph
 
 
-def _quantized(calibration: Recipe, samples: Sequence[Sample] | None = None) -> tuple[NNGraph, Mapping[str, Any]]:
+def _quantized(
+    calibration: Recipe, samples: Sequence[Sample] | None = None, **settings: Any
+) -> tuple[NNGraph, Mapping[str, Any]]:
     from graphrewrite.quantization.quantize import quantize
 
-    result = quantize(calibration.float_graph, samples or calibration.samples, **calibration.settings)
+    result = quantize(calibration.float_graph, samples or calibration.samples, **{**calibration.settings, **settings})
     return result.graph, result.report
 
 
@@ -88,10 +91,16 @@ def _commit(session: Session, calibration: Recipe, graph: NNGraph, report: Mappi
     session.out.report(report)
 
 
-def as_requested(session: Session, args: Namespace) -> NNGraph:
-    """The open graph, quantized or with other types at its ends if the options ask for that."""
+def as_requested(session: Session, args: Namespace, footprint: Callable[[NNGraph], Footprint] | None) -> NNGraph:
+    """The open graph, quantized or with other types at its ends if the options ask for that.
+
+    `footprint` measures a graph's build, if that has a budget of flash.
+    """
     if _wants_quantizing(args):
-        graph, report = _quantized(calibration := _calibration(session.graph, args))
+        calibration, limit = _calibration(session.graph, args), {}
+        if footprint:
+            limit["max_flash"] = (lambda g: footprint(_with_raw_pixels(g, calibration))) if args.calibration else None
+        graph, report = _quantized(calibration, None, **limit)
         session.out.report({"notes": report["notes"]})
         return _with_raw_pixels(graph, calibration)
     if args.io:

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from graphrewrite.core.footprint import Footprint
+
 
 class GraphRewriteError(Exception):
     """Something that the user can mend."""
@@ -22,11 +24,11 @@ class RequestError(GraphRewriteError):
 class FlashError(RequestError):
     """The code and the constants exceed the budget, even with nothing spent on speed."""
 
-    def __init__(self, needed: int, constants: int, budget: int) -> None:
-        super().__init__(
-            f"the model takes {needed} bytes of flash, {constants} of them for constants, which is more than {budget}"
-        )
-        self.excess = needed - budget
+    def __init__(self, footprint: Footprint, condition: str = "") -> None:
+        total, constants, budget = footprint
+        taken = f"{total} bytes of flash, {constants} of them for constants"
+        super().__init__(f"{condition}the model takes {taken}, which is more than {budget}")
+        self.footprint = footprint
 
 
 class MatcherError(GraphRewriteError):

@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from graphrewrite.core.footprint import Footprint
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.registry import Registry
@@ -96,6 +97,14 @@ class Target:
         raise NotImplementedError
 
     def compile(self, graph: NNGraph, options: CompileOptions) -> Build:
+        raise NotImplementedError
+
+    def flash_budget(self, options: CompileOptions) -> int | None:
+        """The bytes that its builds are held to, if it links them."""
+        return None
+
+    def footprint(self, graph: NNGraph, options: CompileOptions) -> Footprint:
+        """The flash of the smallest build, for a target that has a `flash_budget`."""
         raise NotImplementedError
 
     def run(

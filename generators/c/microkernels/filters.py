@@ -81,6 +81,8 @@ class Filters:
     """None for floats."""
     stands_in: bool = False
     """Whether the weights and the bias only bound others, which are packed at run time."""
+    small_code: bool = False
+    """Whether flash is so short that a microkernel should unroll little."""
     bits: int = 0
     """Those of a signed input, if it is known to have fewer than its type."""
 

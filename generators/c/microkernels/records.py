@@ -50,6 +50,18 @@ class Encoding:
     read: Callable[[int], str]
     """The C expression for the weight so many cells after `w`."""
     helpers: Sequence[Definition] = ()
+    borrows: bool = False
+    """Whether a halfword is `256 * a + b` for two signed cells, so that a negative `b` takes one from `a`'s byte."""
+
+    def cells_of(self, words: NDArray[Any]) -> NDArray[Any]:
+        """The cells in rows of storage, without a sign unless they borrow."""
+        stored = np.ascontiguousarray(words)
+        if self.borrows:
+            low = stored.view(np.int8)[:, 0::2]
+            return np.dstack([low, ((stored.view("<i2") - low) >> 8).astype(np.int8)]).reshape(len(stored), -1)
+        if self.bits == 4:
+            return np.dstack([stored.view(np.uint8) & 15, stored.view(np.uint8) >> 4]).reshape(len(stored), -1)
+        return stored.view(f"<u{self.bits // 8}")
 
 
 def _nibbles(weights: NDArray[Any]) -> NDArray[Any]:

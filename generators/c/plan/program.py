@@ -180,6 +180,8 @@ class Program:
     fetched: Sequence[Tensor] = ()
     """The inputs that a call reads from the caller during the run."""
     external_weights: bool = False
+    shrunk: bool = False
+    """Whether some calls have given up speed for flash."""
 
 
 Homes = Mapping[Tensor, Home]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphrewrite.generators.c.plan.memory import live_bytes
@@ -18,6 +18,9 @@ _BYTES_PER_INSTRUCTION = 3.6
 _BYTES_PER_STATEMENT = 10
 _LEAST_GAIN = 0.01
 """The share of a layer's time that is worth another kernel."""
+_UNSHRINKING = ({"small_code": False}, {"small_code": False, "codebook": False})
+_TAKING_FLASH = ({"spare_flash": True, "shared": False, **_UNSHRINKING[-1]},)
+"""The flags of `Layer` under which a kernel may be faster and larger."""
 
 
 class Offer(NamedTuple):
@@ -41,10 +44,11 @@ def offers(schedule: Schedule, ram: int, with_flash: bool, copy_cost: float) -> 
     needs = live_bytes(schedule.moments)[1:]
     spares = [ram - schedule.reserved - need for need in needs]
     found: list[Offer] = []
-    for spare_flash in (False, True) if with_flash else (False,):
+    shrunk = with_flash and schedule.program.shrunk
+    for flags in ({}, *(_TAKING_FLASH if with_flash else ()), *(_UNSHRINKING if shrunk else ())):
         batch = [
-            *_faster(schedule, spares, spare_flash),
-            *(() if spare_flash else _roomier(schedule, spares, copy_cost)),
+            *_faster(schedule, spares, flags),
+            *(() if flags else _roomier(schedule, spares, copy_cost)),
         ]
         trial = _with_offers(schedule, batch)
         # Room for reading ahead would count against every layer.
@@ -54,12 +58,11 @@ def offers(schedule: Schedule, ram: int, with_flash: bool, copy_cost: float) -> 
     return found
 
 
-def _faster(schedule: Schedule, spares: Sequence[int], spare_flash: bool) -> Iterator[Offer]:
+def _faster(schedule: Schedule, spares: Sequence[int], flags: Mapping[str, bool]) -> Iterator[Offer]:
     for time, (task, spare) in enumerate(zip(schedule.tasks, spares, strict=False)):
         call = task.calls[0]
-        if task.stripes or not (call.macs if spare_flash else call.kernel.can_spend):
+        if task.stripes or not (call.macs if flags else call.kernel.can_spend):
             continue
-        flags = {"spare_flash": True, "shared": False} if spare_flash else {}
         variant = call.variant(spare_ram=spare + call.kernel.scratch, **flags)
         if variant and (gain := call.cost - variant.cost) > _LEAST_GAIN * call.cost:
             yield Offer(time, schedule.memory.whole(variant), gain)
@@ -89,7 +92,7 @@ def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cos
     for offer in sorted(offered, key=lambda each: max(change(tasks[each.time], each.task)[1], 1) / each.gain):
         rival = taken.get(offer.time, Offer(offer.time, tasks[offer.time], 0))
         counts, grown = change(rival.task, offer.task)
-        if offer.gain > rival.gain and grown <= flash:
+        if offer.gain > rival.gain and grown <= max(flash, 0):
             taken[offer.time], flash = offer, flash - grown
             stored.update(counts)
     if not taken:
@@ -105,8 +108,9 @@ def _with_offers(schedule: Schedule, taken: Sequence[Offer]) -> Schedule:
     return changed.with_room_for(call for task in tasks.values() for call in task.calls)
 
 
-def estimated_flash(plan: Plan) -> float:
-    return sum(piece.size for piece in {piece for call in plan.schedule.calls for piece in _pieces(call)})
+def flash_of(calls: Iterable[Call]) -> float:
+    """An estimate of their code and constants, in bytes."""
+    return sum(piece.size for piece in {piece for call in calls for piece in _pieces(call)})
 
 
 def _pieces(call: Call) -> set[_Piece]:

@@ -9,16 +9,17 @@ from typing import Any
 from attrs import evolve
 from numpy.typing import NDArray
 
-from graphrewrite.core.matcher import Declined
+from graphrewrite.core.matcher import Declined, require
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SUMS, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
 from graphrewrite.generators.c.kernels.nests.dense_banded import fitting_bands, in_bands, unpadded
+from graphrewrite.generators.c.kernels.nests.dense_coded import with_codebook
 from graphrewrite.generators.c.kernels.nests.dense_nest import Join, beside, dense_nest, scratch_bytes, tensors
 from graphrewrite.generators.c.kernels.nests.dense_schedule import DenseSchedule, choose_schedule, with_other_blocks
 from graphrewrite.generators.c.kernels.nests.dense_shared import with_shared_weights
 from graphrewrite.generators.c.kernels.nests.folding import bounds_of, filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
-from graphrewrite.generators.c.kernels.nests.weights_in_ram import may_copy_weights
+from graphrewrite.generators.c.kernels.nests.weights_in_ram import may_copy_weights, reading_from_ram
 from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.interface import first_or_none
@@ -71,23 +72,28 @@ def residual_parts(layer: Layer[ResidualParameters]) -> tuple[Geometry, Filters,
         raise Declined("it is not a convolution and an add")
     around_add = body.qrec(join)
     wanted = Sum(add, around_add, *map(int, bounds_of(around_add.output, clip)))
-    inner = Layer(conv, operands, body.results(first), layer.cpu, inner_clip, layer.tiled)
+    inner = Layer(conv, operands, body.results(first), layer.cpu, inner_clip, layer.tiled, small_code=layer.small_code)
     geometry = Geometry.of_window(inner, operands[1].shape[1:-1])
     return geometry, filters_of(inner), Join(wanted, layer.cpu.microkernels.add_for(wanted))
 
 
 def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int = 1, join: Join | None = None) -> Kernel:
     """The kernel that slides `filters`, which have a run for each tap, over the layer's first operand."""
+    require(not (layer.partial and layer.codebook), "a codebook's records hold all of the input channels")
     if layer.partial and groups == 1:
         return _in_parts(layer, geometry, filters, join)
     join_cost = join.micro.cost if join else 0
+    if layer.codebook and groups == 1:
+        table, sliced = reading_from_ram(layer.cpu).microkernels, evolve(geometry, sliced=True)
+        if coded := with_codebook(layer, choose_schedule(table, sliced, filters, 1, join_cost, layer.striped), join):
+            return coded
     shared = layer.shared and groups == 1
     # With shared weights, the nest is called for a few channels at a time, as it is for tiles.
     inner = evolve(geometry, tiled=True) if shared else geometry
     schedule = choose_schedule(layer.cpu.microkernels, inner, filters, groups, join_cost, layer.striped)
     if shared:
         return with_shared_weights(layer, dense_nest(layer, schedule, join), schedule.micro, join)
-    may_band = geometry.padded and schedule.micro.sweeps_alone
+    may_band = geometry.padded and schedule.micro.sweeps_alone and not layer.small_code
     can_spend = may_band or schedule.micro.others is not None
     # A stripe may have only one row, unless rows are shorter than a block.
     columns = geometry.columns.outputs

@@ -94,11 +94,15 @@ class DenseSchedule:
         return 12 + 3 * runs + crossing * runs * (_COPY_COST if self.copies else _TEST_COST)
 
     @property
+    def pointing_cost(self) -> float:
+        """What a block takes however few channels it computes."""
+        return self.micro.call_cost + self.micro.pixels * self._pointer_cost
+
+    @property
     def block_cost(self) -> float:
         micro = self.micro
-        pointing = micro.call_cost + micro.pixels * self._pointer_cost
         joining = micro.pixels * self.filters.channels * self.join_cost
-        return len(micro.records) * micro.cost + self.groups * pointing + joining
+        return len(micro.records) * micro.cost + self.groups * self.pointing_cost + joining
 
     def waits(self, flash: Flash) -> float:
         """The cycles that each block waits for its weights."""
@@ -138,6 +142,8 @@ def with_other_blocks(schedule: DenseSchedule, striped: bool) -> Iterator[DenseS
 
 
 def _walked(plain: DenseSchedule, striped: bool) -> DenseSchedule:
+    if plain.filters.small_code:
+        return plain
     walk = _walk(plain)
     tails = _swept_tails if walk == "only_sweeps" else _tails
     return evolve(plain, walk=walk, tails=tails(plain.geometry, plain.micro, striped))
@@ -180,7 +186,8 @@ def _walk(plain: DenseSchedule) -> Walk:
     blocks_pay = wide and in_place and small and micro.pixels > 1
     alone = not geometry.padded and plain.groups == 1
     evenly_spaced = plain.gather == "rows" or geometry.columns.taps == 1
-    can_sweep = micro.sweeping and not geometry.tiled and (not micro.sweeps_alone or (alone and evenly_spaced))
+    whole = not (geometry.tiled or geometry.sliced)
+    can_sweep = micro.sweeping and whole and (not micro.sweeps_alone or (alone and evenly_spaced))
     if can_sweep and (blocks_pay or (geometry.flat and not plain.copies)):
         return "only_sweeps" if alone else "sweeps"
     return "blocks" if blocks_pay else "pixels"

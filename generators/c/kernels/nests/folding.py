@@ -52,7 +52,7 @@ def filters_of(layer: Layer[Accumulating]) -> Filters:
     folded = (bias[0].array.astype(np.int64) if bias else 0) - padding * integers.sum(axis=(1, 2))
     scaling = Scaling(*layer.op.rescale(qrec), qrec.out_q().zero_point)
     filters = Filters(integers.astype(np.int32), folded, x.dtype.numpy, y.dtype.numpy, low, high, padding, scaling)
-    return _with_plain_constants(filters, scaling)
+    return _with_plain_constants(evolve(filters, small_code=layer.small_code), scaling)
 
 
 def _bare_sums(layer: Layer[Accumulating], integers: Array) -> Filters:

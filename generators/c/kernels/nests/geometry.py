@@ -59,6 +59,8 @@ class Geometry:
     """Whether columns, channels and strides are known only at run time."""
     turned: bool = False
     """Whether `rows` and `columns` have changed places. `tiling` is in the tensors' own terms either way."""
+    sliced: bool = False
+    """Whether a call may be for some of the channels, even if it is not `tiled`."""
 
     @staticmethod
     def of_window(layer: Layer[Window], kernel: Shape) -> "Geometry":
@@ -95,7 +97,7 @@ class Geometry:
     def tile(self) -> dict[str, str]:
         """The fields of `tile_t` for templates: a number where it is known, and else the C that reads it."""
         known = self.tiling(beside=(1,)).tile().fields
-        varying = set(known) if self.tiled else {"rows", "in_rows", "pad_top"}
+        varying = set(known) if self.tiled else {"rows", "in_rows", "pad_top", *["channels"] * self.sliced}
         fields = {name: f"tile->{name}" if name in varying else str(value) for name, value in known.items()}
         for first, second in _TURNING if self.turned else ():
             fields[first], fields[second] = fields[second], fields[first]

@@ -13,7 +13,7 @@ from graphrewrite.core.node import Value
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.definitions import Sources, stem_of
 from graphrewrite.generators.c.emit.unit import runtime
-from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Argument, Kernel, Layer
+from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Argument, Kernel, Layer, Tuning
 from graphrewrite.generators.c.plan.memory import round_up
 from graphrewrite.generators.c.source import c_type
 
@@ -28,20 +28,26 @@ def may_copy_weights(build: _Build) -> _Build:
     def kernel(layer: Layer[Any]) -> Kernel:
         cpu, weights = layer.cpu, layer.inputs[1]
         reread = layer.outputs[0].size > layer.outputs[0].shape[-1]
-        whole = not (layer.striped or layer.partial or layer.shared)
+        whole = not (layer.striped or layer.partial or layer.shared or layer.codebook)
         if not (cpu.flash.wait_states and reread and whole and isinstance(cpu, Cpu)):
             return build(layer)
         if layer.spare_ram > weights.type.nbytes // 2:
             with contextlib.suppress(Declined):
-                return _from_ram(build, layer, cpu)
+                return _from_ram(build, layer)
         return evolve(build(layer), can_spend=True)
 
     return kernel
 
 
-def _from_ram(build: _Build, layer: Layer[Any], cpu: Cpu) -> Kernel:
-    # RAM is as good as a cache that holds everything.
-    unhindered = evolve(layer, cpu=cpu.with_flash(evolve(cpu.flash, data_cache=1 << 31)))
+def reading_from_ram(cpu: Tuning) -> Tuning:
+    """The processor as it is for weights in RAM, which is as good as a cache that holds everything."""
+    if not (isinstance(cpu, Cpu) and cpu.flash.wait_states):
+        return cpu
+    return cpu.with_flash(evolve(cpu.flash, data_cache=1 << 31))
+
+
+def _from_ram(build: _Build, layer: Layer[Any]) -> Kernel:
+    cpu, unhindered = layer.cpu, evolve(layer, cpu=reading_from_ram(layer.cpu))
     nest = build(unhindered)
     size = _packed(layer, nest).nbytes
     left = layer.spare_ram - size - cpu.alignment

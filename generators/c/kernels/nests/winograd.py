@@ -41,6 +41,7 @@ def add_winograd(
 
     def kernel(layer: Layer[Any]) -> Kernel:
         require(layer.spare_flash or not spends_flash, "its weights would take eight times the flash")
+        require(not (layer.small_code or layer.codebook), "flash is short")
         require(not (layer.striped or layer.tiled or layer.partial), "it runs only on whole tensors")
         require(layer.inputs[1].shape[1:] == (3, 3, layer.inputs[0].shape[-1]), "it is not 3x3, or it has groups")
         if isinstance(layer.op, ResidualParameters):

@@ -35,6 +35,8 @@ _TALLEST = (4, 2)
 _LONE_WIDTHS = (8, 6, 4, 2)
 _NEST_BYTES = 256
 """The code that a loop nest runs between two calls, roughly."""
+_SMALL_LOOP = 128
+"""The bytes of code for products where flash is short."""
 _LEFTOVER_PAIRS = 4
 """How far the loop of a block of leftover pixels is unrolled, which seldom runs."""
 
@@ -78,7 +80,7 @@ class _Plan:
 
         The loop over records must fit the cache. A longer loop may be worth fetching all that is around it again.
         """
-        room = longest_loop(self.flash) - int(4 * self.finishing)
+        room = _SMALL_LOOP if self.filters.small_code else longest_loop(self.flash) - int(4 * self.finishing)
         around = nest_bytes + 80 + (60 * self.tile.pixels if self.tile.widens else 0)
         again = (1 - 1 / self.blocks) * refetching(self.flash, longest_loop(self.flash) + around)
         options = [

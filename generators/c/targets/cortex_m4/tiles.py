@@ -20,7 +20,7 @@ def _mix(weights: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(weights[:, 0::2] + 256 * weights[:, 1::2]).astype("<i2")
 
 
-MIXED = Encoding(8, BYTES.unit, _mix, lambda i: f"(w[{i}] + (w[{i - 1}] < 0))" if i % 2 else f"w[{i}]")
+MIXED = Encoding(8, BYTES.unit, _mix, lambda i: f"(w[{i}] + (w[{i - 1}] < 0))" if i % 2 else f"w[{i}]", borrows=True)
 """Each halfword is `256 * a + b` for two channels. SMLAD takes it as it is, which saves unpacking `a`, and the sum of
 `b` is subtracted at the end."""
 
