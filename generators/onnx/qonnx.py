@@ -8,10 +8,9 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters, Value, operator
 from graphrewrite.core.terminals import InputParameters, constant
 from graphrewrite.core.types import FLOAT32, DType, Layout, TensorType
-from graphrewrite.generators.onnx.table import converted
 from graphrewrite.importers.onnx.annotations import DATATYPE, datatype_name, integer_type, tensor_name
 from graphrewrite.ops.arithmetic import Arithmetic
-from graphrewrite.ops.conversion import CastParameters
+from graphrewrite.ops.conversion import CastParameters, in_dtype
 from graphrewrite.ops.pooling import MaxPoolParameters, Pool
 from graphrewrite.ops.qonnx import (
     Grid,
@@ -41,7 +40,7 @@ class Containers:
         self._held: dict[Value, DType] = {}
         if "qonnx" in graph.metadata or any(isinstance(node, Grid | ThresholdParameters) for node in graph):
             drafts = graph.redraft(self._translate)
-            outputs = [converted(drafts[value], value.dtype) for value in graph.outputs]
+            outputs = [in_dtype(drafts[value], value.dtype) for value in graph.outputs]
             self.graph = graph.rebuilt(drafts, outputs=dict(zip(graph.output_names, outputs, strict=True)))
 
     def annotate(self, proto: GraphProto, name_of: Callable[[Value], str | None]) -> None:
@@ -74,7 +73,7 @@ class Containers:
         elif isinstance(node, Arithmetic) and node.dtype and node.dtype.is_integer and not qrec.quantized:
             node = node.but(dtype=None)
         elif not (in_containers and (node.selects or isinstance(node, ChannelsLastPool))):
-            return node.apply(*(converted(new, old.dtype) for new, old in zip(operands, qrec.inputs, strict=True)))
+            return node.apply(*(in_dtype(new, old.dtype) for new, old in zip(operands, qrec.inputs, strict=True)))
         results = node.apply(*(x if port in node.index_ports else self._in_float(x) for port, x in enumerate(operands)))
         self._held.update(
             (new, old.dtype) for new, old in zip(results, qrec.outputs, strict=True) if new.dtype is not old.dtype
@@ -92,7 +91,7 @@ class Containers:
     def _in_float(self, x: Value) -> Value:
         if not x.dtype.is_integer:
             return x
-        held = converted(x, FLOAT32) if x.data is None else constant(x.data, FLOAT32, name=x.name)
+        held = in_dtype(x, FLOAT32) if x.data is None else constant(x.data, FLOAT32, name=x.name)
         self._held[held] = x.dtype
         return held
 

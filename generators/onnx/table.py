@@ -13,7 +13,6 @@ from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.types import Array, Axes, DType
 from graphrewrite.importers.onnx.tensors import stored_as
 from graphrewrite.ops.axes import inverse
-from graphrewrite.ops.conversion import cast
 from graphrewrite.ops.lengths import lengths_array
 from graphrewrite.ops.movement import reshape, transpose
 
@@ -90,10 +89,6 @@ _HANDLERS: dict[tuple[type, bool], list[Write]] = defaultdict(list)
 def call(op_type: str, *inputs: Input, **attributes: Any) -> Call:
     """A node of the standard domain. Attributes that are None are left out."""
     return Call(op_type, inputs, {name: setting for name, setting in attributes.items() if setting is not None})
-
-
-def converted(x: Value, dtype: DType) -> Value:
-    return x if x.dtype is dtype else cast(x, dtype)
 
 
 def between_transposes(context: Context, node: Parameters, perm: Axes, *operands: Value) -> list[Value] | None:

@@ -18,13 +18,12 @@ from graphrewrite.generators.onnx.table import (
     Verbatim,
     Written,
     between_transposes,
-    converted,
     handlers_of,
 )
 from graphrewrite.importers.onnx.schemas import misfit, schema_of
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.binary import WhereParameters
-from graphrewrite.ops.conversion import dequantize, quantize
+from graphrewrite.ops.conversion import dequantize, in_dtype, quantize
 from graphrewrite.ops.spelling import spell_out
 from graphrewrite.ops.window import Window
 
@@ -38,7 +37,7 @@ def translate(context: Context, node: Parameters, operands: Sequence[Value]) -> 
         perm = Layout.NHWC.perm_to(Layout.NCHW, context.result.rank)
         return between_transposes(context, node, perm, *operands) or ()
     if isinstance(node, Arithmetic) and node.dtype and not quantized:
-        return [node.but(dtype=None)(*(converted(value, node.dtype) for value in operands))]
+        return [node.but(dtype=None)(*(in_dtype(value, node.dtype) for value in operands))]
     wrong_types, undecided = False, None
     for handler in handlers_of(node, quantized):
         try:
@@ -94,8 +93,8 @@ def _through_floats(node: Parameters, operands: Sequence[Value], results: Sequen
     narrow = isinstance(node, Window) or all(value.dtype.bits <= 16 for value in operands)
     wide = FLOAT32 if narrow or any(value.dtype.is_float for value in operands) else FLOAT64
     kept = isinstance(node, WhereParameters)
-    widened = [*operands[:kept], *(converted(value, wide) for value in operands[kept:])]
+    widened = [*operands[:kept], *(in_dtype(value, wide) for value in operands[kept:])]
     if widened == list(operands):
         raise RequestError(f"ONNX has no {node.kind} on {', '.join(str(value.dtype) for value in operands)}")
     floats = node.apply(*widened)
-    return [converted(new, old.dtype) for new, old in zip(floats, results, strict=True)]
+    return [in_dtype(new, old.dtype) for new, old in zip(floats, results, strict=True)]

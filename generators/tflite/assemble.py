@@ -106,7 +106,7 @@ def _tensors(graph: NNGraph) -> dict[Value, Tensor]:
     # The steps of an unrolled loop would each store a scale for every channel of the same weights.
     firsts: dict[tuple[TensorType, bytes], Tensor] = {}
     for value in values:
-        if value.data is not None and value.qtype and value.qtype.axis is not None:
+        if value.data is not None and value.per_channel:
             tensors[value] = firsts.setdefault((value.type, value.data.tobytes()), tensors[value])
     return tensors
 

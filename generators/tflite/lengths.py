@@ -24,13 +24,10 @@ class TFLiteLengths(Lengths[Tensor]):
 
     def operator(self, kind: str, inputs: Sequence[Tensor], shape: Shape) -> Tensor:
         code = _CODES.get(kind, kind.upper())
-        result, table = (
-            Tensor(f"{code.lower()}_{len(self._operators)}", TensorType(shape, INT32)),
-            options_table_of(code),
-        )
-        options = default_options(table) | (
-            {"out_type": schema.numbers("TensorType")["INT32"]} if kind == "Shape" else {}
-        )
+        result = Tensor(f"{code.lower()}_{len(self._operators)}", TensorType(shape, INT32))
+        options = default_options(table := options_table_of(code))
+        if kind == "Shape":
+            options["out_type"] = schema.numbers("TensorType")["INT32"]
         self._operators.append(Operator(code, [*inputs], [result], table, options))
         return result
 

@@ -84,7 +84,7 @@ def _prepared(graph: NNGraph) -> NNGraph:
     In any other graph, a float layer between two conversions is meant to stay float.
     """
     simulated = any(isinstance(node, QuantizeParameters) and node.ties_to_even for node in graph)
-    if not (simulated or any(map(_is_foreign_window, graph))):
+    if not (simulated or any(isinstance(node, Window) and not is_planar(node) for node in graph)):
         return graph
     graph = graph.copy()
     engine.optimize(graph, select(["spell-out"]), Needs(takes=_is_native))
@@ -111,10 +111,6 @@ def _with_gates_folded(graph: NNGraph) -> NNGraph:
 
 def _is_native(node: Parameters, qrec: QRec) -> bool:
     return node.format == FORMAT if isinstance(node, CompositeParameters) else not isinstance(node, ControlFlow)
-
-
-def _is_foreign_window(node: Parameters) -> bool:
-    return isinstance(node, Window) and not is_planar(node)
 
 
 WRITERS.add(".tflite", Writer(write, lambda graph, options: NEEDS, keeps_symbols=True))

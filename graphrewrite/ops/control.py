@@ -1,6 +1,7 @@
 """Branches and loops. Their bodies get the values that they use from around them as their last inputs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import ClassVar, Self, TypeAlias
 
@@ -13,11 +14,11 @@ from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import run_body
 from graphrewrite.core.matcher import Declined, require
 from graphrewrite.core.nesting import Body, Nested, redrafted
-from graphrewrite.core.node import Parameters, Value, operator
+from graphrewrite.core.node import Value, operator
 from graphrewrite.core.terminals import OpaqueParameters, constant, constant_like
 from graphrewrite.core.types import BOOL, INT64, Array, QRec, TensorType
 from graphrewrite.ops.lengths import as_constants
-from graphrewrite.ops.movement import reshape, sliced, stack
+from graphrewrite.ops.movement import picked, stack
 
 Drafting: TypeAlias = Callable[..., Sequence[Value]]
 """Drafts a body's outputs from its inputs. A reader's translates the body anew each time, so that shapes may vary."""
@@ -100,9 +101,10 @@ class WhileParameters(ControlFlow):
         return self.condition.macs + self.body.macs
 
     def spelled_out(self, *operands: Value) -> list[Value] | None:
+        condition, body = partial(_with_counters, self.condition), partial(_with_counters, self.body)
         most = limits.MAX_UNROLLED_NODES // (1 + self.size)
         try:
-            return list(while_steps(_counting(self.condition), _counting(self.body), operands, most)[-1])
+            return list(while_steps(condition, body, operands, most)[-1])
         except (Declined, ModelError):
             return None
 
@@ -282,7 +284,7 @@ def unrolled_scan(
     carried, sources = operands[:count], list(zip(operands[count:], inward, strict=True))
     length = operands[count].shape[inward[0][0]]
     for step in range(length):
-        slices = [_slice_of(x, axis, length - 1 - step if back else step) for x, (axis, back) in sources]
+        slices = [picked(x, axis, length - 1 - step if back else step) for x, (axis, back) in sources]
         results = body(*carried, *slices)
         carried = results[:count]
         rows.append(results[count:])
@@ -290,19 +292,9 @@ def unrolled_scan(
     return [*carried, *(stack(parts[:: -1 if back else 1], axis) for parts, (axis, back) in stacks)]
 
 
-def _counting(body: Body) -> Drafting:
-    """Drafts the body with its counters as constants, if they come in as constants."""
-
-    def draft(*inputs: Value) -> list[Value]:
-        given = {old.node: new for old, new in zip(body.inputs, inputs, strict=True)}
-
-        def translate(node: Parameters, operands: Sequence[Value]) -> Value | Sequence[Value]:
-            return given.get(node) or as_constants(node.apply(*operands), operands)
-
-        drafts = body.redraft(translate)
-        return [drafts[value] for value in body.outputs]
-
-    return draft
+def _with_counters(body: Body, *inputs: Value) -> list[Value]:
+    """Drafts of a body's outputs. Its counters are constants, if they come in as constants."""
+    return redrafted(body, inputs, lambda node, operands: as_constants(node.apply(*operands), operands))
 
 
 def _unrolled_size(body: Body, steps: int | None) -> int:
@@ -329,10 +321,6 @@ def _stacked_type(part: TensorType, count: int, axis: int) -> TensorType:
 
 def _empty(like: Value) -> Value:
     return constant_like(like, np.zeros(like.shape))
-
-
-def _slice_of(x: Value, axis: int, index: int) -> Value:
-    return reshape(sliced(x, *[slice(None)] * axis, slice(index, index + 1)), x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def _in_order(array: Array, axis: int, backwards: bool) -> Array:

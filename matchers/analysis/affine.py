@@ -59,7 +59,7 @@ class Affine:
 
     def along(self, shape: Shape, axis: int) -> "Affine":
         """With a scale and an offset for each place along one axis. It declines if they vary along another."""
-        return Affine(per_channel(self.scale, shape, axis), per_channel(self.offset, shape, axis))
+        return Affine(by_channel(self.scale, shape, axis), by_channel(self.offset, shape, axis))
 
     def each(self, change: Callable[[Array], Array]) -> "Affine":
         """With both coefficients rearranged. A single number needs no arranging."""
@@ -124,7 +124,7 @@ class AffineOf(Chain):
 
     def entry(self, result: Value, operands: tuple[Value, ...]) -> int | None:
         varying = [port for port, value in enumerate(operands) if value.data is None]
-        either_side = isinstance(result.node, AddParameters | SubParameters | MulParameters)
+        either_side = result.node.commutative or isinstance(result.node, SubParameters)
         if not (varying == [0] or (varying == [1] and either_side)) or type(result.node) not in _FORMS:
             return None
         floats = result.dtype.is_float and all(value.dtype is result.dtype for value in operands)
@@ -156,7 +156,7 @@ WORDS.add("affine", AffineOf)
 WORDS.add("maybe_affine", MaybeAffineOf)
 
 
-def per_channel(coefficients: Array, shape: Shape, axis: int) -> Array:
+def by_channel(coefficients: Array, shape: Shape, axis: int) -> Array:
     """Coefficients that broadcast against this shape, as one number for each place along the axis."""
     if coefficients.size == 1:
         return np.full(shape[axis], coefficients.item())

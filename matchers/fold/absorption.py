@@ -16,10 +16,10 @@ from graphrewrite.matchers.analysis.affine import (
     Affine,
     AffineOf,
     MaybeAffineOf,
+    by_channel,
     check_no_underflow,
     digits,
     finite_constant,
-    per_channel,
 )
 from graphrewrite.matchers.analysis.commuting import CROSSABLE, pulled_back
 from graphrewrite.matchers.analysis.idioms import require_floats
@@ -105,7 +105,7 @@ class AffineIntoProducer(WeightFolding):
         if bias and f.shifts:
             # Adding 1.5 * 2**23, and taking it off again, is a way to round.
             require(np.abs(bias.array).max() < 2 ** (digits(y.dtype) - 1), "the bias rounds the sums to integers")
-        scale, offset = (per_channel(part, y.shape, layer.channel_axis(y.rank)) for part in (f.scale, f.offset))
+        scale, offset = (by_channel(part, y.shape, layer.channel_axis(y.rank)) for part in (f.scale, f.offset))
         if f.scales:
             weights = _scaled(weights.array.reshape(len(scale), -1), scale[:, None], weights)
         return replayed(between, layer(x, weights, _bias(bias.array * scale + offset if bias else offset, y)))
@@ -138,7 +138,7 @@ def _after_affine(
         x, f = Affine(offset=f.offset / f.scale)(x), Affine(f.scale)
     f.check_offset_may_move(x.dtype)
     axis = turn.perm[layer.channel_axis(x.rank)] if turn else layer.channel_axis(x.rank)
-    scale, offset = (_per_input(layer, weights, per_channel(part, x.shape, axis)) for part in (f.scale, f.offset))
+    scale, offset = (_per_input(layer, weights, by_channel(part, x.shape, axis)) for part in (f.scale, f.offset))
     grouped = weights.array.reshape(len(scale), -1, *weights.shape[1:])
     if f.shifts:
         sums = _product(grouped, offset).reshape(weights.shape[0], -1).sum(1, dtype=np.float64)

@@ -8,7 +8,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.patterns import AnyOf, Const, Maybe, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT8, INT32, Array, QType
-from graphrewrite.matchers.analysis.affine import Affine, AffineOf, finite_constant, per_channel
+from graphrewrite.matchers.analysis.affine import Affine, AffineOf, by_channel, finite_constant
 from graphrewrite.matchers.analysis.integer_forms import centred_weights, qtype_of
 from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.matchers.building import as_depthwise, transposed
@@ -64,7 +64,7 @@ class AffineIntoDequantizedLayer(Matcher):
         if f is None:
             require(total.type == y.type, "the constant stretches the result")
             f = Affine(offset=term.type.real(term.array))
-        scale, offset = (per_channel(part, y.shape, layer.channel_axis(y.rank)) for part in (f.scale, f.offset))
+        scale, offset = (by_channel(part, y.shape, layer.channel_axis(y.rank)) for part in (f.scale, f.offset))
         offset = offset + scale * bias.type.real(bias.array) if bias else offset
         return layer(x, undoing(_scaled(weights, scale) if f.scales else weights), finite_constant(offset, y.dtype))
 

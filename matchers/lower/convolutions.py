@@ -58,7 +58,7 @@ class ConvTransposeToConv(Matcher):
 
     def replace(self, x: Value, weights: Value, bias: Value | None, layer: ConvTransposeParameters, y: Value) -> Value:
         require(layer.layout is Layout.NHWC, "its channels are not last")
-        require(x.size and y.size and not _varies_by_channel(y), "it is empty, or its result has several scales")
+        require(x.size and y.size and not y.per_channel, "it is empty, or its result has several scales")
         require(not weights.qtype or weights.qtype.axis in (None, 0), "its weights' scales don't follow its channels")
         lengths = (layer.spatial(value.shape) for value in (x, y, weights))
         axes = list(map(_Phases.of, *lengths, layer.strides, layer.dilations, [before for before, _ in layer.pads]))
@@ -101,10 +101,6 @@ def _by_phase(
     return reshaped(result, (*result.shape[:-1], *order.shape))
 
 
-def _varies_by_channel(value: Value) -> bool:
-    return value.per_channel
-
-
 def _cut(x: Value, ranges: list[slice]) -> Value:
     part = sliced(x, slice(None), *ranges)
     return x if part.shape == x.shape else part
@@ -138,7 +134,7 @@ class VolumeToImages(Matcher):
 
     def replace(self, x: Value, weights: Value, bias: Value | None, layer: ConvParameters, y: Value) -> Value:
         require(x.rank == 5 and layer.layout is Layout.NHWC, "it is not over volumes with their channels last")
-        require(not (_varies_by_channel(x) or _varies_by_channel(y)), "its activations have several scales")
+        require(not (x.per_channel or y.per_channel), "its activations have several scales")
         require(x.dtype.is_float == weights.dtype.is_float, "a hybrid layer quantizes each image by itself")
         planes = np.add.outer(
             np.arange(y.shape[1]) * layer.strides[0], np.arange(weights.shape[1]) * layer.dilations[0]

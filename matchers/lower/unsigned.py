@@ -35,7 +35,7 @@ class RebaseToInt8(Matcher):
         # Weights stay as they are: their type decides how the scales are multiplied.
         count = 1 if isinstance(layer, Accumulating) else len(operands)
         activations, results = operands[:count], graph.results(layer)
-        require(all(map(_is_unsigned, (*activations, *results))), "it is not on uint8")
+        require(all(x.dtype is UINT8 and x.per_tensor for x in (*activations, *results)), "it is not on uint8")
         earlier = [_signed_source(graph, x) for x in activations]
         require(isinstance(layer, _TUNED) or any(earlier), "its operands aren't int8 already, so nothing is gained")
         rebased = [source or _converted(x) for x, source in zip(activations, earlier, strict=True)]
@@ -49,10 +49,6 @@ class RebaseToInt8(Matcher):
         weights = build.weights(4, 3, 3, 3, qtype=QType.of(UINT8, 0.01, 140))
         yield relu(conv(x, weights, layout=Layout.NHWC, pads=1, qtype=result))
         yield add(x, build.weights(3, qtype=result))
-
-
-def _is_unsigned(x: Value) -> bool:
-    return x.dtype is UINT8 and x.per_tensor
 
 
 def _signed_source(graph: NNGraph, x: Value) -> Value | None:

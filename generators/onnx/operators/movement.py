@@ -9,11 +9,12 @@ from graphrewrite.core.dimensions import Dim, below, is_symbolic
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, INT64, Layout, Shape
-from graphrewrite.generators.onnx.table import Context, Written, call, converted, integers, writes
+from graphrewrite.generators.onnx.table import Context, Written, call, integers, writes
 from graphrewrite.matchers.building import raised
 from graphrewrite.ops import indexing, movement
 from graphrewrite.ops.axes import with_length
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters
+from graphrewrite.ops.conversion import in_dtype
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.lengths import LengthsParameters, RangeParameters, lengths_value
 
@@ -117,7 +118,7 @@ def expand(context: Context, node: movement.ExpandParameters, x: Value) -> Writt
 
 @writes(LengthsParameters)
 def narrow_lengths(context: Context, node: LengthsParameters) -> Written:
-    return converted(node.but(dtype=INT64)(), node.dtype)
+    return in_dtype(node.but(dtype=INT64)(), node.dtype)
 
 
 @writes(RangeParameters)
@@ -160,12 +161,12 @@ def shuffle_blocks(context: Context, node: BlockShuffle, x: Value) -> Written:
 
 @writes(GatherParameters, indexing.GatherElementsParameters, quantized=True)
 def gather(context: Context, node: GatherParameters, x: Value, indices: Value) -> Written:
-    return call(node.kind, x, indices if indices.dtype is INT32 else converted(indices, INT64), axis=node.axis)
+    return call(node.kind, x, indices if indices.dtype is INT32 else in_dtype(indices, INT64), axis=node.axis)
 
 
 @writes(indexing.GatherNDParameters, quantized=True)
 def gather_slices(context: Context, node: indexing.GatherNDParameters, x: Value, indices: Value) -> Written:
-    return call("GatherND", x, converted(indices, INT64), batch_dims=node.batch_dims)
+    return call("GatherND", x, in_dtype(indices, INT64), batch_dims=node.batch_dims)
 
 
 @writes(indexing.Scatter, quantized=True)
@@ -174,12 +175,12 @@ def scatter(context: Context, node: indexing.Scatter, x: Value, indices: Value, 
         return None
     reduction = None if node.reduction == "none" else node.reduction
     axis = node.attributes.get("axis")
-    return call(node.kind, x, converted(indices, INT64), updates, axis=axis, reduction=reduction)
+    return call(node.kind, x, in_dtype(indices, INT64), updates, axis=axis, reduction=reduction)
 
 
 def _with_long_indices(context: Context, node: Parameters, x: Value) -> Written:
     wide = node.but(dtype=INT64).apply(x)
-    return [converted(new, old.dtype) for new, old in zip(wide, context.results, strict=True)]
+    return [in_dtype(new, old.dtype) for new, old in zip(wide, context.results, strict=True)]
 
 
 @writes(indexing.ArgMaxParameters, quantized=True)

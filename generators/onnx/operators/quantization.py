@@ -17,7 +17,6 @@ from graphrewrite.generators.onnx.table import (
     Input,
     Written,
     call,
-    converted,
     writes,
 )
 from graphrewrite.importers.onnx.operators.quantization import MICROSOFT
@@ -37,6 +36,7 @@ from graphrewrite.ops.conversion import (
     QuantizeParameters,
     cast,
     dequantize,
+    in_dtype,
     quantize,
     reinterpret,
 )
@@ -67,7 +67,7 @@ def _check_width(context: Context, dtype: DType) -> None:
 def quantize_linear(context: Context, node: QuantizeParameters, x: Value) -> Written:
     qtype, dtype = node.qtype, node.qtype.dtype
     _check_width(context, dtype)
-    real = dequantize(x) if x.qtype else converted(x, FLOAT32)
+    real = dequantize(x) if x.qtype else in_dtype(x, FLOAT32)
     if dtype.bits > 16:
         scale, zero = qtype.arrays(x.rank)
         steps = clip(

@@ -24,14 +24,9 @@ _CODES = {function.kind: code for code, function in FUNCTIONS.items()}
 
 
 def _has_kernel(y: TensorType, left: Value, right: Value, quantized: tuple[DType, ...]) -> bool:
-    qtypes = [tensor.qtype for tensor in (left, right, y) if tensor.dtype is not BOOL]
-    return all(
-        qtype
-        and qtype.axis is None
-        and qtype.dtype is left.dtype in quantized
-        and not (qtype.dtype is INT16 and qtype.zero_point)
-        for qtype in qtypes
-    )
+    tensors = [tensor for tensor in (left.type, right.type, y) if tensor.dtype is not BOOL]
+    alike = all(tensor.per_tensor and tensor.dtype is left.dtype in quantized for tensor in tensors)
+    return alike and not any(tensor.dtype is INT16 and tensor.zero_point for tensor in tensors)
 
 
 @writes(*_CODES)

@@ -49,8 +49,7 @@ def write_softmax(node: SoftmaxParameters, y: TensorType, x: Value) -> Value:
         return emit("SOFTMAX", y, x, beta=node.beta)
     if x.dtype not in PROBABILITIES or (y.dtype is not x.dtype and (x.dtype, y.dtype) != (INT8, INT16)):
         return through_floats(node, y, x)
-    if x.dtype is INT16 and x.shape[-1] == 1:
-        # CMSIS-NN's probability of 1 wraps round.
+    if x.dtype is INT16 and x.shape[-1] == 1:  # CMSIS-NN's probability of 1 wraps round.
         return through_floats(node, y, x)
     fixed = probabilities(x, y)
     if x.dtype is INT8 and y.qtype and y.qtype.scale < fixed.scale:

@@ -39,7 +39,7 @@ _CODES = {function.kind: code for code, function in FUNCTIONS.items()}
 def _emitted(code: str, node: Unary, y: TensorType, x: Value, quantized: tuple[DType, ...], **options: float) -> Value:
     """`quantized` lists the types that have a kernel."""
     if x.qtype or y.qtype:
-        symmetric = x.dtype is not INT16 or not any(tensor.qtype and tensor.qtype.zero_point for tensor in (x, y))
+        symmetric = x.dtype is not INT16 or not (x.type.zero_point or y.zero_point)
         if not (x.dtype is y.dtype in quantized and symmetric and node.has_integer_form(qrec_of([x], [node(x)]))):
             return through_floats(node, y, x)
     return emit(code, y, x, **options)

@@ -54,7 +54,7 @@ def has_kernel(node: Accumulating, y: TensorType, x: Value, weights: Value, bias
         and weights.dtype in WEIGHTS.get(x.dtype, ())
         and weights.dtype is not INT16
         and (bias is None or bias.dtype in BIASES[x.dtype])
-        and (x.dtype is not INT16 or not any(q.zero_point for q in (x.qtype, y.qtype) if q))
+        and (x.dtype is not INT16 or not (x.type.zero_point or y.zero_point))
         and (x.dtype is not UINT8 or weights.per_tensor)
     )
 

@@ -4,7 +4,7 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import Layout, Shape, TensorType
 from graphrewrite.importers.tflite.operators.windows import SAME, VALID
-from graphrewrite.ops.movement import reshape, transpose
+from graphrewrite.ops.movement import reshape, transpose, unsqueezed
 from graphrewrite.ops.window import Window, same_pads
 
 
@@ -31,5 +31,5 @@ def as_planar(node: Window, y: TensorType, *operands: Value) -> Value:
         return transpose(node.but(layout=Layout.NHWC)(*moved), Layout.NHWC.perm_to(Layout.NCHW, y.rank))
     leading = {"strides": 1, "dilations": 1, "kernel": 1, "pads": (0, 0), "counted_pads": (0, 0)}
     raised = {name: (first, *rest) for name, first in leading.items() if (rest := node.attributes.get(name))}
-    rows = [reshape(v, (v.shape[0], 1, *v.shape[1:])) if v.rank == y.rank else v for v in operands]
+    rows = [unsqueezed(v, 1) if v.rank == y.rank else v for v in operands]
     return reshape(node.but(**raised)(*rows), y.shape)
