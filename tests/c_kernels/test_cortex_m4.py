@@ -1,6 +1,7 @@
 """The Cortex-M4's own kernels, and those that spend spare RAM and flash."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -127,10 +128,43 @@ def test_four_pixels_at_a_time(number_format, kernel, pads, depth, build):
     assert_matches_executor(graph, "cortex-m4", **options, **build)
 
 
+def sliding_layer(layers):
+    """A first layer, a depthwise one or one with small groups."""
+    groups, depth, each = layers.pick(
+        (1, 1, 7), (1, 2, 5), (1, 3, 4), (6, 1, 1), (5, 1, 1), (3, 1, 2), (3, 4, 4), (2, 5, 3)
+    )
+    x = layers.input(layers.pick(1, 1, 2), layers.between(7, 14), layers.between(8, 21), groups * depth)
+    kernel = layers.pick((5, 5), (7, 7), (3, 3), (4, 2), (1, 5), (7, 8))
+    window = {"strides": layers.pick((1, 1), (2, 2), (1, 2), (3, 1)), "pads": layers.pick("same", "same", 0)}
+    dilations = (2 if kernel[0] < 5 and window["strides"] == (1, 1) else 1, 1)
+    return layers.conv(x, groups * each, kernel, groups=groups, dilations=dilations, **window, **random_stage(layers))
+
+
+@pytest.mark.parametrize(
+    ("seed", "number_format", "count", "build"), [(0, "int8", 14, {}), (1, "int16x8", 4, {}), (2, "int8", 4, PORTABLE)]
+)
+def test_few_channels_slide_along_widened_planes(seed, number_format, count, build):
+    layers = Layers(seed, number_format)
+    graph = layers.build.graph(*(sliding_layer(layers) for _ in range(count)))
+    kernels = [layer["kernel"] for layer in compile_c(graph, "cortex-m4", **ROOMY).report["layers"]]
+    assert sum(name.startswith("planar") for name in kernels) >= count / 2
+    assert_matches_executor(graph, "cortex-m4", **ROOMY, **build)
+
+
+@pytest.mark.parametrize(("depth", "channels", "groups", "stride"), [(40, 40, 40, 1), (40, 40, 40, 2), (1, 24, 1, 2)])
+def test_planes_go_in_bands_and_in_place_by_default(depth, channels, groups, stride):
+    layers = Layers(6)
+    y = layers.conv(layers.input(1, 41, 18, depth), channels, (5, 5), groups=groups, strides=(stride, stride))
+    graph = layers.build.graph(y)
+    rows = re.search(r"widened for (\d+) rows", kernels_of(graph, max_flash=1 << 20))
+    assert 0 < int(rows[1]) < y.shape[1]
+    assert_matches_executor(graph, "cortex-m4", max_flash=1 << 20)
+
+
 def test_first_layers_in_padded_bands():
     layers = Layers(4)
     outputs = [
-        layers.conv(layers.input(1, 37, 30, channels), 9, kernel, strides=strides, **random_stage(layers))
+        layers.conv(layers.input(1, 37, 30, channels), 24, kernel, strides=strides, **random_stage(layers))
         for channels, kernel, strides in [(3, (3, 3), (2, 2)), (1, (10, 8), (2, 2)), (3, (3, 3), (1, 1))]
     ]
     graph = layers.build.graph(*outputs)

@@ -16,6 +16,7 @@ from graphrewrite.generators.c.targets.cortex_m4.depthwise import sliding_depthw
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_column import column_depthwise
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise_rows
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
+from graphrewrite.generators.c.targets.cortex_m4.planes import planar_convolution
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.resize import paired_row
 from graphrewrite.generators.c.targets.cortex_m4.timings import CYCLES
@@ -30,6 +31,7 @@ def kernels(least_row_stride: int = 1) -> KernelTable:
     table.add(ConvParameters, fused=True)(partial(depthwise_rows, least_stride=least_row_stride))
     table.add(ResizeParameters)(partial(bilinear, tuned=paired_row))
     add_winograd(table, winograd_convolution, spends_flash=True)
+    table.add(ConvParameters, fused=True)(planar_convolution)
     return table
 
 

@@ -7,7 +7,7 @@ are packed into pairs where that pays.
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from attrs import frozen
@@ -102,21 +102,27 @@ class _Plan:
         return max(2, *(len(segment.operands) for segment in self.segments))
 
     def row_cost(self, pixels: int) -> int:
-        """In cycles. None of them takes more than four bytes of code."""
+        """In cycles."""
         fetches = [fetch for segment in self.segments for fetch in segment.fetches(self.line, pixels)]
         unpacking = sum(2 + len(segment.operands) for segment in self.segments)
         return 1 + unpacking + sum(2 * len(fetch.columns) + len(fetch.products) for fetch in fetches)
 
-    def cells(self, in_bytes: bool, channels: int, taps: int) -> list[Cell | None]:
-        """A stored word is one operand of halfwords, or two of bytes that SXTB16 takes apart."""
-        cells: list[Cell | None] = []
-        for segment in self.segments:
-            pairs = [(*operand, None)[:2] for operand in segment.operands]
-            if in_bytes:
-                words = itertools.zip_longest(pairs[0::2], pairs[1::2], fillvalue=(None, None))
-                pairs = [halves for even, odd in words for halves in zip(even, odd, strict=True)]
-            cells += [None if tap is None else Cell(0, tap) for pair in pairs for tap in pair]
-        return cells
+    def row_bytes(self, pixels: int) -> int:
+        fetches = [fetch for segment in self.segments for fetch in segment.fetches(self.line, pixels)]
+        unpacking = sum(1 + len(segment.operands) for segment in self.segments)
+        return 4 * (1 + unpacking + sum(2 * len(fetch.columns) - 1 + len(fetch.products) for fetch in fetches))
+
+
+def operand_cells(segments: Iterable[Sequence[Operand]], in_bytes: bool) -> list[Cell | None]:
+    """A stored word is one operand of halfwords, or two of bytes that SXTB16 takes apart."""
+    cells: list[Cell | None] = []
+    for operands in segments:
+        pairs = [(*operand, None)[:2] for operand in operands]
+        if in_bytes:
+            words = itertools.zip_longest(pairs[0::2], pairs[1::2], fillvalue=(None, None))
+            pairs = [halves for even, odd in words for halves in zip(even, odd, strict=True)]
+        cells += [None if tap is None else Cell(0, tap) for pair in pairs for tap in pair]
+    return cells
 
 
 @functools.cache
@@ -142,7 +148,8 @@ def sliding_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMi
         raise Declined("the window is too large for a load's offset")
     cost, pixels, plan = best
     encoding = HALVES if filters.weight_bits == 16 else BYTES
-    records = Records(filters, epilogue, 1, filters.length, encoding, functools.partial(plan.cells, encoding is BYTES))
+    cells = operand_cells([segment.operands for segment in plan.segments], encoding is BYTES)
+    records = Records(filters, epilogue, 1, filters.length, encoding, lambda *_: cells)
 
     def function(span: Span) -> Definition:
         return assemble(
@@ -155,7 +162,8 @@ def sliding_depthwise(flash: Flash, filters: Filters, line: Line) -> DepthwiseMi
             segments=[(len(part.operands), list(part.fetches(line, span.pixels))) for part in plan.segments],
             operands=_FREE[: plan.operands],
             sums=list(_FREE[-span.pixels :]),
-            looped=filters.runs * plan.row_cost(span.pixels) + span.pixels * epilogue.cost > longest_loop(flash) // 4,
+            looped=filters.runs * plan.row_bytes(span.pixels) + 4 * span.pixels * epilogue.cost + 60
+            > longest_loop(flash),
         )
 
     return DepthwiseMicrokernel(function, pixels, 1, records.pack(), cost + epilogue.cost)
