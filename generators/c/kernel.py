@@ -74,6 +74,8 @@ class Layer(Generic[Op]):
     """Whether flash is so short that the kernel should have little code, even if that is slower."""
     codebook: bool = False
     """Whether weights with few distinct values should be stored as indices, and decoded as they are needed."""
+    lean: bool = False
+    """Whether spare RAM must buy no kernel whose weights are larger, since the flash may have no room for them."""
     tied: Kernel | None = None
     """Another layer's kernel, whose packed weights hold the same numbers as this layer's first operand."""
 

@@ -47,19 +47,38 @@ def offers(schedule: Schedule, ram: int, with_flash: bool, copy_cost: float) -> 
     shrunk = with_flash and schedule.program.shrunk
     for flags in ({}, *(_TAKING_FLASH if with_flash else ()), *(_UNSHRINKING if shrunk else ())):
         batch = [
-            *_faster(schedule, spares, flags),
+            *_faster(schedule, dict(enumerate(spares[: len(schedule.tasks)])), flags),
             *(() if flags else _roomier(schedule, spares, copy_cost)),
         ]
-        trial = _with_offers(schedule, batch)
-        # Room for reading ahead would count against every layer.
-        if batch and trial.reserved + max(needs) <= ram:
-            then = live_bytes(trial.moments)[1:]
-            found += [offer for offer in batch if trial.reserved + then[offer.time] <= ram]
+        found += _fitting(schedule, batch, ram, max(needs))
+        found += _fitting(schedule, [] if flags else list(_lean(schedule, spares, batch)), ram, max(needs))
     return found
 
 
-def _faster(schedule: Schedule, spares: Sequence[int], flags: Mapping[str, bool]) -> Iterator[Offer]:
-    for time, (task, spare) in enumerate(zip(schedule.tasks, spares, strict=False)):
+def _fitting(schedule: Schedule, batch: Sequence[Offer], ram: int, peak: int) -> list[Offer]:
+    """Of offers for different tasks."""
+    trial = _with_offers(schedule, batch)
+    # Room for reading ahead would count against every layer.
+    if not batch or trial.reserved + peak > ram:
+        return []
+    needs = live_bytes(trial.moments)[1:]
+    return [offer for offer in batch if trial.reserved + needs[offer.time] <= ram]
+
+
+def _lean(schedule: Schedule, spares: Sequence[int], batch: Sequence[Offer]) -> Iterator[Offer]:
+    """Second offers, for the tasks whose first has larger weights."""
+    grown = {
+        time
+        for time, task, _ in batch
+        if task.calls[0].packed_weights().nbytes > schedule.tasks[time].calls[0].packed_weights().nbytes
+    }
+    return _faster(schedule, {time: spares[time] for time in sorted(grown)}, {"lean": True})
+
+
+def _faster(schedule: Schedule, spares: Mapping[int, int], flags: Mapping[str, bool]) -> Iterator[Offer]:
+    """`spares` are by the times of the tasks to ask."""
+    for time, spare in spares.items():
+        task = schedule.tasks[time]
         call = task.calls[0]
         if task.stripes or not (call.macs if flags else call.kernel.can_spend):
             continue

@@ -1,7 +1,7 @@
 """Convolutions whose groups have few input channels: first layers, depthwise layers and small groups.
 
 A band of a group's rows is widened to 16 bits once, between its padding. One output channel at a time then slides along
-it, so a word of inputs serves SMLAD for every window that holds it, and the channel's weights stay in the flash's cache.
+it, so a word of inputs serves SMLAD for every window that holds it, and the weights stay in the flash's cache.
 """
 
 import functools
@@ -175,6 +175,7 @@ def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
     geometry, groups = Geometry.of_window(layer, layer.inputs[1].shape[1:-1]), layer.op.groups
     columns, depth = geometry.columns, geometry.in_channels // groups
     require(not (layer.tiled or layer.partial or layer.striped or layer.shared), "it doesn't run whole")
+    require(not layer.lean, "it stores some weights twice")
     require(columns.dilation == 1 and columns.padding < columns.taps > 1, "its windows don't slide along a row")
     require(columns.taps * depth <= _LONGEST_RUN, "a row of its window is too long")
     require(
