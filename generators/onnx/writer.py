@@ -10,6 +10,7 @@ from graphrewrite.core import progress
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.node import Parameters
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import FLOAT32, Layout
 from graphrewrite.core.unsupported import refuse_opaque
@@ -21,7 +22,10 @@ from graphrewrite.generators.onnx.table import WIDE_QUANTIZATION_SINCE, Dialect
 from graphrewrite.generators.onnx.translation import is_one_node
 from graphrewrite.generators.rounding import note_rounding
 from graphrewrite.importers.onnx.schemas import NEWEST_OPSET
+from graphrewrite.ops.activation import ClipParameters
 from graphrewrite.ops.convolution import ConvParameters
+from graphrewrite.ops.normalization import BatchNormParameters
+from graphrewrite.ops.pooling import MaxPoolParameters
 
 OLDEST_OPSET = 13
 
@@ -71,15 +75,25 @@ def write(graph: NNGraph, path: Path, options: WriteOptions) -> None:
 
 
 def _window_rank(graph: NNGraph) -> int | None:
-    """2 for a float network of depthwise separable 1-D convolutions, which ONNX Runtime runs a channel at a time.
+    """2 for a float network of 1-D convolutions that are depthwise separable, or that mostly follow each other.
 
-    Other 1-D networks lose more to its changes of layout than they gain from its 2-D kernels.
+    Other 1-D networks lose as much to ONNX Runtime's changes of layout as they gain from its 2-D kernels.
     """
     layers = [node for node in graph if isinstance(node, ConvParameters) and len(node.strides) == 1]
     weights = [(node, graph.operands(node)[1]) for node in layers]
     depthwise = sum(node.groups > 1 and node.channels(w.shape) == 1 for node, w in weights)
     floats = all(w.data is not None and w.dtype is FLOAT32 for _, w in weights)
-    return 2 if floats and depthwise > 1 and 4 * depthwise >= len(layers) else None
+    chained = sum(_follows_convolution(graph, node) for node in layers)
+    gains = (depthwise > 1 and 4 * depthwise >= len(layers)) or (chained > 1 and 2 * chained >= len(layers))
+    return 2 if floats and gains else None
+
+
+def _follows_convolution(graph: NNGraph, node: Parameters) -> bool:
+    """With nothing between them that makes the runtime change the layout."""
+    while isinstance(node := graph.operands(node)[0].node, ClipParameters | BatchNormParameters | MaxPoolParameters):
+        if len(graph.successors(node)) > 1:
+            return False
+    return isinstance(node, ConvParameters)
 
 
 def needs(graph: NNGraph, options: WriteOptions) -> Needs:

@@ -33,7 +33,7 @@ class ReshapeInsertion(Matcher):
                 raise Declined("it has no form in the target's layout")
             return transposed(_applied(other, operands), inverse(perm))
         require(len(layer.strides) < (self.needs.window_rank or 0), "it has the layout and rank that the target needs")
-        return reshaped(_with_another_axis(layer, operands), y.shape)
+        return reshaped(_with_another_axis(layer, operands, first=self.needs.dispatches), y.shape)
 
     def examples(self, build: Builder) -> Examples:
         yield conv(build.input(1, 3, 6, 6), build.weights(4, 3, 2, 2), build.weights(4), pads=1)
@@ -45,11 +45,13 @@ def _applied(form: Permuted, operands: tuple[Value, ...]) -> Value:
     return form.node(*(transposed(x, perm) if perm else x for x, perm in zip(operands, form.operands, strict=True)))
 
 
-def _with_another_axis(layer: Window, operands: tuple[Value, ...]) -> Value:
-    """The new axis comes last, so that the old ones stay the rows that stripes and tiles are cut along."""
+def _with_another_axis(layer: Window, operands: tuple[Value, ...], first: bool) -> Value:
+    """A runtime's kernels run along the last axis. In C, the old axes stay the rows that stripes and tiles cut."""
     rank = operands[0].rank
-    at = layer.layout.spatial_axes(rank)[-1] + 1
-    longer = {name: (*old, UNIT_AXIS[name]) for name, old in layer.attributes.items() if name in UNIT_AXIS and old}
+    axes = layer.layout.spatial_axes(rank)
+    at, place = (axes[0], 0) if first else (axes[-1] + 1, len(axes))
+    settings = {name: old for name, old in layer.attributes.items() if name in UNIT_AXIS and old}
+    longer = {name: (*old[:place], UNIT_AXIS[name], *old[place:]) for name, old in settings.items()}
     return layer.but(**longer)(
         *(reshaped(x, (*x.shape[:at], 1, *x.shape[at:])) if x.rank == rank else x for x in operands)
     )

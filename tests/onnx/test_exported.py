@@ -161,6 +161,16 @@ def test_separable_convolutions_get_a_second_axis():
     assert {len(each.dims) for each in optimized(model).graph.initializer if each.data_type == 1} == {4}
 
 
+@pytest.mark.parametrize(("activation", "filters"), [("Relu", [8, 8, 1, 3]), ("Sin", [8, 8, 3])])
+def test_a_chain_of_convolutions_works_on_an_image_of_one_row(activation, filters):
+    text = f"""(float[N, 8, T] x) => (float[N, 8, ?] y) {{
+        a = Conv<pads = [2, 0], dilations = [2]>(x, w)  r = {activation}(a)  b = Conv<strides = [2]>(r, w)
+        s = {activation}(b)  p = MaxPool<kernel_shape = [2]>(s)  y = Conv<pads = [1, 1]>(p, w) }}"""
+    model = parsed(text, w=floats(8, 8, 3))
+    kinds_left(model, None, [floats(1, 8, 7)], [floats(2, 8, 20)])
+    assert all(each.dims == filters for each in optimized(model).graph.initializer if each.data_type == 1)
+
+
 def test_a_gather_that_saves_a_node_is_a_slice_again_for_other_targets():
     text = "(float[2, 8] x) => (float[2, 3, 1] y) { s = Slice(x, start, stop, axis)  y = Unsqueeze(s, last) }"
     model = parsed(text, start=ints(2), stop=ints(5), axis=ints(1), last=ints(2))
