@@ -15,9 +15,9 @@ from graphrewrite.core.types import INT32, TensorType
 from graphrewrite.generators.tflite.lengths import TFLiteLengths
 from graphrewrite.generators.tflite.versions import version
 from graphrewrite.importers.tflite import opaque
-from graphrewrite.importers.tflite.emitting import indices
 from graphrewrite.importers.tflite.model import RESOURCE, Model, Operator, Signature, Subgraph, Tensor
 from graphrewrite.importers.tflite.parse import parse
+from graphrewrite.importers.tflite.spelling import indices
 from graphrewrite.importers.tflite.table import default_options, options_table_of
 from graphrewrite.ops.control import IfParameters, WhileParameters
 from graphrewrite.ops.lengths import LengthsParameters

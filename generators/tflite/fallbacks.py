@@ -5,8 +5,8 @@ from collections.abc import Callable
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, INT32, QRec, QType, TensorType
-from graphrewrite.importers.tflite.emitting import emit
 from graphrewrite.importers.tflite.layer import folded
+from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.ops.arithmetic import Arithmetic, Unary
 from graphrewrite.ops.binary import add
 from graphrewrite.ops.conversion import dequantize, quantize

@@ -10,8 +10,8 @@ from graphrewrite.core.foreign import FOREIGN, ForeignFormat
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import TensorType
 from graphrewrite.importers.tflite import schema
-from graphrewrite.importers.tflite.emitting import emit_several
 from graphrewrite.importers.tflite.opaque import FORMAT
+from graphrewrite.importers.tflite.spelling import emit_several
 from graphrewrite.importers.tflite.table import default_options, options_table_of
 
 

@@ -58,7 +58,7 @@ def reads(*codes: str, options: str = "") -> Callable[[Handler], Handler]:
 def writes(*kinds: type[Parameters], last: bool = False) -> Callable[[Handler], Handler]:
     """Registers `handler(node, result_type, *operands)`, which gives drafts that compute what the node does.
 
-    They may be TFLite operators, from `emitting.emit`, or any others, which are then written in turn. A handler
+    They may be TFLite operators, from `spelling.emit`, or any others, which are then written in turn. A handler
     declines (`require`) with the reason why the format can't hold the node.
     """
 

@@ -8,8 +8,8 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import INT16, QType
 from graphrewrite.generators.tflite.writer import to_bytes
-from graphrewrite.importers.tflite.emitting import emit, indices
 from graphrewrite.importers.tflite.reader import from_bytes
+from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.convolution import conv

@@ -6,7 +6,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.terminals import constant, placeholder
 from graphrewrite.core.types import DType, TensorType
 from graphrewrite.generators.tflite.writer import to_bytes
-from graphrewrite.importers.tflite.emitting import emit_several
+from graphrewrite.importers.tflite.spelling import emit_several
 
 
 def chirps(count, samples, seed=0, rate=16000):

@@ -8,8 +8,8 @@ from graphrewrite.core.terminals import constant_like
 from graphrewrite.core.types import BOOL, FLOAT32, INT8, INT16, INT32, DType, TensorType
 from graphrewrite.generators.tflite.fallbacks import through_floats
 from graphrewrite.generators.tflite.ranks import MOST_AXES, expanded, with_axes_merged
-from graphrewrite.importers.tflite.emitting import emit
 from graphrewrite.importers.tflite.operators.binary import FUNCTIONS, NUMBERS, has_narrow_slopes
+from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops import binary
 from graphrewrite.ops.arithmetic import Binary

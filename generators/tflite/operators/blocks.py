@@ -2,7 +2,7 @@
 
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import FLOAT32, INT8, Layout, TensorType
-from graphrewrite.importers.tflite.emitting import emit
+from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.blocks import BlockShuffle, DepthToSpaceParameters, SpaceToDepthParameters
 

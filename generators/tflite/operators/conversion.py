@@ -4,8 +4,8 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant_like
 from graphrewrite.core.types import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, QType, TensorType
-from graphrewrite.importers.tflite.emitting import emit, indices
 from graphrewrite.importers.tflite.layer import folded
+from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.binary import NotEqualParameters
 from graphrewrite.ops.conversion import (

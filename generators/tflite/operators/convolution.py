@@ -10,13 +10,13 @@ from graphrewrite.core.types import INT4, INT8, INT16, INT32, INT64, TensorType
 from graphrewrite.generators.tflite.fallbacks import through_floats
 from graphrewrite.generators.tflite.operators import weighted
 from graphrewrite.generators.tflite.operators.windows import as_planar, is_planar, window_options
-from graphrewrite.importers.tflite.emitting import emit, indices
 from graphrewrite.importers.tflite.layer import folded, known
 from graphrewrite.importers.tflite.operators.convolution import (
     DEPTHWISE,
     rounds_asymmetrically,
 )
 from graphrewrite.importers.tflite.operators.weighted import is_hybrid
+from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.conversion import reinterpret
 from graphrewrite.ops.convolution import ConvParameters, ConvTransposeParameters

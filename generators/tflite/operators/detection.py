@@ -4,8 +4,8 @@ from typing import Any
 
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import TensorType
-from graphrewrite.importers.tflite.emitting import emit_several
 from graphrewrite.importers.tflite.operators.detection import CODE, SCALES, THRESHOLDS
+from graphrewrite.importers.tflite.spelling import emit_several
 from graphrewrite.importers.tflite.table import Results, writes
 from graphrewrite.ops.detection import DetectionPostProcessParameters
 

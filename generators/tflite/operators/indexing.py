@@ -10,7 +10,7 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT32, TensorType
 from graphrewrite.generators.tflite.fallbacks import is_wide, picked_in_floats
 from graphrewrite.importers.tflite import schema
-from graphrewrite.importers.tflite.emitting import emit, emit_several, indices
+from graphrewrite.importers.tflite.spelling import emit, emit_several, indices
 from graphrewrite.importers.tflite.table import Results, writes
 from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.binary import LessParameters, add, mul, sub

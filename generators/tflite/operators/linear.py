@@ -8,9 +8,9 @@ from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, UINT8, La
 from graphrewrite.generators.tflite.fallbacks import through_floats
 from graphrewrite.generators.tflite.operators import weighted
 from graphrewrite.generators.tflite.ranks import MOST_AXES, expanded
-from graphrewrite.importers.tflite.emitting import emit
 from graphrewrite.importers.tflite.layer import folded
 from graphrewrite.importers.tflite.operators.weighted import is_hybrid
+from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.linear import FullyConnectedParameters, MatMulParameters, fully_connected

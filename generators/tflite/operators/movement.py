@@ -10,7 +10,7 @@ from graphrewrite.core.terminals import constant_like
 from graphrewrite.core.types import INT8, INT32, TensorType
 from graphrewrite.generators.tflite.fallbacks import is_wide, picked_in_floats
 from graphrewrite.generators.tflite.ranks import MOST_AXES, axis_by_axis
-from graphrewrite.importers.tflite.emitting import emit, emit_several, indices
+from graphrewrite.importers.tflite.spelling import emit, emit_several, indices
 from graphrewrite.importers.tflite.table import Results, writes
 from graphrewrite.matchers.building import raised
 from graphrewrite.ops.conversion import cast

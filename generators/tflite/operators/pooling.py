@@ -10,7 +10,7 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, QType, TensorType
 from graphrewrite.generators.tflite.fallbacks import through_floats
 from graphrewrite.generators.tflite.operators.windows import as_planar, is_planar, window_options
-from graphrewrite.importers.tflite.emitting import emit
+from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.binary import mul
 from graphrewrite.ops.conversion import quantize

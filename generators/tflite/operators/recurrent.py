@@ -10,10 +10,10 @@ from graphrewrite.core.node import Value
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, QType, TensorType
 from graphrewrite.importers.tflite import schema
-from graphrewrite.importers.tflite.emitting import emit_several
 from graphrewrite.importers.tflite.layer import known
 from graphrewrite.importers.tflite.model import Tensor
 from graphrewrite.importers.tflite.operators.recurrent import LSTM, ONNX_GATES
+from graphrewrite.importers.tflite.spelling import emit_several
 from graphrewrite.importers.tflite.table import writes_with_states
 from graphrewrite.ops.movement import ReshapeParameters, reshape
 from graphrewrite.ops.recurrent import LSTMParameters

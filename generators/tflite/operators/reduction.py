@@ -4,7 +4,6 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import INT8, INT16, QRec, TensorType
 from graphrewrite.generators.tflite.fallbacks import is_wide, through_floats, with_fixed_output
-from graphrewrite.importers.tflite.emitting import emit, indices
 from graphrewrite.importers.tflite.operators.reduction import (
     BOOLEAN_REDUCTIONS,
     PROBABILITIES,
@@ -12,6 +11,7 @@ from graphrewrite.importers.tflite.operators.reduction import (
     WIDE_PROBABILITY,
     probabilities,
 )
+from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.axes import inverse
 from graphrewrite.ops.conversion import quantize

@@ -7,13 +7,13 @@ import numpy as np
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import QRec, TensorType
 from graphrewrite.generators.tflite.fallbacks import through_floats
-from graphrewrite.importers.tflite.emitting import emit, indices
 from graphrewrite.importers.tflite.operators.resize import (
     bilinear,
     gathered,
     nearest,
     picks_alike,
 )
+from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import quantize

@@ -8,7 +8,7 @@ from graphrewrite.core.dimensions import Dim, is_symbolic
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import FLOAT32, INT8, INT16, INT32, TensorType
 from graphrewrite.generators.tflite.ranks import MOST_AXES, axis_by_axis
-from graphrewrite.importers.tflite.emitting import emit, indices
+from graphrewrite.importers.tflite.spelling import emit, indices
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops.movement import SliceParameters, Span, reshape
 

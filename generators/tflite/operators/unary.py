@@ -12,11 +12,11 @@ from graphrewrite.generators.tflite.fallbacks import (
     by_table_or_floats,
     through_floats,
 )
-from graphrewrite.importers.tflite.emitting import emit
 from graphrewrite.importers.tflite.layer import CLIPS
 from graphrewrite.importers.tflite.operators.unary import (
     FUNCTIONS,
 )
+from graphrewrite.importers.tflite.spelling import emit
 from graphrewrite.importers.tflite.table import writes
 from graphrewrite.ops import activation, unary
 from graphrewrite.ops.activation import ClipParameters, LeakyReluParameters, Squashing, clip

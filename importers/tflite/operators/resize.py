@@ -7,8 +7,8 @@ from graphrewrite.core.fixedpoint import round_half_away
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value
 from graphrewrite.core.types import FLOAT32, Array, Shape
-from graphrewrite.importers.tflite.emitting import indices
 from graphrewrite.importers.tflite.layer import OperatorView, check_rank, integers
+from graphrewrite.importers.tflite.spelling import indices
 from graphrewrite.importers.tflite.table import reads
 from graphrewrite.ops.indexing import GatherParameters
 from graphrewrite.ops.resize import Coordinates, ResizeParameters
