@@ -98,6 +98,18 @@ def fix_shapes(path, target):
     return [np.array(16000) if name == "sr" else x for name, x in zip(shapes, random_inputs(graph), strict=True)]
 
 
+def with_precise_sigmoids(path):
+    """ONNX Runtime's own are off by up to 1e-7, which is all of a detector's score for an image with nothing in it."""
+    model = onnx.load(path)
+    nodes = model.graph.node
+    for place in reversed([place for place, node in enumerate(nodes) if node.op_type == "Sigmoid"]):
+        (x,), (y,) = nodes[place].input, nodes.pop(place).output
+        names = [x, *(f"{y}_{step}" for step in range(3)), y]
+        for step, kind in enumerate(["Neg", "Softplus", "Neg", "Exp"]):
+            nodes.insert(place + step, onnx.helper.make_node(kind, [names[step]], [names[step + 1]]))
+    return model
+
+
 def models(folder):
     source, target = folder / "source.onnx", folder / "target.onnx"
     columns = ["source", *PEERS, "best peer", "ours", "ours, opset 20"]
@@ -115,7 +127,7 @@ def models(folder):
         counts = [census(source), *counts, tuple(np.min(counts, 0))]
         for opset in (None, 20):
             ours(source, target, opset)
-            assert_close(run_onnx(target, inputs), run_onnx(source, inputs))
+            assert_close(*(run_onnx(with_precise_sigmoids(each), inputs) for each in (target, source)))
             counts.append(census(target))
         seconds["ours"] += timed(ours, source, target)
         table.add_row(path.stem, *(f"{nodes} ({transposes})" for nodes, transposes in counts))
