@@ -26,7 +26,7 @@ class Timing(NamedTuple):
     """How many cycles after its issue it needs the last register that it reads."""
 
 
-class Step(NamedTuple):
+class TimedInstruction(NamedTuple):
     """An instruction with its timing on one core."""
 
     needs: tuple[tuple[Place, int], ...]
@@ -48,7 +48,7 @@ class Core:
     """How many cycles before its issue an access needs its address."""
 
     @functools.cache  # noqa: B019 (cores last as long as the program)
-    def step(self, line: str) -> Step:
+    def step(self, line: str) -> TimedInstruction:
         operation = decode(line)
         timing = next(timing for pattern, timing in self.timings if re.match(pattern, line))
         needs = [(place, 0) for place in operation.reads[:-1]]
@@ -58,7 +58,7 @@ class Core:
         gives += [(place, 1 - self.address_lead) for place in operation.address[:1] if operation.moves_base]
         soonest = min((latency for _, latency in gives), default=timing.latency)
         units = tuple(tuple(unit.split("|")) for unit in timing.units)
-        return Step(tuple(needs), tuple(gives), units, timing, soonest, _further_pairs(operation))
+        return TimedInstruction(tuple(needs), tuple(gives), units, timing, soonest, _further_pairs(operation))
 
     @property
     def cycle_model(self) -> CycleModel:
@@ -101,7 +101,7 @@ class Pipeline:
     def copy(self) -> Pipeline:
         return Pipeline(self.cycle, self.issued, self.finished, self.ready.copy())
 
-    def earliest(self, step: Step) -> int:
+    def earliest(self, step: TimedInstruction) -> int:
         ready = self.ready
         cycle = self.cycle + (self.issued >= (_WIDTH if step.timing.slot == "any" else 1))
         cycle = max(cycle, self.finished - step.soonest)
@@ -111,7 +111,7 @@ class Pipeline:
             cycle = max(cycle, min(ready.get(unit, 0) for unit in choices))
         return cycle
 
-    def issue(self, step: Step) -> None:
+    def issue(self, step: TimedInstruction) -> None:
         cycle, timing = self.earliest(step) + step.extra, step.timing
         self.issued = _WIDTH if timing.slot == "alone" else self.issued + 1 if cycle == self.cycle else 1
         self.cycle, self.finished = cycle, cycle + timing.latency

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphrewrite.generators.c.thumb.operations import CONDITION, LOAD, STORE, Operation, Place, decode
-from graphrewrite.generators.c.thumb.pipeline import Core, Pipeline, Step
+from graphrewrite.generators.c.thumb.pipeline import Core, Pipeline, TimedInstruction
 
 _MOVABLE = re.compile(
     r"(ldr|str)(s?[bh]|d)?$|(ldm|stm)(ia)?$|(add|sub|mov)[sw]?$|movt$|(rsb|neg|and|orr|eor|bic|mvn|lsl|lsr|asr|mul)s?$"
@@ -36,7 +36,7 @@ class _Bundle(NamedTuple):
     """Lines that stay together: comments, an instruction, and those that it makes conditional."""
 
     lines: Sequence[str]
-    steps: Sequence[Step]
+    steps: Sequence[TimedInstruction]
     reads: frozenset[Place]
     writes: frozenset[Place]
     movable: bool

@@ -6,7 +6,7 @@ from graphrewrite.core.matcher import require
 from graphrewrite.core.nesting import Body
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer, kernel
-from graphrewrite.generators.c.kernels.general.rolled_loops import Step
+from graphrewrite.generators.c.kernels.general.rolled_loops import BodyCalls
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, Offer, routine
 from graphrewrite.generators.c.lowering import Selection
 from graphrewrite.generators.c.plan.memory import round_up
@@ -42,7 +42,7 @@ def _program(body: Body, layer: Layer[IfParameters]) -> Program:
     return selection.program()
 
 
-class _Branch(Step):
+class _Branch(BodyCalls):
     def __init__(self, program: Program, offered: dict[str, Offer]) -> None:
         super().__init__(program)
         self.program, self.offered = program, offered

@@ -56,7 +56,7 @@ def rolled_loop(layer: Layer[ScanLoopParameters]) -> Kernel:
     """The carried values live in the layer's results, and the body's other tensors in scratch."""
     op = layer.op
     require(_stays_rolled(op, qrec_of(layer.inputs, layer.outputs)), "it is too long to unroll")
-    step = Step(body := body_program(layer))
+    step = BodyCalls(body := body_program(layer))
     step.offered |= {f"x{port}": x for port, x in enumerate(layer.inputs)}
     step.offered |= {f"y{port}": y for port, y in enumerate(layer.outputs)}
     before, loads, stores = [], [], []
@@ -95,7 +95,7 @@ def _copy(target: str, source: str, tensor: Tensor) -> str:
     return f"{'memcpy' if tensor.size % 4 else 'copy_words'}({target}, {source}, {tensor.size});"
 
 
-class Step:
+class BodyCalls:
     """The calls of one step, with the addresses and the constants that they need."""
 
     def __init__(self, body: Program) -> None:
