@@ -169,5 +169,7 @@ class Overlap:
 
     The tensors then overlap only at a distance of whole pixels, where a write can hit no other channel.
     """
+    period: int = 1
+    """With `per_channel`, it holds only among pixels that are a multiple of this apart, and so is that distance."""
     slides: bool = False
     """With a `lag` of 0, it has also finished with the first column of the next window in the same row."""

@@ -95,6 +95,8 @@ class Line:
     """Output channels per input channel."""
     pitch: int
     """The distance between input pixels. Output pixels are `multiplier` times as far apart."""
+    edges: tuple[range, ...] = ()
+    """For each output column whose window has padding, the taps that exist."""
 
     def column(self, pixel: int, tap: int) -> int:
         return pixel * self.stride + tap * self.dilation
@@ -133,8 +135,8 @@ class DepthwiseMicrokernel:
     overread: int = 0
     repeating: Callable[[Span], Definition] | None = None
     """Makes a function whose last argument is a count of spans, at least one. It does all channels of each in turn."""
-    descent: Callable[[Span, int], Descent | None] | None = None
-    """For windows of one column of consecutive rows, given a span of any length and the stride between rows."""
+    descent: Callable[[Span, int, int], Descent | None] | None = None
+    """For windows of one column. It takes a span of any length, the stride, and how many pixels apart its rows are."""
 
 
 Made = TypeVar("Made")
@@ -157,6 +159,11 @@ def first_or_none(makers: Iterable[Callable[..., Made]], *request: object) -> Ma
         return first_to_accept(makers, *request)
     except Declined:
         return None
+
+
+def taps_within(inside: range, taps: int, dilation: int) -> range:
+    """The taps of a window that starts at 0 whose columns are `inside`."""
+    return range(max(-(-inside.start // dilation), 0), min(-(-inside.stop // dilation), taps))
 
 
 def balanced(total: int, most: int) -> int:

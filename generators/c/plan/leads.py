@@ -37,7 +37,7 @@ def lead_of(call: Call, port: Port, rows: tuple[int, int] | None = None) -> Lead
     needed = _first_needed_pixels(box, output, (down, across), overlap)
     written = np.arange(1, len(needed) + 1) * out_pixel
     in_one_image = int(np.max(written - needed * in_pixel, initial=0))
-    return Lead(in_one_image + growth - growth // call.batches, in_pixel if overlap.per_channel else 1)
+    return Lead(in_one_image + growth - growth // call.batches, in_pixel * overlap.period if overlap.per_channel else 1)
 
 
 def _first_needed_pixels(source: Box, target: Box, reaches: tuple[Reach, Reach], overlap: Overlap) -> np.ndarray:

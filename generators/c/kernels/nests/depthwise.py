@@ -19,7 +19,7 @@ from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
 from graphrewrite.generators.c.kernels.nests.weights_in_ram import may_copy_weights
 from graphrewrite.generators.c.microkernels.filters import Filters
-from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span
+from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Descent, Line, Span, taps_within
 from graphrewrite.generators.c.source import Definition, c_type
 from graphrewrite.generators.c.tiling import Overlap
 from graphrewrite.ops.convolution import ConvParameters
@@ -64,22 +64,20 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
     line = Line(
         columns.outputs, columns.stride, columns.dilation, geometry.in_channels, multiplier, geometry.in_channels
     )
+    line = evolve(line, edges=_edges(columns))
     micro = None if layer.tiled else layer.cpu.microkernels.depthwise_for(filters, line)
-    arguments: list[Argument] = [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS]
-    last_argument: Argument
-    if micro and (descending := _descending(layer, geometry, micro)):
-        micro, function = descending
-        if layer.striped:
-            function, last_argument, scratch = _upright(geometry, filters, line, micro, function)
-        else:
-            arguments, last_argument, scratch = arguments[1:], line.channels, 0
+    if micro and not layer.striped and (descending := _descending(layer, geometry, micro)):
+        return descending
+    if micro and layer.striped and (descent := _striped_descent(geometry, micro)):
+        micro = evolve(micro, pixels=_STRIPED_DESCENT, cost=descent.cost)
+        function, last_argument, scratch = _upright(geometry, filters, line, micro, descent.function)
     elif micro and (upright := _upright_microkernel(layer, geometry, filters, line, micro)):
         micro = upright
         function, last_argument, scratch = _upright(geometry, filters, line, micro)
     elif micro and len(_spans(columns, micro.pixels)) * micro.pixels * columns.taps <= _MOST_UNROLLED:
         function, last_argument, scratch = _direct(geometry, filters, line, micro)
     else:
-        line = evolve(line, pitch=_STAGED_CHANNELS)
+        line = evolve(line, pitch=_STAGED_CHANNELS, edges=())
         micro = layer.cpu.microkernels.depthwise_for(filters, line)
         function, last_argument, scratch = _staged(geometry, filters, line, micro)
     same_size = multiplier == 1 and filters.element.itemsize == filters.result.itemsize
@@ -88,7 +86,7 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
     waits = layer.cpu.flash.rereading(records.nbytes)
     return Kernel(
         function,
-        [*arguments, last_argument],
+        [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS, last_argument],
         scratch=scratch,
         weights=lambda channels: records,
         tiling=geometry.tiling(channelwise=True, channel_granule=micro.channels * multiplier),
@@ -118,20 +116,53 @@ def _padding(filters: Filters, length: int, micro: DepthwiseMicrokernel) -> Argu
     return np.full(1 << max(length + micro.overread - 1, 0).bit_length(), filters.padding, filters.element)
 
 
-def _descending(
-    layer: Layer[Any], geometry: Geometry, level: DepthwiseMicrokernel
-) -> tuple[DepthwiseMicrokernel, Definition] | None:
-    """For an image of one column, `level` with the span and the cost of its descent, if that is faster."""
+def _descending(layer: Layer[Any], geometry: Geometry, level: DepthwiseMicrokernel) -> Kernel | None:
+    """For a whole image of one column, the kernel that goes down it a channel at a time, if that is faster.
+
+    With a dilation, the outputs that are so far apart form a sequence of their own, a phase.
+    """
+    rows, (x, *_), (y,) = geometry.rows, layer.inputs, layer.outputs
+    if not (level.descent and geometry.lying_down().turned and rows.outputs >= 2 * rows.dilation):
+        return None
+    # To work in place, a phase must write over its own inputs.
+    if rows.dilation > 1 and (rows.stride > 1 or rows.padding % rows.dilation):
+        return None
+    phases, cost = [], 0.0
+    for span, group in itertools.groupby(range(rows.dilation), lambda phase: _phase(rows, phase)):
+        if not (descent := level.descent(span, rows.stride, rows.dilation)):
+            return None
+        own = list(group)
+        first = span.inside.start * rows.dilation - rows.padding if span.inside else None
+        phases.append((range(own[0], own[-1] + 1), first, descent.function))
+        waits = layer.cpu.flash.rereading(level.records.nbytes)
+        cost += len(own) * (span.pixels * geometry.channels * descent.cost + 40 + waits)
+    if cost >= y.size * level.cost:
+        return None
+    functions = [function for *_, function in phases]
+    types = {"element": c_type(x.dtype.numpy), "result": c_type(y.dtype.numpy), "word": c_type(level.records.dtype)}
+    return Kernel(
+        _SOURCES.define("depthwise_phases.c.j2", "depthwise", functions, geometry=geometry, phases=phases, **types),
+        [x, y, WEIGHTS],
+        weights=lambda channels: level.records,
+        tiling=geometry.tiling(channelwise=True, channel_granule=level.channels),
+        overlap=Overlap(1, per_channel=True, period=rows.dilation),
+        cost=cost,
+    )
+
+
+def _phase(rows: Slide, phase: int) -> Span:
+    pixels = len(range(phase, rows.outputs, rows.dilation))
+    left, length = phase - rows.padding, (pixels - 1) * rows.stride + rows.taps
+    return Span(pixels, taps_within(range(-left, rows.inputs - left), length, rows.dilation))
+
+
+def _striped_descent(geometry: Geometry, level: DepthwiseMicrokernel) -> Descent | None:
     rows = geometry.rows
-    if not (level.descent and geometry.lying_down().turned and rows.dilation == 1 < rows.outputs):
+    if not (level.descent and geometry.lying_down().turned and rows.dilation == 1 and rows.outputs > _STRIPED_DESCENT):
         return None
-    if layer.striped:
-        rows = evolve(rows, outputs=min(rows.outputs, _STRIPED_DESCENT), padding=0, inputs=rows.inputs + rows.padding)
-    (span,) = _spans(rows, rows.outputs).values()
-    descent = level.descent(span, rows.stride)
-    if descent is None or descent.cost >= level.cost * (_UPRIGHT_SHARE if layer.striped else 1):
-        return None
-    return evolve(level, pixels=span.pixels, cost=descent.cost), descent.function
+    span = Span(_STRIPED_DESCENT, range((_STRIPED_DESCENT - 1) * rows.stride + rows.taps))
+    descent = level.descent(span, rows.stride, 1)
+    return descent if descent and descent.cost < _UPRIGHT_SHARE * level.cost else None
 
 
 def _upright_microkernel(
@@ -166,6 +197,12 @@ def _staged(
     function = _define("depthwise_staged.c.j2", [whole], geometry, filters, line, micro, whole=whole, width=width)
     inputs = filters.runs * width * line.pitch * filters.element.itemsize
     return function, SCRATCH, inputs + micro.pixels * line.pitch * line.multiplier * filters.result.itemsize
+
+
+def _edges(columns: Slide) -> tuple[range, ...]:
+    lefts = (column * columns.stride - columns.padding for column in range(columns.outputs))
+    crossing = (left for left in lefts if not 0 <= left <= columns.inputs - columns.extent)
+    return tuple(taps_within(range(-left, columns.inputs - left), columns.taps, columns.dilation) for left in crossing)
 
 
 def _spans(columns: Slide, most: int) -> dict[range, Span]:

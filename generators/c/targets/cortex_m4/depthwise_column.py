@@ -165,21 +165,25 @@ def _twin(records: Records, parameters: list[str], taps: int, span: Span, **way:
 
 
 def _descent(
-    flash: Flash, records: Records, epilogue: StagedEpilogue, line: Line, span: Span, stride: int
+    flash: Flash, records: Records, epilogue: StagedEpilogue, line: Line, span: Span, stride: int, spacing: int
 ) -> Descent | None:
-    filters, limits = records.filters, np.iinfo(records.filters.result)
+    filters, limits, pitch = records.filters, np.iinfo(records.filters.result), spacing * line.pitch
+    # Subtracting a low bound lets a saturation apply it, and one more instruction adds it again.
+    lifts = epilogue.shift is not None and filters.low > limits.min and filters.high == limits.max
     finishing = [f"word{index}" for index in range(epilogue.words.shape[1])]
     finishing += ["zero_point"] * bool(epilogue.stages)
-    finishing += ["low"] * (filters.low > limits.min) + ["high"] * (filters.high < limits.max)
+    finishing += ["lift" if lifts else "low"] * (filters.low > limits.min) + ["high"] * (filters.high < limits.max)
     plans = _plans(span, filters.length, stride, tuple(finishing))
     costs = [(plan.cycles(flash, epilogue.cost), plan) for plan in plans]
     if not costs:
         return None
     cost, plan = min(costs, key=lambda each: each[0])
     parameters = [f"const {c_types(records)['element']} *in", *depthwise_parameters(records)[1:]]
-    twin = _twin(records, parameters, filters.length, span, stride=stride, pitch=line.pitch)
-    function = assemble("depthwise_descent.S.j2", twin, parameters, records=records, plan=plan, pitch=line.pitch)
-    return Descent(function, cost / span.pixels)
+    twin = _twin(records, parameters, filters.length, span, stride=stride, pitch=pitch)
+    function = assemble("depthwise_descent.S.j2", twin, parameters, records=records, plan=plan, pitch=pitch)
+    # Pointers must move on where an offset can't reach.
+    steps = [pitch * each.itemsize / LARGEST_OFFSET for each in (filters.element,) * stride + (filters.result,)]
+    return Descent(function, cost / span.pixels + sum(step if step <= 1 else 3 for step in steps))
 
 
 def _by_pairs(channels: int, taps: int) -> list[Cell | None]:

@@ -8,6 +8,7 @@ the even channel is their difference at the end.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,14 +16,15 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
+from graphrewrite.core.fixedpoint import Rounding
 from graphrewrite.core.matcher import require
 from graphrewrite.generators.c.microkernels.epilogue import portable_epilogue
 from graphrewrite.generators.c.microkernels.filters import Filters
-from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span, balanced
+from graphrewrite.generators.c.microkernels.interface import DepthwiseMicrokernel, Line, Span, balanced, taps_within
 from graphrewrite.generators.c.microkernels.portable import depthwise_parameters, depthwise_twin, repeating_twin
 from graphrewrite.generators.c.microkernels.records import BYTES, ENCODINGS, Records
 from graphrewrite.generators.c.source import Definition
-from graphrewrite.generators.c.targets.cortex_m55.common import assemble, vector_epilogue
+from graphrewrite.generators.c.targets.cortex_m55.common import VectorEpilogue, assemble, vector_epilogue
 from graphrewrite.generators.c.targets.cortex_m55.cursor import Access, walk
 
 _CHANNELS = 8
@@ -32,6 +34,10 @@ _SUMS = 16
 _ROW_REGISTERS = ("r0", "r1", "r4", "r5")
 _WIDEST_LOOPED = 23
 """The most taps in a row, since a low-overhead loop over two rows has to be shorter than 4 KB."""
+_MOST_EDGES, _MOST_TAPS_WITH_EDGES = 4, 40
+"""With more, a load's offset doesn't reach the last biases."""
+_LEAST_PADDED = 0.1
+"""The share of padded taps that is worth four bytes a channel for each edge."""
 _RAISED, _LOWERED = 127 * 128, -128 * 128 - 1
 """The least offset that makes every product of int8 non-negative, and the least that makes every one negative."""
 
@@ -40,32 +46,80 @@ _RAISED, _LOWERED = 127 * 128, -128 * 128 - 1
 class _PairedRecords(Records):
     """The biases are stored as the two accumulators start, so that the offsets cancel: the even channels' first."""
 
-    @property
-    def _surplus(self) -> tuple[int, int]:
+    edges: tuple[range, ...] = ()
+    """The columns of taps of the windows that leave their padding out. Their biases follow the weights."""
+    dropped: int = 0
+    """If not 0, the first product loses so many bits and is narrowed to 16. The fractions are then halfwords too."""
+
+    def _surplus(self, columns: int) -> tuple[int, int]:
         """What the offsets add to an even channel and to an odd one, which also gets the negative lane's borrow."""
-        pairs, single = divmod(self.filters.runs * self.filters.length, 2)
+        pairs, single = divmod(self.filters.runs * columns, 2)
         even = pairs * (_RAISED + _LOWERED) + single * _RAISED
         return even, even + pairs
 
+    def biases_at(self, columns: range) -> int:
+        return self.epilogue_at + _CHANNELS * self.edges.index(columns) if columns in self.edges else 0
+
+    @property
+    def _words_at(self) -> int:
+        return self.epilogue_at + _CHANNELS * len(self.edges)
+
+    @property
+    def size(self) -> int:
+        return super().size + _CHANNELS * len(self.edges) - _CHANNELS // 2 * bool(self.dropped)
+
     def pack(self, groups: int = 1) -> NDArray[Any]:
-        packed = super().pack(groups)
-        odd = packed[:, 1:_CHANNELS:2] - self._surplus[1]
-        packed[:, :_CHANNELS] = np.hstack([packed[:, 0:_CHANNELS:2] + (odd << 16) - self._surplus[0], odd])
-        return packed
+        _, weights, words = np.split(super().pack(groups), [_CHANNELS, self.epilogue_at], axis=1)
+        main, *others = (self._biases(columns, groups) for columns in (range(self.filters.length), *self.edges))
+        if self.dropped:
+            fractions = np.minimum(words[:, _CHANNELS:] >> 16 - self.dropped, 2**15 - 1).astype("<i2")
+            words = np.hstack([words[:, :_CHANNELS], fractions.view(self.word)])
+        return np.hstack([main, weights, *others, words])
+
+    def _biases(self, columns: range, groups: int) -> NDArray[Any]:
+        filters, surplus = self.filters, self._surplus(len(columns))
+        left_out = np.delete(filters.weights, columns, axis=2).sum(axis=(1, 2))
+        bias = self._split(filters.bias + filters.padding * left_out, groups, "constant")
+        odd = bias[:, 1::2] - surplus[1]
+        return np.hstack([bias[:, 0::2] + (odd << 16) - surplus[0], odd]).astype(self.word)
 
     def bias(self, channel: int) -> str:
         even, odd = (f"record[{first + channel // 2}]" for first in (0, _CHANNELS // 2))
+        surplus = self._surplus(self.filters.length)
         if channel % 2:
-            return f"{odd} + {self._surplus[1]}"
-        return f"(int32_t)((uint32_t){even} - ((uint32_t){odd} << 16)) + {self._surplus[0]}"
+            return f"{odd} + {surplus[1]}"
+        return f"(int32_t)((uint32_t){even} - ((uint32_t){odd} << 16)) + {surplus[0]}"
+
+    def epilogue_words(self, channel: int, epilogue_at: str = "") -> list[str]:
+        words = super().epilogue_words(channel, str(self._words_at))
+        if self.dropped:
+            pair = f"record[{self._words_at + _CHANNELS + channel // 2}]"
+            words[1] = f"({pair} {'>> 16' if channel % 2 else '& 0xFFFF'}) << {16 - self.dropped}"
+        return words
+
+
+def _bits_to_drop(filters: Filters, epilogue: VectorEpilogue) -> int:
+    """How many bits all first products can lose, so that every one that doesn't saturate the result fits 16. Or 0."""
+    rescale = filters.rescale
+    if rescale is None or epilogue.boosts or rescale.rounding is Rounding.EVEN or filters.result != np.int8:
+        return 0
+    if not (filters.rectified or rescale.truncates):
+        return 0
+    bits, constant = -rescale.shift, ~filters.weights.any(axis=(1, 2))
+    # Layers that drop the usual 2 can share their code.
+    for dropped in (2, max(int(bits.max()) - 7, 1)):
+        whole = constant & (bits == dropped) & (filters.bias * rescale.kept_multiplier % (1 << 31 + dropped) == 0)
+        if dropped <= 16 and bits.max() <= dropped + 7 and ((bits > dropped) | whole).all():
+            return dropped
+    return 0
 
 
 class _Group(NamedTuple):
     """Taps that are multiplied together, pixel by pixel. Their loads must come in that order."""
 
     weights: list[Access]
-    inputs: list[list[Access | None]]
-    """The loads of inputs, by pixel and tap. None is padding."""
+    inputs: dict[int, list[Access | None]]
+    """The loads of inputs, by tap, for each pixel that takes them. None is padding."""
 
 
 @frozen(slots=False)
@@ -83,6 +137,15 @@ class _Listing:
         return _ROW_REGISTERS[:runs] if runs <= len(_ROW_REGISTERS) else ()
 
     @functools.cached_property
+    def columns(self) -> list[range]:
+        """For each pixel, the columns of taps that it multiplies. Any others are padding that its biases hold."""
+        line, inside, length = self.line, self.span.inside, self.records.filters.length
+        edges = self.records.edges if isinstance(self.records, _PairedRecords) else ()
+        lefts = (line.column(pixel, 0) for pixel in range(self.span.pixels))
+        existing = (taps_within(range(inside.start - x, inside.stop - x), length, line.dilation) for x in lefts)
+        return [taps if taps in edges else range(length) for taps in existing]
+
+    @functools.cached_property
     def origin(self) -> int:
         """How many bytes into their rows the held registers point: where their loads need the fewest additions."""
 
@@ -95,24 +158,30 @@ class _Listing:
         pitch = self.line.pitch * self.records.filters.element.itemsize
         return min(range(0, len(self.span.inside) * pitch, pitch) if self.held else (), key=additions, default=0)
 
-    def groups(self, rows: int, size: int, start: int = 0) -> list[_Group]:
+    def groups(self, rows: int, size: int, start: int = 0, skipped: int = 0) -> list[_Group]:
         """The taps of so many rows of the window, column by column, `size` at a time.
 
-        Their weights are `start` bytes after r2.
+        Their weights are `start` bytes after r2, which ends `skipped` bytes after them.
         """
         records, pixels = self.records, range(self.span.pixels)
         length, unit = records.filters.length, records.encoding.bits // 8
-        places = [(row, tap) for tap in range(length) for row in range(rows)]
-        offsets = [start + (row * length + tap) * records.channels * unit for row, tap in places]
-        weights = walk("r2", offsets, unit, end=start + len(places) * records.channels * unit)
-        groups = [places[first : first + size] for first in range(0, len(places), size)]
-        reads = [(row, self.line.column(pixel, tap)) for group in groups for pixel in pixels for row, tap in group]
+        runs = itertools.groupby(range(length), lambda tap: [p for p in pixels if tap in self.columns[p]])
+        groups = [
+            (users, places[first : first + size])
+            for users, taps in runs
+            if users
+            for places in [[(row, tap) for tap in taps for row in range(rows)]]
+            for first in range(0, len(places), size)
+        ]
+        offsets = [start + (row * length + tap) * records.channels * unit for _, own in groups for row, tap in own]
+        weights = walk("r2", offsets, unit, end=start + rows * length * records.channels * unit + skipped)
+        reads = [(row, self.line.column(pixel, tap)) for users, own in groups for pixel in users for row, tap in own]
         inputs = [
             self._inputs(own, [column for row, column in reads if row == own], self.origin) for own in range(rows)
         ]
         return [
-            _Group([next(weights) for _ in group], [[next(inputs[row]) for row, _ in group] for _ in pixels])
-            for group in groups
+            _Group([next(weights) for _ in own], {pixel: [next(inputs[row]) for row, _ in own] for pixel in users})
+            for users, own in groups
         ]
 
     def _inputs(self, row: int, columns: Sequence[int], origin: int) -> Iterator[Access | None]:
@@ -140,21 +209,30 @@ def _function(records: Records, line: Line, span: Span, repeating: bool = False)
     )
 
 
-def _records(filters: Filters) -> Records:
+def _edges(filters: Filters, line: Line) -> tuple[range, ...]:
+    """Those that are worth biases of their own, as in a narrow image."""
+    edges = tuple(dict.fromkeys(line.edges))
+    padded = sum(filters.length - len(taps) for taps in line.edges) / (line.columns * filters.length)
+    return edges if all(edges) and len(edges) <= _MOST_EDGES and padded >= _LEAST_PADDED and filters.runs > 1 else ()
+
+
+def _records(filters: Filters, line: Line) -> Records:
     encoding = ENCODINGS[max(filters.weight_bits, 8)]
     if filters.rescale is None:
         return Records(filters, portable_epilogue(filters), _FLOAT_CHANNELS, filters.length, encoding)
-    paired = filters.element == np.int8 and encoding is BYTES and filters.sums_fit(31)
-    return (_PairedRecords if paired else Records)(
-        filters, vector_epilogue(filters), _CHANNELS, filters.length, encoding
-    )
+    epilogue = vector_epilogue(filters)
+    if not (filters.element == np.int8 and encoding is BYTES and filters.sums_fit(31)):
+        return Records(filters, epilogue, _CHANNELS, filters.length, encoding)
+    edges = _edges(filters, line) if filters.weights[0].size <= _MOST_TAPS_WITH_EDGES else ()
+    dropped = _bits_to_drop(filters, epilogue)
+    return _PairedRecords(filters, epilogue, _CHANNELS, filters.length, encoding, edges=edges, dropped=dropped)
 
 
 def vector_depthwise(filters: Filters, line: Line) -> DepthwiseMicrokernel:
     require(line.multiplier < 1 << 12, "the offsets of its outputs need more than 16 bits")
     require(filters.runs <= len(_ROW_REGISTERS) or filters.length <= _WIDEST_LOOPED, "its window is too large")
     # Each multiple of the channels is packed as a layer of its own, and their records take turns.
-    records = _records(filters.reordered(np.arange(filters.channels).reshape(-1, line.multiplier).T.ravel()))
+    records = _records(filters.reordered(np.arange(filters.channels).reshape(-1, line.multiplier).T.ravel()), line)
     packed = records.pack(line.multiplier).reshape(line.multiplier, -1, records.size).swapaxes(0, 1)
     pixels = balanced(line.columns, _SUMS // records.channels)
     per_tap = (3.5 if isinstance(records, _PairedRecords) else 5 if filters.rescale else 2) + 1 / pixels
