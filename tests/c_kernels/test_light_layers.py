@@ -186,11 +186,18 @@ def test_a_hybrid_layer_passes_on_what_is_no_number():
 def test_sequences_of_every_kind_of_depthwise_window(format, flags):
     layers, outputs = Layers(3, format), []
     cases = [(50, 7, 3, 1, 1), (41, 4, 4, 1, 1), (60, 300, 5, 2, 1), (45, 2, 9, 1, 1), (30, 5, 2, 3, 1)]
-    cases += [(43, 6, 3, 1, 4), (64, 3, 5, 1, 2)]
+    cases += [
+        (43, 6, 3, 1, 4),
+        (64, 3, 5, 1, 2),
+        (33, 4, 5, 1, 1),
+        (40, 8, 2, 1, 3),
+        (38, 8, 4, 1, 2),
+        (38, 8, 4, 1, 2),
+    ]
     for number, (length, channels, taps, stride, dilation) in enumerate(cases):
         window = {"strides": (stride, 1), "dilations": (dilation, 1), "groups": channels}
         pads = ((dilation * (taps - 1), 0), (0, 0)) if number % 2 else "same"
-        stage = {"bounds": [None, (0, np.inf), (-1, 1)][number % 3], "per_channel": number != 1}
+        stage = {"bounds": [None, (0, np.inf), (-1, 1), (0.5, np.inf)][number % 4], "per_channel": number != 1}
         x = layers.input(1, length, 1, channels)
         outputs.append(layers.conv(x, channels, (taps, 1), pads=pads, **window, **stage))
     assert_matches_executor(layers.build.graph(*outputs), "cortex-m4", flags=("-O2", *flags))
@@ -204,3 +211,12 @@ def test_depthwise_windows_slide_along_a_sequence(target, ram):
     for taps, stride, dilation in (3, 1, 1), (5, 1, 2), (9, 2, 1):
         y = layers.conv(y, 50, (taps, 1), strides=(stride, 1), dilations=(dilation, 1), groups=50)
     assert_matches_executor(layers.build.graph(layers.conv(y, 3)), target, ram=ram)
+
+
+@pytest.mark.parametrize("flags", [(), ("-DGRAPHREWRITE_PORTABLE",)])
+def test_helium_leaves_out_the_padded_columns_of_narrow_images(flags):
+    layers, outputs = Layers(1), []
+    for width, window, gain in (5, (3, 3), 1), (2, (3, 3), 0.05), (1, (2, 3), 8), (4, (5, 5), 1), (3, (4, 2), 1):
+        x = layers.input(1, 3, width, 11)
+        outputs.append(layers.conv(x, 11, window, groups=11, bounds=(0, np.inf), gain=gain))
+    assert_matches_executor(layers.build.graph(*outputs), "cortex-m55", flags=("-O2", *flags))
