@@ -146,7 +146,7 @@ def _in_parts(layer: Layer[Any], geometry: Geometry, filters: Filters, join: Joi
         channel_granule=layout.channels,
         beside=beside(layer, join),
         reduces=Axis.CHANNELS,
-        depth_granule=_PARTIAL_STEP,
+        depth_granule=_PARTIAL_STEP if layer.tiled else 1,
         sum_bytes=layout.accumulator.itemsize,
     )
     cost = geometry.pixels * filters.weights.size * (micro.cost if micro else 3.3)

@@ -144,7 +144,7 @@ def with_other_blocks(schedule: DenseSchedule, striped: bool) -> Iterator[DenseS
 def _walked(plain: DenseSchedule, striped: bool) -> DenseSchedule:
     if plain.filters.small_code:
         return plain
-    walk = _walk(plain)
+    walk = _walk(plain, striped)
     tails = _swept_tails if walk == "only_sweeps" else _tails
     return evolve(plain, walk=walk, tails=tails(plain.geometry, plain.micro, striped))
 
@@ -178,7 +178,7 @@ def _row_gather(geometry: Geometry, filters: Filters, groups: int, micro: DenseM
     return "patches"
 
 
-def _walk(plain: DenseSchedule) -> Walk:
+def _walk(plain: DenseSchedule, striped: bool) -> Walk:
     geometry, micro = plain.geometry, plain.micro
     wide = geometry.flat or geometry.columns.outputs > 2 * micro.pixels
     in_place = plain.gather == "taps" or geometry.columns.dilation == plain.groups == 1
@@ -188,7 +188,9 @@ def _walk(plain: DenseSchedule) -> Walk:
     evenly_spaced = plain.gather == "rows" or geometry.columns.taps == 1
     whole = not (geometry.tiled or geometry.sliced)
     can_sweep = micro.sweeping and whole and (not micro.sweeps_alone or (alone and evenly_spaced))
-    if can_sweep and (blocks_pay or (geometry.flat and not plain.copies)):
+    # A stripe of one row has a short block anyway, and sweeps keep the pointers off the stack.
+    by_the_row = striped and alone and micro.sweeps_any_count and geometry.columns.outputs >= micro.pixels
+    if can_sweep and (blocks_pay or ((geometry.flat or by_the_row) and not plain.copies)):
         return "only_sweeps" if alone else "sweeps"
     return "blocks" if blocks_pay else "pixels"
 

@@ -16,6 +16,7 @@ from graphrewrite.generators.c.targets.cortex_m4.depthwise import sliding_depthw
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_column import column_depthwise
 from graphrewrite.generators.c.targets.cortex_m4.depthwise_rows import depthwise_rows
 from graphrewrite.generators.c.targets.cortex_m4.multiply import packed_multiply
+from graphrewrite.generators.c.targets.cortex_m4.parts import dual_mac_partial
 from graphrewrite.generators.c.targets.cortex_m4.planes import planar_convolution
 from graphrewrite.generators.c.targets.cortex_m4.pool import packed_pool
 from graphrewrite.generators.c.targets.cortex_m4.resize import paired_row
@@ -40,6 +41,7 @@ def microkernels(flash: Flash) -> Microkernels:
         dense=(partial(dual_mac_dense, flash), partial(float_dense, flash)),
         depthwise=(partial(column_depthwise, flash), partial(sliding_depthwise, flash)),
         pool=(packed_pool,),
+        partial=(dual_mac_partial,),
         add=(linear_add,),
         multiply=(packed_multiply,),
         bare_sums=True,

@@ -1,0 +1,99 @@
+"""What a group of layers in stripes keeps in RAM, and what it does with the bytes that are idle."""
+
+import random
+
+import pytest
+
+from graphrewrite.core.graph import NNGraph
+from graphrewrite.core.target import TARGETS
+from graphrewrite.generators.c.plan.lines import lay_out
+from graphrewrite.generators.c.plan.schedule import make_plan
+from graphrewrite.generators.c.plan.spare_stripes import within_room
+from graphrewrite.ops.movement import reshape
+from tests.support.c import assert_matches_executor, compile_c
+from tests.support.layers import Layers
+from tests.support.networks import Networks
+
+PORTABLE = ("-O1", "-DGRAPHREWRITE_PORTABLE")
+
+
+def groups_of(graph):
+    plan = make_plan(TARGETS["cortex-m4"].select(graph).program(), "min", False, 0.5)
+    return [task.stripes for task in plan.schedule.tasks if task.stripes]
+
+
+def least(graph):
+    return {"least_ram": True, "row_input": graph.input_names}
+
+
+def assert_no_row_is_lost(stripes):
+    """Each byte of the workspace is labelled with the byte of the tensor that it holds."""
+    memory, held = [None] * stripes.workspace_bytes, {}
+    for step in lay_out(stripes, 0.5):
+        stage = step.piece.stage
+        for destination, source, size in step.slides:
+            memory[destination : destination + size] = memory[source : source + size]
+        copied = stage.weights_bytes if step.weights is not None and not step.weights_in_output else 0
+        for start, size in ((step.scratch, stage.call.kernel.scratch), (step.weights, copied)):
+            if size:
+                memory[start : start + size] = [None] * size
+
+        def check(spans, origins=step.origins):
+            for tensor, span in spans.items():
+                assert all(memory[origins[tensor] + byte] == (tensor, byte) for byte in span)
+
+        check(held)
+        for byte in step.piece.filled:
+            memory[step.origins[stage.output] + byte] = (stage.output, byte)
+        held |= {tensor: rest for tensor, rest in step.piece.left.items() if tensor in stripes.inner}
+        check(held)
+        assert len(memory) == stripes.workspace_bytes
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_slide_scratch_or_result_hits_rows_that_are_needed(seed):
+    groups = groups_of(Networks(seed).network()) or groups_of(Networks(seed).mobile_net(blocks=2, size=16))
+    assert groups
+    for stripes in groups:
+        assert_no_row_is_lost(stripes)
+        room = stripes.workspace_bytes + random.Random(seed).randrange(2000)
+        roomy = within_room(stripes, room, 0.5)
+        assert roomy.workspace_bytes <= room
+        assert_no_row_is_lost(roomy)
+
+
+@pytest.mark.parametrize("flags", [("-O2",), PORTABLE])
+def test_a_chain_takes_its_halos_and_one_more_row(flags):
+    build = Networks()
+    image = build.image(24, 9, 1)
+    x = build.conv(image, 32)
+    for _ in range(3):
+        x = build.conv(build.depthwise(x), 32)
+    graph = NNGraph([image], [build.mean(x)])
+    row, scratch_and_sums = 9 * 32, 400
+    assert compile_c(graph, "cortex-m4", **least(graph)).report["arena_bytes"] <= (3 * 2 + 1) * row + scratch_and_sums
+    assert_matches_executor(graph, "cortex-m4", flags=flags, **least(graph))
+
+
+def test_weights_wait_in_output_rows_that_are_yet_to_be_written():
+    build = Networks()
+    image = build.image(32, 24, 4)
+    graph = NNGraph([image], [build.conv(build.depthwise(build.conv(image, 48)), 8)])
+    assert any(step.weights_in_output for stripes in groups_of(graph) for step in lay_out(stripes, 0.5))
+    assert_matches_executor(graph, "cortex-m4", least_ram=True)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "target", "pads"),
+    [
+        ("int8", "cortex-m4", "same"),
+        ("int16x8", "cortex-m4", ((7, 0), (0, 2))),
+        ("float32", "generic", ((0, 6), (3, 1))),
+    ],
+)
+def test_few_channels_are_read_from_rows_that_hold_their_border(scheme, target, pads):
+    layers = Layers(1, scheme)
+    y = layers.conv(layers.input(1, 30, 17, 1), 6, (5, 7), strides=(2, 1), pads=pads)
+    graph = layers.build.graph(layers.fully_connected(reshape(y, (1, y.size)), 5))
+    assert "Pad" in [layer["kind"] for layer in compile_c(graph, target, **least(graph)).report["layers"]]
+    assert_matches_executor(graph, target, **least(graph))
