@@ -3,8 +3,14 @@
 import pytest
 
 import graphrewrite
+from graphrewrite.core.target import TARGETS
+from graphrewrite.core.types import Layout
 from graphrewrite.generators.c.running.cycles import Instruction
 from graphrewrite.generators.c.targets.cortex_m4.timings import block_cycles
+from graphrewrite.ops.activation import SigmoidParameters
+from graphrewrite.ops.binary import MulParameters
+from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
+from graphrewrite.ops.reduction import ReduceMeanParameters
 from tests.support.layers import Layers
 
 
@@ -35,3 +41,19 @@ def test_a_profile_gives_each_layer_its_own_cycles(options):
     assert profile["modelled_cycles"] == sum(layer["modelled_cycles"] for layer in profile["layers"])
     for layer in profile["layers"]:
         assert 1.1 < (layer["modelled_cycles"] - layer["flash_stalls"]) / layer["instructions"] < 1.8
+
+
+@pytest.mark.parametrize("number_format", ["int8", "float32"])
+def test_the_planner_estimates_cycles(number_format):
+    layers, target = Layers(1, number_format), TARGETS.find("cortex-m4")
+    images = [layers.input(1, 9, 12, 24) for _ in range(6)]
+    graph = layers.build.graph(
+        pool(MaxPoolParameters, images[0], 2, strides=2, layout=Layout.NHWC),
+        pool(AveragePoolParameters, images[1], 3, strides=2, layout=Layout.NHWC),
+        ReduceMeanParameters((3,), qtype=layers.qtype())(images[2]),
+        MulParameters(qtype=layers.qtype())(images[3], images[4]),
+        SigmoidParameters(qtype=layers.qtype())(images[5]),
+    )
+    estimates = {call.name: call.cost for call in target.select(graph).program().calls}
+    profiled = {layer["name"]: layer["modelled_cycles"] for layer in graphrewrite.profile(graph, "cortex-m4")["layers"]}
+    assert estimates == pytest.approx(profiled, rel=0.25)

@@ -15,4 +15,4 @@ class PartialMicrokernel:
 
     function: Definition
     cost: float
-    """Estimated instructions for one product."""
+    """Estimated cycles for one product."""

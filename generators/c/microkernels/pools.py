@@ -47,6 +47,6 @@ class PoolMicrokernel:
 
     function: Definition
     cost: float
-    """Estimated instructions for each element of a window."""
+    """Estimated cycles for each element of a window."""
     lanes: int = 1
     """It may load up to the next multiple of this many channels."""

@@ -92,7 +92,7 @@ class StreamMicrokernel:
 
     function: Definition
     cost: float
-    """Estimated instructions for one element."""
+    """Estimated cycles for one element."""
 
 
 def portable_add(wanted: Sum) -> StreamMicrokernel:

@@ -123,12 +123,19 @@ def copy(layer: Layer[Any], pieces: Sequence[Piece], updating: bool = False) -> 
     if not updating and all(map(_keeps_within_turns, copies)):
         nests = in_pieces([each.nest for each in copies], layer, offered)
         copies = [each._replace(nest=nest) for each, nest in zip(copies, nests, strict=True)]
-    cost = sum(each.nest.size * (4 + each.elements * each.item * layer.cpu.copy_cost) for each in copies)
+    cost = sum(each.nest.size * _piece_cost(each, layer.cpu.copy_cost) for each in copies)
     tiling = copies[0].nest.tiling if copies else None
     unaligned, size = "copy_bytes" if layer.tiled else "memcpy", layer.outputs[0].type.nbytes
     body = SOURCES.render("copy.c.j2", copies=copies, updating=updating, bytes=size, unaligned=unaligned)
     overlap = overlap_of_update(layer) if updating else None
     return routine(layer, body, offered, tiling=tiling, overlap=overlap, cost=cost)
+
+
+def _piece_cost(copy: _Copy, copy_cost: float) -> float:
+    """In cycles. An element or a few aligned words take no call."""
+    size = copy.elements * copy.item
+    inline = copy.elements == 1 or (copy.aligned and size <= 32)
+    return 4.5 + size * copy_cost if inline else 20 + 1.8 * size * copy_cost
 
 
 def overlap_of_update(layer: Layer[Any]) -> Overlap | None:

@@ -16,6 +16,7 @@ from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import placeholder
 from graphrewrite.core.types import Array, DType, QRec, TensorType
 from graphrewrite.generators.c.kernel import Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.general.estimates import element_cycles
 from graphrewrite.generators.c.kernels.general.formulas import Site, c_expression, has_formula
 from graphrewrite.generators.c.kernels.general.loops import narrowest, over
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, function, routine
@@ -28,7 +29,6 @@ from graphrewrite.ops.arithmetic import Elementwise, Unary
 from graphrewrite.ops.conversion import Conversion, QuantizeParameters, ReinterpretParameters
 from graphrewrite.ops.region import RegionParameters
 
-_COST_PER_STEP = 8
 _LONGEST_UNROLLED = 4
 """The most statements in a loop that is unrolled."""
 _MOST_CHANNEL_TABLES = 4
@@ -189,7 +189,7 @@ def elementwise(layer: Layer[Parameters]) -> Kernel:
         "elementwise.c.j2", nest=nest, statements=statements, result=result, short=len(statements) <= _LONGEST_UNROLLED
     )
     text = re.sub(r"(\w+)\[@\]", lambda found: f"{found[1]}[{nest.at(found[1])}]", text)
-    cost = y.size * (_COST_PER_STEP * (len(statements) - 1) + 4)
+    cost = y.size * element_cycles(statements, code.needs)
     loop = routine(
         layer, text, tensors | code.tables, needs=code.needs, tiling=nest.tiling, overlap=Overlap(), cost=cost
     )

@@ -57,7 +57,7 @@ def _is_real(layer: Layer[Any]) -> bool:
 def softmax(layer: Layer[AlongAxis]) -> Kernel:
     require(_is_real(layer), "its integer form has no kernel for these types")
     beta = layer.op.beta if isinstance(layer.op, SoftmaxParameters) else None
-    return by_lines(layer, "softmax.c.j2", [layer.op.axis], cost=100, beta=beta)
+    return by_lines(layer, "softmax.c.j2", [layer.op.axis], cost=160, beta=beta)
 
 
 @kernel(LogSoftmaxParameters)

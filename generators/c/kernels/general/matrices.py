@@ -25,7 +25,7 @@ class Matrix:
     scratch: int
     overread: int
     cost: float
-    """Estimated instructions for one row."""
+    """Estimated cycles for one row."""
 
     @classmethod
     def of(cls, cpu: Tuning, filters: Filters, rows: int) -> Self:

@@ -59,7 +59,7 @@ def plain_product(layer: Product) -> Kernel:
         layer, depth.size, outer.at("x", depth), outer.at("w", depth), outer.at("y"), outer.at("channel")
     )
     body = SOURCES.render("product.c.j2", outer=outer, depth=depth, **fold._asdict())
-    return routine(layer, body, fold.offered, cost=outer.size * (10 + 4 * depth.size))
+    return routine(layer, body, fold.offered, cost=outer.size * (20 + 8 * depth.size))
 
 
 @kernel(MatMulParameters, priority=-2)
@@ -87,7 +87,7 @@ def product_by_columns(layer: Product) -> Kernel:
     counts = {min(sizes.width, _COLUMNS), sizes.width % _COLUMNS} - {0}
     functions = {count: columns(count) for count in sorted(counts)}
     body = SOURCES.render("product_by_columns.c.j2", **values, block=_COLUMNS, columns=functions)
-    cost = y.size * (12 + 2.5 * sizes.depth + (25 + 3 * sizes.depth) / max(counts))
+    cost = y.size * (12 + 3.2 * sizes.depth + (25 + 3 * sizes.depth) / max(counts))
     return routine(layer, body, {"x": x, "w": w, "y": y}, needs=[*functions.values()], cost=cost)
 
 
@@ -142,8 +142,8 @@ def packed_product(layer: Product) -> Kernel:
     )
     offered: dict[str, Any] = dict(zip(("x", "w", "bias"), layer.inputs, strict=False))
     offered |= {"y": y, "blank": blank, "scratch": SCRATCH} | whole.tables | (last.tables if last else {})
-    calls = -(-sizes.height // micro.pixels) * (micro.cost + (micro.call_cost + 10 * micro.pixels) / count)
-    cost = sizes.batches.size * len(micro.records) * (calls + 6 * whole.size)
+    calls = -(-sizes.height // micro.pixels) * (micro.cost + (micro.call_cost + 20 * micro.pixels) / count)
+    cost = sizes.batches.size * len(micro.records) * (calls + 40 + 11 * whole.size)
     scratch = records_at + count * blank.nbytes + layer.cpu.alignment
     return routine(layer, body, offered, needs=[micro.function], scratch=scratch, overread=micro.overread, cost=cost)
 

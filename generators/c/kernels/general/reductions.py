@@ -75,7 +75,9 @@ def reduce(layer: Layer[reduction.Reduction]) -> Kernel:
         "finish": finish,
     }
     body = SOURCES.render("reduce.c.j2", outer=outer, inner=inner, **parts)
-    return routine(layer, body, tensors, tiling=outer.tiling, cost=4 * x.size + 10 * y.size)
+    return routine(
+        layer, body, tensors, tiling=outer.tiling, cost=(11 if dtype.is_float else 5.3) * x.size + 15 * y.size
+    )
 
 
 def _nests(layer: Layer[Any], axes: Sequence[int]) -> tuple[Nest, Nest]:
@@ -115,7 +117,7 @@ def arg_max(layer: Layer[ArgMaxParameters]) -> Kernel:
     outer, inner = _nests(layer, [op.axis])
     result = storable("found", y.dtype)
     body = SOURCES.render("arg_max.c.j2", outer=outer, inner=inner, op=op, x=x, result=result, **_comparing(x))
-    return routine(layer, body, {"x": x, "y": y}, tiling=outer.tiling, cost=6 * x.size)
+    return routine(layer, body, {"x": x, "y": y}, tiling=outer.tiling, cost=11 * x.size)
 
 
 @kernel(TopKParameters)

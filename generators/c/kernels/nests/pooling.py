@@ -14,7 +14,7 @@ from graphrewrite.generators.c.kernels.long_sums import PART
 from graphrewrite.generators.c.kernels.nests.folding import result_bounds
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
 from graphrewrite.generators.c.microkernels.interface import first_or_none
-from graphrewrite.generators.c.microkernels.pools import Kind, Pooling
+from graphrewrite.generators.c.microkernels.pools import Kind, Pooling, PoolMicrokernel
 from graphrewrite.generators.c.source import c_type
 from graphrewrite.generators.c.tiling import Axis, Overlap
 from graphrewrite.ops.long_sums import LONGEST_PLAIN
@@ -84,8 +84,17 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
         tiling=geometry.tiling(channelwise=True, reduces=Axis.ROWS if in_parts else None, sum_bytes=8 if long else 4),
         overlap=None if in_parts else Overlap(1),
         overread=_overread(geometry, micro.lanes) * x.dtype.numpy.itemsize if micro else 0,
-        cost=y.size * (pooling.taps * (micro.cost if micro else 4 if kind == "max" else 2.5) + 10),
+        cost=y.size * _result_cost(pooling, micro),
     )
+
+
+def _result_cost(pooling: Pooling, micro: PoolMicrokernel | None) -> float:
+    """In cycles. In plain C, the channels that fill no set of lanes have a loop each."""
+    channels, is_max = pooling.channels, pooling.kind == "max"
+    alone = 1 if channels == 1 else channels % min(_LANES, channels) / channels
+    tap = micro.cost if micro else (6 if is_max else 3.4) + 3 * alone
+    finishing = 1.5 if is_max and not pooling.rescale else 4 if pooling.x.dtype.is_float else 12
+    return pooling.taps * tap + finishing + 15 / channels
 
 
 def _overread(geometry: Geometry, lanes: int) -> int:

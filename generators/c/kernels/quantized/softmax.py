@@ -69,5 +69,5 @@ def softmax_rows(layer: Layer[SoftmaxParameters]) -> Kernel:
             needs += [requantizer(conversion.rounding)] if conversion else []
             function = define("softmax_16.c.j2", needs, rescale=op.difference_rescale(qrec), conversion=conversion)
             tables = list(softmax_tables_16())
-    cost = x.size * ((16 if x.dtype.bits <= 8 else 100 if x.dtype.is_float else 45) + 130 / length)
+    cost = x.size * ((17 if x.dtype.bits <= 8 else 155 if x.dtype.is_float else 52) + 150 / length)
     return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(length * stride), overlap=Overlap(), cost=cost)

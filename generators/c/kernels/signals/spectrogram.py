@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import qrec_of
@@ -21,7 +22,7 @@ from graphrewrite.ops.spectrogram import Bands, SpectrogramParameters, log_table
 SOURCES.environment.globals.update(stored=stored)
 _DENSEST = 1 / 8
 """A matrix whose bands hold a larger share of it is faster on the dense microkernels."""
-_COST_OF_A_WEIGHT = 6
+_COST_OF_A_WEIGHT, _COST_OF_A_BAND = 9, 70
 
 
 def _band_tables(matrix: Array | None) -> dict[str, Any]:
@@ -58,7 +59,8 @@ def spectrogram(layer: Layer[SpectrogramParameters]) -> Kernel:
     parameters += [f"const {c_type(table.dtype)} *{name}" for name, table in tables.items()]
     bands = function("bands", parameters, body, returns="NOINLINE void")
     transform = transform.followed_by(bands, ["spare", "y"], tables)
-    return over_frames(layer, workspace, transform, y.shape[1], op.hop)
+    finishing = _COST_OF_A_BAND * y.shape[-1] + _COST_OF_A_WEIGHT * np.size(tables.get("weights", ()))
+    return over_frames(layer, workspace, evolve(transform, cost=transform.cost + finishing), y.shape[1], op.hop)
 
 
 def _banded(layer: Layer[Any], matrix: Array, total: str, **offered: Any) -> Kernel:

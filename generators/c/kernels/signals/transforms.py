@@ -24,7 +24,7 @@ from graphrewrite.ops.micro_signals import FixedFFTParameters
 SOURCES = Sources(__file__)
 SOURCES.environment.globals.update(Complex=Complex)
 _UNFUSED = Definition("UNFUSED", SOURCES.render("unfused.h.j2"))
-_INSTRUCTIONS_PER_MAC = 3.5
+_CYCLES_PER_MAC = 5
 _LARGEST_FUSED_RADIX = 4
 """The code of two larger butterflies and their splits would not fit in a flash cache of 1 KB."""
 
@@ -114,7 +114,7 @@ class _Steps:
         arrays = [workspace.array(name, self.numbers.dtype.numpy, 2 * self.points + 2) for name in names]
         offered = {"twiddles": np.concatenate(self._twiddles or [np.zeros(0)]), "window": window}
         functions = [step for step, _ in self._calls]
-        return Transform(statements, arrays, offered, functions, _INSTRUCTIONS_PER_MAC * fft_macs(self.length))
+        return Transform(statements, arrays, offered, functions, _CYCLES_PER_MAC * fft_macs(self.length))
 
 
 def forward(

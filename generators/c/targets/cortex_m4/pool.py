@@ -14,12 +14,14 @@ _MOST_SUMMED = 256
 def packed_pool(pooling: Pooling) -> PoolMicrokernel:
     require(pooling.x.dtype.numpy == np.int8 and pooling.channels >= 4, "it has no word of int8 channels")
     require(pooling.kind == "max" or pooling.taps <= _MOST_SUMMED, "its sums need more than 16 bits")
+    words = 2 if -pooling.channels % 8 < 4 and pooling.channels >= 8 else 1
     function = SOURCES.define(
         "pool.c.j2",
         f"packed_{pooling.kind}",
         [condition(), pooling.epilogue],
         pooling=pooling,
-        words=2 if -pooling.channels % 8 < 4 and pooling.channels >= 8 else 1,
+        words=words,
         result=c_type(pooling.y.dtype.numpy),
     )
-    return PoolMicrokernel(function, 1.3)
+    unaligned = 0.35 if pooling.channels % 4 else 0
+    return PoolMicrokernel(function, (0.75 if pooling.kind == "max" else 1.05) + 0.7 / words + unaligned)
