@@ -13,6 +13,7 @@ from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.calls import typed
 from graphrewrite.generators.c.kernel import SCRATCH, Kernel, Layer, Slot, kernel
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, Offer, routine
+from graphrewrite.generators.c.kernels.general.tables_in_ram import may_copy_tables
 from graphrewrite.generators.c.lowering import Selection
 from graphrewrite.generators.c.plan.memory import round_up
 from graphrewrite.generators.c.plan.program import Call, Port, Program, Tensor
@@ -75,15 +76,17 @@ def rolled_loop(layer: Layer[ScanLoopParameters]) -> Kernel:
     for port, tensor in reversed(list(enumerate(body.outputs))):
         target = f"y{port}" if port < op.carried else _slice(op, f"y{port}", port, tensor, op.outputs_reversed)
         stores.append(_copy(target, step.place(tensor), tensor))
-    return routine(
+    waits = op.steps * sum(call.kernel.passes.wait for call in body.calls if call.kernel.passes)
+    loop = routine(
         layer,
         SOURCES.render("rolled_loop.c.j2", before=before, steps=op.steps, statements=[*loads, *calls, *stores]),
         step.offered | {"scratch": SCRATCH},
         needs=step.needs,
         scratch=step.bytes,
         overread=step.overread,
-        cost=op.steps * sum(call.cost + call.kernel.call_cost for call in body.calls),
+        cost=op.steps * sum(call.cost + call.kernel.call_cost for call in body.calls) - waits,
     )
+    return may_copy_tables(layer, loop, waits)
 
 
 def _slice(op: ScanLoopParameters, name: str, port: int, part: Tensor, backwards: tuple[bool, ...]) -> str:
