@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
+from attrs import evolve
 
 from graphrewrite.core import engine, progress
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant, placeholder
 from graphrewrite.core.transform import transform
-from graphrewrite.core.types import FLOAT16, FLOAT32, Array, DType
+from graphrewrite.core.types import FLOAT16, FLOAT32, INT8, UINT8, Array, DType, QType
 from graphrewrite.matchers.analysis.flatten import stored_constant
+from graphrewrite.matchers.analysis.integer_forms import requantized
 from graphrewrite.matchers.building import taken
 from graphrewrite.matchers.cleanup.conversions import MergeCasts, RemoveNoopConversion
+from graphrewrite.ops.accumulation import Accumulating
 from graphrewrite.ops.arithmetic import Arithmetic
-from graphrewrite.ops.conversion import CastParameters, cast
+from graphrewrite.ops.conversion import CastParameters, DequantizeParameters, QuantizeParameters, cast
 from graphrewrite.ops.convolution import Convolution
 from graphrewrite.ops.half_floats import half_batch_norm
 from graphrewrite.ops.movement import concat, split
@@ -43,6 +46,36 @@ def split_grouped_convs(graph: NNGraph, depthwise: bool = False) -> NNGraph:
         inputs = split(x, axis, [node.channels(weights.shape)] * node.groups)
         constants = [pieces(*pair, node.groups) for pair in zip(graph.operands(node)[1:], operands[1:], strict=True)]
         return concat([node.but(groups=1)(*group) for group in zip(inputs, *constants, strict=True)], axis)
+
+    return graph.rebuilt(graph.redraft(translate))
+
+
+@transform
+def convert_to_uint8(graph: NNGraph) -> NNGraph:
+    """Holds int8 activations as uint8, 128 higher, which ONNX Runtime runs faster on x86. The interface stays."""
+    twins: dict[Value, Value] = {}
+
+    def unsigned(x: Value) -> QType | None:
+        if not (x.qtype and x.per_tensor and x.dtype is INT8):
+            return None
+        return evolve(x.qtype, dtype=UINT8, zero_points=(x.qtype.zero_point + 128,))
+
+    def translate(node: Parameters, operands: tuple[Value, ...]) -> Sequence[Value] | None:
+        computes = node.selects or isinstance(node, Arithmetic | QuantizeParameters | DequantizeParameters)
+        if not computes or all(x.data is not None for x in operands):
+            return None
+        given = list(operands)
+        for port, x in enumerate(operands):
+            is_weight = port and isinstance(node, Accumulating) and x.data is not None
+            if (qtype := unsigned(x)) and not is_weight:
+                given[port] = twins.get(x) or twins.setdefault(x, requantized(x, qtype))
+        before = graph.results(node)
+        if node.attributes.get("qtype") and (qtype := unsigned(before[0])):
+            node = node.but(qtype=qtype)
+        inner = node.apply(*given)
+        results = [requantized(y, old.qtype) if old.qtype else y for y, old in zip(inner, before, strict=True)]
+        twins.update(zip(results, inner, strict=True))
+        return results
 
     return graph.rebuilt(graph.redraft(translate))
 

@@ -9,6 +9,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.formats import WRITERS, WriteOptions
+from graphrewrite.core.transform import TRANSFORMS
 from graphrewrite.importers.onnx.reader import from_model
 from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
 
@@ -284,3 +285,26 @@ def test_fixed_rows_are_a_matrix_if_that_saves_nodes(batch, blocks, gemms):
     )
     left = kinds_left(model, None, [floats(2, 3, 4)])
     assert (left["Gemm"], left["Reshape"]) == (gemms, 2 * bool(gemms))
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        """d = DequantizeLinear(x, scale, zero)  t = Tanh(d)  q = QuantizeLinear(t, scale, zero)
+        e = DequantizeLinear(q, scale, zero)  f = DequantizeLinear(w, scale)  c = Conv(e, f)
+        k = QuantizeLinear(c, scale, zero)  g = DequantizeLinear(k, scale, zero)  a = Add(g, e)
+        s = QuantizeLinear(a, scale, zero)""",
+        "s = QLinearConv(x, scale, zero, w, scale, none, scale, zero)",
+    ],
+    ids=["QDQ", "QOperator"],
+)
+def test_uint8_activations_hold_the_same_numbers(middle, tmp_path):
+    text = f"(int8[N, 4, 3, 3] x) => (int8[N, 4, 3, 3] y) {{ {middle}  y = Transpose<perm = [0, 1, 3, 2]>(s) }}"
+    weights = (floats(4, 4, 1, 1) * 50).astype(np.int8)
+    model = parsed(text, w=weights, scale=np.float32(1 / 64), zero=np.int8(-3), none=np.int8(0))
+    graph, x = TRANSFORMS["convert-to-uint8"](from_model(model)), (floats(2, 4, 3, 3) * 128).astype(np.int8)
+    result = written(graph)
+    assert_close(run_onnx(result, [x]), run_onnx(model, [x]))
+    assert_close(graphrewrite.run(graph, [x]), run_onnx(model, [x]))
+    assert any(each.data_type == onnx.TensorProto.UINT8 for each in result.graph.initializer)
+    assert "QLinearConv" in kernels(result, tmp_path)
