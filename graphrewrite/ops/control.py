@@ -190,6 +190,13 @@ class ScanLoopParameters(ControlFlow):
     def carried(self) -> int:
         return len(self.body.outputs) - len(self.output_axes)
 
+    @property
+    def quantized_inside(self) -> bool:
+        """Whether it gives plain integers from a quantized body, which is how ONNX holds a quantized scan."""
+        body = self.body
+        narrow = all(y.dtype.is_integer and y.dtype.bits <= 16 for y in body.outputs)
+        return narrow and any(body.qrec(layer).quantized for layer in body.layers())
+
     def body_inputs(self, *operands: TensorType) -> Sequence[TensorType]:
         return scan_inputs(operands, self.carried, self.input_axes)
 

@@ -36,7 +36,7 @@ class UnrollLoop(Matcher):
 
     def replace(self, node: ControlFlow, operands: tuple[Value, ...], graph: NNGraph) -> list[Value]:
         qrec = graph.qrec(node)
-        rolled = qrec.quantized or self.needs.rolls
+        rolled = qrec.quantized or self.needs.rolls or (isinstance(node, ScanLoopParameters) and node.quantized_inside)
         require(not (rolled and self.needs.takes(node, qrec)), "the target runs it as a loop")
         if (results := node.spelled_out(*operands)) is None:
             raise Declined("its number of steps is unknown, or it is too long to unroll")

@@ -31,7 +31,7 @@ from graphrewrite.quantization.error import layer_errors, output_sqnr, sqnr
 from graphrewrite.quantization.observe import as_inputs
 from graphrewrite.quantization.quantize import quantize
 from tests.quantization.test_quantize import parameters, samples_of
-from tests.support.c import assert_matches_executor, compile_c
+from tests.support.c import assert_matches_executor, assert_outputs_match, compile_c, run_compiled
 from tests.support.onnx import assert_close, parsed, run_onnx, run_written
 from tests.support.tflite import as_bytes, assert_executor_matches, run_litert
 
@@ -86,6 +86,18 @@ def test_a_recurrent_layer_is_a_loop_over_integers(node, batch, units, scheme):
     graph = build.graph(*recurrent(build, node, build.input(7, batch, 5), units, peepholes=batch > 1))
     quantized = assert_runs_in_integers(graph, scheme, 30 if scheme == "int8" else 36)
     assert [each.kind for each in quantized.layers()].count("Scan") == len(node.backwards)
+
+
+@pytest.mark.parametrize("node", [GRUParameters(), LSTMParameters()])
+def test_a_loop_that_comes_back_from_onnx_stays_a_loop(node, tmp_path):
+    build = Builder()
+    graph = build.graph(*recurrent(build, node, build.input(7, 1, 5), 8))
+    graphrewrite.save(quantize(graph, samples_of(graph), io="float").graph, tmp_path / "loop.onnx")
+    loaded = graphrewrite.load(tmp_path / "loop.onnx")
+    compiled, samples = compile_c(loaded), samples_of(loaded, 2)
+    assert [layer["kind"] for layer in compiled.report["layers"]].count("Scan") == 1
+    # The gates are computed in floats, so a result may be a step off.
+    assert_outputs_match(loaded, samples, run_compiled(compiled, samples).outputs, tolerance=0.02)
 
 
 def stacked(steps=6):

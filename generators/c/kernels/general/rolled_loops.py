@@ -7,7 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from graphrewrite.core.matcher import require
-from graphrewrite.core.node import Parameters, qrec_of
+from graphrewrite.core.nesting import Body
+from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.types import QRec
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.calls import typed
@@ -22,7 +23,7 @@ from graphrewrite.generators.templating import literal
 from graphrewrite.ops.activation import FusedParameters
 from graphrewrite.ops.arithmetic import Elementwise
 from graphrewrite.ops.control import ScanLoopParameters
-from graphrewrite.ops.conversion import Conversion
+from graphrewrite.ops.conversion import Conversion, ReinterpretParameters
 from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.ops.movement import Movement
 from graphrewrite.ops.region import RegionParameters
@@ -37,13 +38,19 @@ def can_roll(node: Parameters, qrec: QRec) -> bool:
         return False
     body, tensors = node.body, qrec.inputs + qrec.outputs
     layers = [each.layer if isinstance(each, FusedParameters) else each for each in body.layers()]
-    computed = not any(y in body.inputs or isinstance(y.node, Movement) for y in body.outputs[: node.carried])
+    computed = all(_is_computed(body, y) for y in body.outputs[: node.carried])
     alike = all(tensor.size and bool(tensor.qtype) == qrec.quantized for tensor in tensors)
     return alike and computed and all(isinstance(each, _STEPS) for each in layers)
 
 
+def _is_computed(body: Body, y: Value) -> bool:
+    while isinstance(y.node, ReinterpretParameters):
+        (y,) = body.operands(y.node)
+    return not (y in body.inputs or isinstance(y.node, Movement))
+
+
 def _stays_rolled(node: Parameters, qrec: QRec) -> bool:
-    return qrec.quantized and can_roll(node, qrec)
+    return isinstance(node, ScanLoopParameters) and (qrec.quantized or node.quantized_inside) and can_roll(node, qrec)
 
 
 def body_program(layer: Layer[ScanLoopParameters]) -> Program:
