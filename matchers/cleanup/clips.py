@@ -5,7 +5,6 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Parameters, Value
-from graphrewrite.core.patterns import Const, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, QType
 from graphrewrite.ops.activation import ClipParameters, clip, relu
@@ -34,15 +33,10 @@ class BoundToClip(Matcher):
     """The maximum or the minimum of x and one number is a clip."""
 
     group = "cleanup"
-    pattern = Op(
-        (MaximumParameters, MinimumParameters),
-        "x",
-        Const("bound", where=lambda bound: bound.size == 1),
-        name="node",
-        result="y",
-    )
+    pattern = "y := (Maximum | Minimum)(x, const(bound), node=node)"
 
     def replace(self, x: Value, bound: Value, node: Parameters, y: Value) -> Value:
+        require(bound.size == 1, "the bound is more than one number")
         require(x.type == y.type and x.dtype.is_float and bound.dtype is x.dtype, "it isn't plain float arithmetic")
         require(not np.isnan(bound.array), "the bound is not a number")
         number = bound.array.item()

@@ -9,7 +9,6 @@ from graphrewrite.core.builder import Builder
 from graphrewrite.core.chains import Chain, Link
 from graphrewrite.core.matcher import Examples, Matcher, declining, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import AnyOf, Const, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.matchers.building import reshaped
 from graphrewrite.ops.axes import with_length
@@ -50,10 +49,8 @@ class ReadPastScatter(Matcher):
     """What an assignment to a slice leaves alone is read from the tensor before it."""
 
     group = "cleanup"
-    _scatter = Op(Scatter, "x", Const("indices"), "_", name="write", shared=True)
-    pattern = AnyOf(
-        Op(SliceParameters, _scatter, name="cut"), Op(GatherParameters, _scatter, Const("picked"), name="pick")
-    )
+    _scatter = "Scatter(x, const(indices), _, node=write, shared=True)"
+    pattern = f"Slice({_scatter}, node=cut) | Gather({_scatter}, const(picked), node=pick)"
 
     def replace(
         self,

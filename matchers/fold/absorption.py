@@ -152,13 +152,7 @@ class AffineIntoConsumer(WeightFolding):
     pattern = "Weighted(through(Transpose(f := affine(x), node=turn)), const(weights), maybe(const(bias)), node=layer)"
 
     def replace(
-        self,
-        x: Value,
-        f: Affine,
-        turn: TransposeParameters | None,
-        weights: Value,
-        bias: Value | None,
-        layer: Weighted,
+        self, x: Value, f: Affine, turn: TransposeParameters | None, weights: Value, bias: Value | None, layer: Weighted
     ) -> Value:
         return _after_affine(layer, x, f, turn, weights, bias)
 
@@ -259,13 +253,8 @@ class PointwiseConvIntoFullyConnected(WeightFolding):
 class MergeLinearLayers(WeightFolding):
     """A pointwise layer straight after another layer is part of it, if that takes no more work."""
 
-    pattern = Op(
-        (ConvParameters, FullyConnectedParameters),
-        Op((ConvParameters, FullyConnectedParameters), "x", Const("inner"), Maybe(Const("early")), name="first"),
-        Const("outer"),
-        Maybe(Const("late")),
-        name="second",
-    )
+    _first = "(Conv | FullyConnected)(x, const(inner), maybe(const(early)), node=first)"
+    pattern = f"(Conv | FullyConnected)({_first}, const(outer), maybe(const(late)), node=second)"
 
     def replace(
         self,

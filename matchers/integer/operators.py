@@ -1,7 +1,8 @@
 """Turns simulated quantization, Dequantize -> float operator -> Quantize, into integer operators.
 
 Conversions move towards each other across operators that only select elements, until they meet, or until one
-operator that computes is left between them.
+operator that computes is left between them. Only a Quantize with `ties_to_even`, as ONNX's is, simulates an integer
+layer. A float layer between TFLite's conversions, or between the quantizer's, is meant to stay float.
 """
 
 from collections.abc import Sequence
@@ -41,14 +42,6 @@ _FINE, _COARSE, _UNSIGNED = QType.of(INT8, 0.02, -7), QType.of(INT8, 0.3, 5), QT
 _DEQUANTIZED = Op(DequantizeParameters, shared=True)
 
 
-def _is_simulated(rounding: QuantizeParameters) -> bool:
-    """Whether the float layer before it stands for an integer one, as in ONNX, whose rounding it then has.
-
-    A float layer between TFLite's conversions, or between the quantizer's, is meant to stay float.
-    """
-    return rounding.ties_to_even
-
-
 @analysis
 def integers(graph: NNGraph, value: Value) -> Value:
     """The signed integers behind a dequantized value. Any other value stays as it is."""
@@ -67,13 +60,10 @@ class DequantizeSigned(Matcher):
     """A uint8 tensor that is only made to be dequantized is made as int8, which the integer kernels take."""
 
     group = "integer"
-    pattern = Op(
-        DequantizeParameters,
-        Op(QuantizeParameters, "x", name="rounding", where=lambda node: node.qtype.dtype is UINT8, shared=True),
-        name="undoing",
-    )
+    pattern = "Dequantize(Quantize(x, node=rounding, shared=True), node=undoing)"
 
     def replace(self, x: Value, rounding: QuantizeParameters, undoing: DequantizeParameters) -> Value:
+        require(rounding.qtype.dtype is UINT8, "it is not made as uint8")
         qtype = signed(rounding.qtype)
         return undoing(x if x.qtype == qtype else rounding.but(qtype=qtype)(x))
 
@@ -153,7 +143,7 @@ class Requantize(Matcher):
 
     group = "integer"
     faithfulness = Faithfulness.ONE_STEP
-    pattern = Op(QuantizeParameters, Op(DequantizeParameters, "x", shared=True), name="rounding", where=_is_simulated)
+    pattern = "Quantize(Dequantize(x, shared=True), node=rounding, ties_to_even=True)"
 
     def replace(self, x: Value, rounding: QuantizeParameters) -> Value:
         source, target = qtype_of(x), rounding.qtype

@@ -220,12 +220,7 @@ class ComplexAsPairs(Matcher):
     """TFLite's complex numbers stay pairs of floats from the layer that makes them to the one that takes them apart."""
 
     group = "cleanup"
-    pattern = Op(
-        AsPairsParameters,
-        Op(
-            (AsComplexParameters, ReshapeParameters, TransposeParameters, SliceParameters), "x", result="z", shared=True
-        ),
-    )
+    pattern = "AsPairs(z := (AsComplex | Reshape | Transpose | Slice)(x, shared=True))"
 
     def replace(self, x: Value, z: Value) -> Value:
         if isinstance(z.node, AsComplexParameters):

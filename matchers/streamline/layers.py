@@ -7,7 +7,6 @@ import numpy as np
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.node import Value
-from graphrewrite.core.patterns import Const, Op
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import BIPOLAR, INT4, INT16, Array, DType, Layout
 from graphrewrite.matchers.analysis.ranges import narrow_constant
@@ -31,8 +30,6 @@ from graphrewrite.ops.reduction import (
     mean,
     reduce,
 )
-
-FILTERS = (ConvParameters, FullyConnectedParameters)
 
 
 def _example_weights(build: Builder, *shape: int, dtype: DType = INT4) -> Value:
@@ -94,14 +91,10 @@ class SignsIntoWeights(Matcher):
     """To negate some channels of an integer layer is to negate their weights."""
 
     group = "streamline"
-    pattern = Op(
-        MulParameters,
-        Op(FILTERS, "x", Const("weights"), name="layer", result="sums"),
-        Const("signs", where=lambda array: (np.abs(array) == 1).all()),
-        result="y",
-    )
+    pattern = "y := Mul(sums := (Conv | FullyConnected)(x, const(weights), node=layer), const(signs))"
 
     def replace(self, x: Value, weights: Value, layer: Accumulating, sums: Value, signs: Value, y: Value) -> Value:
+        require((np.abs(signs.array) == 1).all(), "its factors are not all 1 or -1")
         require(layer.dtype and y.dtype.is_integer and not y.qtype, "these are no plain integers")
         require(y.shape == sums.shape, "the signs broadcast the result")
         length = at_rank(signs.array, y.rank).shape[layer.channel_axis(y.rank)]
