@@ -2,7 +2,7 @@
 
 Each microkernel is made for the columns that exist under its span, so it tests no bounds. A row above or below the
 input is a constant row of padding. Tiles, whose strides are known only at run time, are copied through scratch
-instead, and so are very wide windows.
+instead, unless they have one column, and so are very wide windows.
 """
 
 import itertools
@@ -25,7 +25,7 @@ from graphrewrite.generators.c.tiling import Overlap
 from graphrewrite.ops.convolution import ConvParameters
 
 _SOURCES = Sources(__file__)
-_STAGED_CHANNELS = 16
+_STAGED_CHANNELS, _PADDED_CHANNELS = 16, 64
 _MOST_UNROLLED = 500
 """The most MACs that all kinds of span may unroll for one row of the window, since each kind is a function."""
 _UPRIGHT_SHARE = 0.8
@@ -76,6 +76,9 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
         function, last_argument, scratch = _upright(geometry, filters, line, micro)
     elif micro and len(_spans(columns, micro.pixels)) * micro.pixels * columns.taps <= _MOST_UNROLLED:
         function, last_argument, scratch = _direct(geometry, filters, line, micro)
+    elif geometry.lying_down().turned and multiplier == 1:
+        micro = layer.cpu.microkernels.depthwise_for(filters, line)
+        function, last_argument, scratch = _by_pixels(geometry, filters, line, micro)
     else:
         line = evolve(line, pitch=_STAGED_CHANNELS, edges=())
         micro = layer.cpu.microkernels.depthwise_for(filters, line)
@@ -187,6 +190,16 @@ def _upright(
     values = {"whole": whole, "single": single, "descends": descent is not None}
     function = _define("depthwise_upright.c.j2", [whole, single], geometry, filters, line, micro, **values)
     return function, _padding(filters, line.pitch, micro) if geometry.rows.padded else "NULL", 0
+
+
+def _by_pixels(
+    geometry: Geometry, filters: Filters, line: Line, micro: DepthwiseMicrokernel
+) -> tuple[Definition, Argument, int]:
+    """A tile of one column is read in place, since a pointer to each row takes in its strides."""
+    single = micro.function(Span(1, range(1)))
+    values = {"single": single, "most": _PADDED_CHANNELS}
+    function = _define("depthwise_pixels.c.j2", [single], geometry, filters, line, micro, **values)
+    return function, SCRATCH, _PADDED_CHANNELS * filters.element.itemsize * geometry.rows.padded
 
 
 def _staged(
