@@ -32,6 +32,8 @@ class Sum:
     qrec: QRec
     low: int
     high: int
+    small_code: bool = False
+    """Whether flash is so short that a microkernel should unroll nothing."""
 
     @functools.cached_property
     def fit(self) -> LinearFit | None:
@@ -96,6 +98,7 @@ class StreamMicrokernel:
 
 
 def portable_add(wanted: Sum) -> StreamMicrokernel:
-    stem, unrolled = f"{wanted.op.kind.lower()}_streams", 4 if wanted.fit or wanted.shifts else 1
+    stem = f"{wanted.op.kind.lower()}_streams"
+    unrolled = 4 if (wanted.fit or wanted.shifts) and not wanted.small_code else 1
     function = _SOURCES.define("add_streams.c.j2", stem, [wanted.of_elements], sum=wanted, unrolled=unrolled)
     return StreamMicrokernel(function, wanted.cost)

@@ -23,7 +23,7 @@ def with_codebooks(program: Program) -> Program:
     readers = Counter(data.tobytes() for data in constants)
 
     def coded(call: Call) -> Call | None:
-        weights = call.inputs[1].data
+        weights = call.inputs[1].data if call.kernel.weights else None
         if weights is None or readers[weights.tobytes()] > 1 or len(np.unique(weights)) > _MOST_VALUES:
             return None
         return call.variant(codebook=True)
@@ -36,7 +36,7 @@ def with_codebooks(program: Program) -> Program:
 
 def _with_smaller(program: Program, vary: Callable[[Call], Call | None], size: Callable[[Call], float]) -> Program:
     def smaller(call: Call) -> Call:
-        variant = vary(call) if call.kernel.weights else None
+        variant = vary(call)
         return variant if variant and size(variant) < size(call) else call
 
     return evolve(program, calls=list(map(smaller, program.calls)))

@@ -80,7 +80,8 @@ def _faster(schedule: Schedule, spares: Mapping[int, int], flags: Mapping[str, b
     for time, spare in spares.items():
         task = schedule.tasks[time]
         call = task.calls[0]
-        if task.stripes or not (call.macs if flags else call.kernel.can_spend):
+        may_gain = (call.macs or flags is _UNSHRINKING[0]) if flags else call.kernel.can_spend
+        if task.stripes or not may_gain:
             continue
         variant = call.variant(spare_ram=spare + call.kernel.scratch, **flags)
         if variant and (gain := call.cost - variant.cost) > _LEAST_GAIN * call.cost:

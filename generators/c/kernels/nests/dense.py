@@ -71,7 +71,8 @@ def residual_parts(layer: Layer[ResidualParameters]) -> tuple[Geometry, Filters,
     if not isinstance(conv, ConvParameters) or not isinstance(add, Additive):
         raise Declined("it is not a convolution and an add")
     around_add = body.qrec(join)
-    wanted = Sum(add, around_add, *map(int, bounds_of(around_add.output, clip)))
+    low, high = map(int, bounds_of(around_add.output, clip))
+    wanted = Sum(add, around_add, low, high, layer.small_code)
     inner = Layer(conv, operands, body.results(first), layer.cpu, inner_clip, layer.tiled, small_code=layer.small_code)
     geometry = Geometry.of_window(inner, operands[1].shape[1:-1])
     return geometry, filters_of(inner), Join(wanted, layer.cpu.microkernels.add_for(wanted))

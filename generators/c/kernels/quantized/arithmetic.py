@@ -24,7 +24,8 @@ _FEWEST_CHANNELS = 8
 
 @kernel(Additive, fused=True, priority=1)
 def add(layer: Layer[Additive]) -> Kernel:
-    wanted = Sum(layer.op, _accepted(layer), *map(int, result_bounds(layer)))
+    low, high = map(int, result_bounds(layer))
+    wanted = Sum(layer.op, _accepted(layer), low, high, layer.small_code)
     return over_streams(layer, wanted.qrec, layer.cpu.microkernels.add_for(wanted))
 
 

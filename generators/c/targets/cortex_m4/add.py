@@ -12,4 +12,6 @@ def linear_add(wanted: Sum) -> StreamMicrokernel:
     tensors = (*wanted.qrec.inputs, wanted.qrec.output)
     require(all(tensor.dtype.numpy == np.int8 for tensor in tensors), "the tensors are not int8")
     twin = portable_add(wanted).function
-    return StreamMicrokernel(assemble("add.S.j2", twin, wanted.parameters, sum=wanted), 6.9)
+    return StreamMicrokernel(
+        assemble("add.S.j2", twin, wanted.parameters, sum=wanted), 11 if wanted.small_code else 6.9
+    )

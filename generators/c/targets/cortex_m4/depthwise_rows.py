@@ -93,6 +93,7 @@ class _Row:
 
 def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
     require(layer.op.is_depthwise(layer.inputs[1].shape) and not layer.tiled, "it is not depthwise, or it is tiled")
+    require(not layer.small_code, "each kind of row takes a long function")
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
     rows, columns, channels = geometry.rows, geometry.columns, geometry.channels
     require(all((each.taps, each.dilation) == (_TAPS, 1) for each in (rows, columns)), "it is not 3x3")

@@ -106,7 +106,7 @@ def _assemble(records: Records, tile: _Tile, groups: int) -> Definition:
         records=records,
         tile=tile,
         depth=filters.runs * filters.length,
-        unrolled=min(max(int(_LONGEST_LOOP / tile.position_cost) // 2 * 2, 2), 16),
+        unrolled=2 if filters.small_code else min(max(int(_LONGEST_LOOP / tile.position_cost) // 2 * 2, 2), 16),
         last_channels=filters.channels // groups % tile.channels,
     )
     return assembly(dense_twin(records, tile.pixels, groups), dense_parameters(records), _CONDITION, listing)
