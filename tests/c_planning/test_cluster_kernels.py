@@ -5,6 +5,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.builder import Builder
+from graphrewrite.core.target import CompileOptions
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, INT16, INT32, QType
 from graphrewrite.generators.c.cluster.chip import Chip
@@ -18,7 +19,7 @@ from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.ops.spectrogram import SpectrogramParameters
 from graphrewrite.ops.streaming import QuantizedLSTMParameters, SVDFParameters
 from tests.c_planning.test_cluster import checked_report
-from tests.c_planning.test_pulp import assert_right_on_the_rtl
+from tests.c_planning.test_pulp import PULP, assert_right_on_the_rtl
 from tests.support.c import random_samples
 
 WEIGHTS = QType.of(INT8, 0.002)
@@ -159,6 +160,12 @@ def test_resizes_and_spectrograms_are_cut_into_rows():
     report = checked_report(build.graph(*outputs), l1=4096, cores=3)
     assert all(layer["cores"] > 1 for layer in report["layers"])
     assert sum(layer["tiles"] > 1 for layer in report["layers"]) >= 4
+
+
+def test_the_model_is_near_for_portable_kernels():
+    for graph in quantized_gru(), attention(tokens=13):
+        profile = PULP.profile(graph, CompileOptions(cores=4))
+        assert profile["modelled_cycles"] == pytest.approx(profile["cycles"], rel=0.2)
 
 
 def test_on_the_rtl():

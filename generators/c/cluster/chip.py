@@ -2,8 +2,6 @@
 
 from attrs import frozen
 
-from graphrewrite.generators.c.plan.program import Call
-
 MOST_CORES = 64
 CORE_FLAGS = ("-march=rv32imc", "-mabi=ilp32", "-mtune=size", "--specs=picolibc.specs")
 """For Debian's GCC and a PULP core. Tuning for size tells it that misaligned words are cheap."""
@@ -24,9 +22,3 @@ class Chip:
     fork_cycles: float = 400
     """What each tile costs besides its kernel: fork, barrier and bookkeeping."""
     cycles_per_instruction: float = 1
-    float_slowdown: float = 1
-    """How many times longer than their estimates layers with MACs on floats take, where the cores have no FPU."""
-
-    def cycles_per_estimate(self, call: Call) -> float:
-        floats = any(tensor.dtype.kind == "f" for tensor in (*call.reads, *call.outputs))
-        return self.cycles_per_instruction * (self.float_slowdown if floats and call.macs else 1)

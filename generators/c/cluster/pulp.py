@@ -27,9 +27,7 @@ _CORES = Platform(RISCV_GCC, (*CORE_FLAGS, "-DGRAPHREWRITE_COREV"))
 
 class PulpTarget(ClusterTarget):
     description = "A PULP cluster, as on GAP8 and GAP9, with SIMD kernels for CORE-V and Xpulp, run on its cores' RTL"
-    default_chip = Chip(
-        dma_setup_cycles=20, dma_line_cycles=1, dma_bytes_per_cycle=8, fork_cycles=200, float_slowdown=65
-    )
+    default_chip = Chip(dma_setup_cycles=20, dma_line_cycles=1, dma_bytes_per_cycle=8, fork_cycles=200)
 
     def measured(self, compiled: Compiled, flash: int) -> Compiled:
         """The size is that of the cores' code. The platform of `compiled` would build the twins for this computer."""

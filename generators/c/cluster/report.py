@@ -14,6 +14,7 @@ from graphrewrite.generators.c.kernels.tiled.scans import Scan
 from graphrewrite.generators.c.plan.program import Call
 
 MODELLED_ONLY = "Cycles are modelled from the target's description, not measured."
+_L2_WAIT_CYCLES = 14
 
 
 def cluster_report(plan: ClusterPlan, chip: Chip, common: dict[str, Any]) -> dict[str, Any]:
@@ -31,11 +32,14 @@ def _rows(plan: ClusterPlan, chip: Chip, next_fetches: list[float]) -> Iterator[
         if planned.body:
             yield _scan_row(task.calls[0], planned.body, chip, next_fetch)
         elif not planned.tilings:
-            yield {
-                "modelled_cycles": round(max(task.calls[0].cost * chip.cycles_per_estimate(task.calls[0]), next_fetch))
-            }
+            yield {"modelled_cycles": round(max(_cycles_in_l2(task.calls[0], chip), next_fetch))}
         for tiling in planned.tilings:
             yield _tiled_row(tiling, planned.stripes) | {"modelled_cycles": round(max(tiling.cycles, next_fetch))}
+
+
+def _cycles_in_l2(call: Call, chip: Chip) -> float:
+    accesses = call.macs + sum(tensor.count for tensor in call.outputs) * 2
+    return call.cost * chip.cycles_per_instruction + _L2_WAIT_CYCLES * accesses
 
 
 def _scan_row(call: Call, body: ClusterPlan, chip: Chip, next_fetch: float) -> dict[str, Any]:

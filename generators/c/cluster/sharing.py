@@ -23,6 +23,8 @@ _CONFLICTS = 0.03
 """What eight or more cores lose at the banks of L1, as a share of their time."""
 _PIXEL_CYCLES, _TAP_CYCLES, _BORDER_CYCLES, _BORDER_TAP_CYCLES = 18, 2, 40, 8
 """What a call spends to find a pixel's window, however few channels it computes, and what padding adds."""
+_SPARED_FORK = 0.6
+"""The share of a fork's cycles that goes on the loop over tiles and on a `tile_t`. One flat tile needs neither."""
 
 
 class Sharing(NamedTuple):
@@ -56,7 +58,8 @@ def best_sharing(job: Job, chip: Chip, tile: Sequence[Grid]) -> Sharing:
         shares.append([np.minimum(ceil(each, granule * ways[-1]) * granule, each) for each in (tile[axis], last)])
     crowding = 1 + _CONFLICTS * np.minimum(ways[0] * ways[1] * ways[2] - 1, 7) / 7
     work = _kernel_cycles(job, counts, shares) + tiles * job.call.kernel.call_cost
-    cycles = work * crowding * chip.cycles_per_estimate(job.call) + tiles * chip.fork_cycles
+    forks = tiles if job.call.windowed else tiles - _SPARED_FORK
+    cycles = work * crowding * chip.cycles_per_instruction + forks * chip.fork_cycles
     best = cycles.argmin(axis=0)
     places, blank = np.arange(best.size).reshape(best.shape) + best * best.size, np.zeros(cycles.shape, int)
 

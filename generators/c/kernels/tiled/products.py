@@ -62,6 +62,6 @@ def product(layer: Product) -> Kernel:
     fold = sum_of_products(layer, depth, x_at, w_at, "row * tile->out_pixel_stride + column", "0")
     body = SOURCES.render("tiled_product.c.j2", depth=depth, next_matrix=next_matrix, **fold._asdict())
     arguments: list[Argument] = [TILE, *layer.inputs, y]
-    per_term = 12 if layer.qrec.quantized and layer.op.wide(layer.qrec) else 7
+    per_term = 16 if layer.qrec.quantized and layer.op.wide(layer.qrec) else 7
     cost = y.size * (30 + per_term * depth)
     return Kernel(function("product", parameters, body), arguments, tiling=tiling, cost=cost)

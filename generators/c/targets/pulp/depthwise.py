@@ -1,16 +1,14 @@
 """Depthwise convolutions, four channels of one pixel at a time.
 
 A word of the input has one tap of four channels, but a dot product needs four taps of one channel, so four words are
-transposed in registers. The microkernel reads each tap where it lies, through a pointer, so it suits any window.
+transposed in registers.
 """
 
 import numpy as np
-from attrs import evolve
 
 from graphrewrite.core.matcher import require
-from graphrewrite.generators.c.kernel import TILE, WEIGHTS, Kernel, Layer
-from graphrewrite.generators.c.kernels.nests.folding import filters_of
-from graphrewrite.generators.c.kernels.nests.geometry import Geometry
+from graphrewrite.generators.c.kernel import Kernel, Layer
+from graphrewrite.generators.c.kernels.tiled.depthwise import over_taps, tap_parameters, taps_of
 from graphrewrite.generators.c.microkernels.records import Cell, Records
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.targets.pulp.common import (
@@ -27,38 +25,19 @@ from graphrewrite.ops.convolution import ConvParameters
 
 _MOST_HELD_TAPS = 9
 """So many pointers stay in registers."""
-_PARAMETERS = (
-    "const int8_t *const *taps",
-    "int8_t *out",
-    "const int32_t *records",
-    *(f"int32_t {name}" for name in ("channels", "pixels", "in_step", "out_step")),
-)
 
 
 def depthwise(layer: Layer[ConvParameters]) -> Kernel:
-    require(layer.op.is_depthwise(layer.inputs[1].shape), "it is not depthwise")
-    geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
+    geometry, filters = taps_of(layer)
     require(geometry.channels == geometry.in_channels, "it multiplies its channels")
-    filters = filters_of(layer)
     require(filters.element == filters.result == np.int8, "it is not int8")
-    filters = evolve(filters, weights=filters.weights.reshape(filters.channels, 1, -1))
     records = records_of(filters, LANES, _word)
-    micro = _microkernel(records)
-    nest = SOURCES.define("depthwise.c.j2", "depthwise", [micro], geometry=geometry, micro=micro)
-    padding = np.full(filters.channels + -filters.channels % LANES, filters.padding, np.int8)
     groups, rest = divmod(filters.length, LANES)
     loads = filters.length * ((filters.length > _MOST_HELD_TAPS) + (filters.channels % LANES > 0) * 0.75)
     steps = -(-filters.length // LANES) * 4 * (records.encoding.bits == 4)
     record_cycles = 22 * groups + (0, 9, 12, 22)[rest] + loads + steps + LANES * finishing_cycles(filters) + 20
     packed = records.pack()
-    return Kernel(
-        nest,
-        [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS, padding if geometry.padded else "NULL"],
-        weights=lambda channels: packed,
-        tiling=geometry.tiling(channelwise=True, channel_granule=LANES),
-        overread=-filters.channels % LANES,
-        cost=geometry.pixels * len(packed) * record_cycles,
-    )
+    return over_taps(layer, geometry, _microkernel(records), records, packed, len(packed) * record_cycles)
 
 
 def _word(channel: int, taps: int) -> Word:
@@ -80,7 +59,8 @@ def _microkernel(records: Records) -> Definition:
         "picks": registers.take(3),
         "pointers": registers.take(taps * held),
     }
+    parameters = tap_parameters(records)
     twin = SOURCES.define(
-        "depthwise_twin.c.j2", f"depthwise_{taps}_taps", records.needs, records=records, parameters=_PARAMETERS
+        "depthwise_twin.c.j2", f"depthwise_{taps}_taps", records.needs, records=records, parameters=parameters
     )
-    return function(twin, _PARAMETERS, "depthwise.S.j2", records=records, saved=registers.saved, **values)
+    return function(twin, parameters, "depthwise.S.j2", records=records, saved=registers.saved, **values)

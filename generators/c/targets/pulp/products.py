@@ -15,7 +15,7 @@ from graphrewrite.generators.c.targets.pulp.common import INSTRUCTIONS, LANES, S
 
 _LONGEST = 2**13
 """Sums of so many terms fit 30 bits, whatever the zero points."""
-_PACKING_COST, _FINISHING_COST = 8, 16
+_PACKING_COST, _FINISHING_COST = 8, 23
 
 
 def product(layer: Product) -> Kernel:
