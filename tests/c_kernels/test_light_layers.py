@@ -168,6 +168,8 @@ def test_hybrid_layers_sum_integers(target):
     compiled, samples = compile_c(graph, target), random_samples(graph, 2)
     assert [layer["kind"] for layer in compiled.report["layers"]].count("DynamicSteps") == len(outputs)
     samples += [[0 * x for x in samples[0]], [-abs(x) for x in samples[0]], [abs(x) for x in samples[0]]]
+    # The zero point is a tie, which puts one end of the range off the grid.
+    samples += [[np.where(x < 0, low, low + 255).astype(np.float32) for x in samples[0]] for low in (-99.5, -200.5)]
     assert_outputs_match(graph, samples, run_compiled(compiled, samples).outputs)
 
 

@@ -29,7 +29,7 @@ from graphrewrite.ops.arithmetic import Elementwise, Unary
 from graphrewrite.ops.conversion import Conversion, QuantizeParameters, ReinterpretParameters
 from graphrewrite.ops.region import RegionParameters
 
-_LONGEST_UNROLLED = 4
+_LONGEST_UNROLLED = 5
 """The most statements in a loop that is unrolled."""
 _MOST_CHANNEL_TABLES = 4
 _LEAST_USES = 4

@@ -66,6 +66,7 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
     )
     line = evolve(line, edges=_edges(columns))
     micro = None if layer.tiled else layer.cpu.microkernels.depthwise_for(filters, line)
+    micro = evolve(micro, descent=None) if micro and layer.small_code else micro
     if micro and not layer.striped and (descending := _descending(layer, geometry, micro)):
         return descending
     if micro and layer.striped and (descent := _striped_descent(geometry, micro)):
