@@ -5,6 +5,7 @@ it, so a word of inputs serves SMLAD for every window that holds it, and the wei
 """
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Kernel, Lay
 from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry
 from graphrewrite.generators.c.microkernels.filters import Filters
+from graphrewrite.generators.c.microkernels.interface import balanced
 from graphrewrite.generators.c.microkernels.portable import c_types
 from graphrewrite.generators.c.microkernels.records import BYTES, HALVES, Records
 from graphrewrite.generators.c.targets.cortex_m4.common import (
@@ -38,10 +40,12 @@ _FREE = REGISTERS[2:]
 """The registers for inputs, weights and sums. r0 walks the band and r1 the record."""
 _LONGEST_RUN = 48
 """The most weights in a row of the window. With more, the code for one row would overflow the cache."""
+_LOW_BAND = 8
+"""Rows of output. A higher band has more padding to fill than it may save in calls."""
 _NEST_BYTES = 450
 """The code that runs between two bands, roughly."""
 _TURN_COST, _SPAN_COST, _ROW_COST, _CALL_COST = 7, 15, 12, 45
-_WIDENING_COST, _BAND_ROW_COST = 2.6, 22
+_WIDENING_COST, _PADDING_COST, _BAND_ROW_COST = 2.8, 2.5, 22
 
 
 class _Product(NamedTuple):
@@ -147,7 +151,7 @@ class _Plan:
 
     @property
     def turns(self) -> int:
-        return (self.geometry.rows.taps - 1) // self.body if self.body else 0
+        return self.geometry.rows.taps // self.body if self.body else 0
 
     @property
     def head(self) -> int:
@@ -161,13 +165,15 @@ class _Plan:
         bands, code = -(-rows.outputs // self.height), self.code_bytes(finishing)
         record = 12 + rows.taps * sum(4 * -(-len(segment.operands) // 2) for segment in span.segments)
         each = rows.taps * sum(span.row) + self.turns * _TURN_COST + span.pixels * finishing + _SPAN_COST
+        each += 0 if self.head else span.pixels - 1
         each += flash.rereading(record) + (refetching(flash, code) if code > longest_loop(flash) else 0)
         first_reads = record * flash.streaming if flash.rereading(record * channels // self.groups) else 0
         summing = rows.outputs * (self.spans * each + _ROW_COST) + bands * (_CALL_COST + first_reads)
         widening = rows.inputs * (self.geometry.columns.inputs * self.depth * _WIDENING_COST + _BAND_ROW_COST)
         moving = (bands - 1) * (40 + self.kept_rows * 2 * self.pitch * copy_cost * 1.4)
         evicted = refetching(flash, code + _NEST_BYTES) if code + _NEST_BYTES > longest_loop(flash) else 0
-        return channels * (summing + record * flash.streaming) + self.groups * (widening + moving + bands * evicted)
+        banding = self.band_rows * self.pitch * _PADDING_COST + self.groups * (widening + moving + bands * evicted)
+        return channels * (summing + record * flash.streaming) + banding
 
 
 def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
@@ -197,7 +203,7 @@ def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
 
 
 def _plans(layer: Layer[ConvParameters], geometry: Geometry) -> Iterator[_Plan]:
-    """Each has the highest band that fits, and offsets within the reach of a load."""
+    """Their bands fit the spare RAM, and their offsets are within the reach of a load."""
     rows, columns, depth = geometry.rows, geometry.columns, geometry.in_channels // layer.op.groups
     pixel_bytes = geometry.channels * layer.outputs[0].dtype.numpy.itemsize
     for span in _spans(columns.outputs, columns.taps * depth, columns.stride * depth):
@@ -205,7 +211,9 @@ def _plans(layer: Layer[ConvParameters], geometry: Geometry) -> Iterator[_Plan]:
         row_bytes = 2 * plan.pitch
         height = min((layer.spare_ram // row_bytes - rows.extent) // rows.stride + 1, rows.outputs)
         if height >= 1 and max(rows.extent * row_bytes, span.pixels * pixel_bytes) <= LARGEST_OFFSET:
-            yield from (evolve(plan, height=height, body=body) for body in range((rows.taps + 1) // 2))
+            heights = {balanced(rows.outputs, most) for most in (height, min(height, _LOW_BAND))}
+            for height, body in itertools.product(sorted(heights), range(rows.taps // 2 + 1)):
+                yield evolve(plan, height=height, body=body)
 
 
 def _kernel(layer: Layer[ConvParameters], plan: _Plan, records: Records, cost: float) -> Kernel:
