@@ -10,15 +10,18 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.errors import RequestError
+from graphrewrite.core.fixedpoint import ChannelRescale
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, Layout, QType
 from graphrewrite.generators.c.cluster.chip import CORE_FLAGS, Chip
 from graphrewrite.generators.c.cluster.rtl.simulator import core_sources, simulate
+from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
 from graphrewrite.generators.c.running.harness import workshop
 from graphrewrite.generators.c.target_file import read_target_file
 from graphrewrite.generators.c.targets.pulp.common import INSTRUCTIONS
+from graphrewrite.generators.c.targets.pulp.fitting import fitted
 from graphrewrite.generators.tools import run_tool
 from graphrewrite.ops.activation import clip
 from graphrewrite.ops.binary import AddParameters
@@ -90,6 +93,23 @@ def test_factors_of_a_half_and_more_keep_the_simd_kernels():
     assert_right_on_the_rtl(graph, cores=2)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_fitted_line_gives_every_sum_its_result(seed):
+    random = np.random.default_rng(seed)
+    weights = random.integers(-127, 128, (6, 1, 12)) * np.array([1, 1, 1, 1, 1, 0])[:, None, None]
+    zero_point, nearest = int(random.integers(-128, 20)), seed % 3 == 0
+    scaling = Scaling(*ChannelRescale.of(2 ** -random.uniform(0.1, 7 + seed / 2, 6), nearest), zero_point)
+    low, high, byte = -128 if nearest else zero_point, (127, 60)[seed % 2], np.dtype(np.int8)
+    filters = Filters(weights, random.integers(-9000, 9000, 6), byte, byte, low, high, 0, scaling)
+    moved, epilogue = fitted(filters)
+    least, greatest = filters.sum_range
+    sums = np.minimum(least + np.arange((greatest - least).max() + 1)[:, None], greatest)
+    most, lower, upper, offset = epilogue.words.T
+    x = np.clip(sums + moved.bias - filters.bias, 0, most)
+    line = (x * lower % 2**32 >> epilogue.lower_bits) + x * upper + offset
+    np.testing.assert_array_equal((line >> 24).astype(np.int8), np.clip(scaling(sums), low, high))
+
+
 def test_pools_and_adds_on_the_rtl():
     build = Networks()
     image = build.image(7, 6, 11)
@@ -133,6 +153,7 @@ def test_every_instruction_in_xpulp_s_encoding_on_a_core_that_has_it():
         layers.conv(x, 18, (3, 3), groups=18),
         AddParameters(qtype=layers.qtype(0.1, 3))(x, layers.input(*x.shape)),
     ]
+    outputs.append(layers.conv(x, 5, bounds=(0, math.inf), per_channel=False, gain=3))
     outputs += [pool(kind, x, 3, layout=Layout.NHWC) for kind in (MaxPoolParameters, AveragePoolParameters)]
     graph = layers.build.graph(*outputs)
     compiled, samples = compile_c(graph, "pulp", cores=2), random_samples(graph, 1)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrewrite.generators.c.microkernels.filters import Filters, Integers, Scaling
+from graphrewrite.generators.c.microkernels.staircase import staircase
 
 _WORD = 1 << 32
 _LONGEST_SHIFT = 14
@@ -28,37 +29,15 @@ class Fit(NamedTuple):
 
 
 def fit(filters: Filters, scaling: Scaling) -> Fit | None:
-    if filters.stands_in or filters.result != np.int8 or filters.low == filters.high or not filters.sums_fit(30):
+    if (stairs := staircase(filters, scaling)) is None:
         return None
-    least, greatest = filters.sum_range
-    ends = np.clip([scaling(least), scaling(greatest)], filters.low, filters.high)
-    factors = np.where(ends[0] == ends[1], 0, scaling.multiplier * 2.0 ** (scaling.shift - 31))
-    if factors.min() < 0 or (longest := min(-int(np.frexp(factors.max())[1]) - 1, _LONGEST_SHIFT)) < 0:
-        return None
-    levels = np.arange(int(filters.low) + 1, int(filters.high) + 1)[:, None]
-    steps = _steps(scaling, factors, levels, least, greatest)
-    if steps is None:
+    (factors, levels, steps), (least, greatest) = stairs, filters.sum_range
+    if (longest := min(-int(np.frexp(factors.max())[1]) - 1, _LONGEST_SHIFT)) < 0:
         return None
     for shift in dict.fromkeys([*(each for each in _USUAL_SHIFTS if longest - 6 < each < longest), longest]):
         if lines := _lines(factors * 2.0 ** (32 + shift), levels << (32 + shift), steps, least, greatest):
             nudge, multiplier, offset = np.array(lines).T
             return Fit(nudge, multiplier, offset, shift)
-    return None
-
-
-def _steps(
-    scaling: Scaling, factors: np.ndarray, levels: Integers, least: Integers, greatest: Integers
-) -> Integers | None:
-    """Levels by channels: the first sum that reaches the level, from `least` to one past `greatest`."""
-    guesses = (levels - scaling.zero_point - 0.5) / np.maximum(factors, 2.0**-40)
-    steps = np.clip(guesses - 3, least, greatest + 1).astype(np.int64)
-    steps = np.where(scaling(greatest) < levels, greatest + 1, np.where(scaling(least) >= levels, least, steps))
-    early = (steps == least) | (scaling(steps - 1) < levels)
-    for _ in range(8):
-        short = (steps <= greatest) & (scaling(steps) < levels)
-        if not short.any():
-            return steps if early.all() else None
-        steps = steps + short
     return None
 
 

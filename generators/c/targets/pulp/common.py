@@ -12,11 +12,14 @@ from graphrewrite.generators.c.microkernels.epilogue import Epilogue, shifting_e
 from graphrewrite.generators.c.microkernels.filters import Filters
 from graphrewrite.generators.c.microkernels.records import BYTES, NIBBLES, Cell, Records
 from graphrewrite.generators.c.source import Definition
+from graphrewrite.generators.c.targets.pulp.fitting import FittedEpilogue, fitted
 
 SOURCES = Sources(__file__)
 INSTRUCTIONS = Definition("PULP_SIMD", SOURCES.render("instructions.h.j2"))
 LANES = 4
 """The bytes of a word, and so the products of one instruction."""
+_LEAST_FITTED_PIXELS = 16
+"""With fewer, the two more words for each channel take the DMA longer than they save."""
 _FREE = ("ra", *(f"t{n}" for n in range(7)), *(f"a{n}" for n in range(8)))
 _SAVED = tuple(f"s{n}" for n in range(12))
 
@@ -37,7 +40,7 @@ class Registers:
         return names
 
 
-def records_of(filters: Filters, channels: int, word: Callable[[int, int], Word]) -> Records:
+def records_of(filters: Filters, channels: int, pixels: int, word: Callable[[int, int], Word]) -> Records:
     """A step has a word for each channel, which `word` lays out from the channel and the positions of the step.
 
     With 4-bit weights, two channels share a word: one has the low half of each byte, and the next has the high.
@@ -46,6 +49,8 @@ def records_of(filters: Filters, channels: int, word: Callable[[int, int], Word]
     require(filters.accumulator == np.int32, "its sums need more than 32 bits")
     epilogue = shifting_epilogue(filters) or _standard_epilogue(filters)
     require(filters.rescale and abs(filters.rescale.zero_point) < 2048, "its zero point is no immediate")
+    if pixels >= _LEAST_FITTED_PIXELS and (fit := fitted(filters)):
+        filters, epilogue = fit
     narrow = filters.weight_bits == 4 and channels % 2 == 0
 
     def order(channels: int, positions: int) -> list[Cell | None]:
@@ -70,8 +75,14 @@ def in_order(channel: int, positions: int) -> Word:
     return [Cell(channel, position) if position < positions else None for position in range(LANES)]
 
 
-def finishing_cycles(filters: Filters) -> int:
-    """To requantize and store one sum. The high word of a product takes five of them."""
+def finishing_cycles(records: Records, pixels: int) -> float:
+    """To requantize and store one sum. The high word of a product takes five of them.
+
+    A fitted epilogue loads two more words, which so many pixels share.
+    """
+    filters, epilogue = records.filters, records.epilogue
+    if isinstance(epilogue, FittedEpilogue):
+        return 6 - epilogue.in_halves + 2 * (not epilogue.uniform) / pixels
     rounding = filters.rescale and filters.rescale.rounding
     return 8 if rounding is Rounding.EVEN else 12 if rounding is Rounding.TWICE and not filters.rectified else 10
 

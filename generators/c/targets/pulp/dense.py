@@ -22,11 +22,11 @@ _LONG_FILTER = 512
 
 def dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
     parts = filters.element.itemsize
-    pixels = balanced(pixels, _MOST_PIXELS // min(parts, 2))
+    all_pixels, pixels = pixels, balanced(pixels, _MOST_PIXELS // min(parts, 2))
     # One pixel uses each weight once, so DMA bounds its speed and small records cost nothing.
     long = filters.runs * filters.length > _LONG_FILTER and filters.weight_bits > 4
     channels = 4 if pixels > 1 else parts * (1 if long else 2)
-    records = records_of(filters, channels, in_order)
+    records = records_of(filters, channels, all_pixels, in_order)
     registers = Registers("a0", "a2")
     steps = -(-filters.length // LANES)
     sums = [registers.take(parts * pixels) for _ in range(channels)]
@@ -43,7 +43,7 @@ def dense(filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
     twin, parameters = dense_twin(records, pixels, groups), dense_parameters(records)
     micro = function(twin, parameters, "dense.S.j2", records=records, saved=registers.saved, **values)
     loads = pixels * (5 if parts > 1 else 1) + channels * (2 if records.encoding.bits == 4 else 1)
-    step, finishing = max(parts * pixels * channels + loads, 4), finishing_cycles(filters) + 3 * parts - 2
+    step, finishing = max(parts * pixels * channels + loads, 4), finishing_cycles(records, pixels) + 3 * parts - 2
     cost = filters.runs * (steps * step + pixels + 3) + pixels * channels * finishing + 30
     call_cost = 2 * len(registers.saved) + 12
     overread = -filters.length % LANES * parts

@@ -31,11 +31,11 @@ def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     geometry, filters = taps_of(layer)
     require(geometry.channels == geometry.in_channels, "it multiplies its channels")
     require(filters.element == filters.result == np.int8, "it is not int8")
-    records = records_of(filters, LANES, _word)
+    records = records_of(filters, LANES, geometry.pixels, _word)
     groups, rest = divmod(filters.length, LANES)
     loads = filters.length * ((filters.length > _MOST_HELD_TAPS) + (filters.channels % LANES > 0) * 0.75)
     steps = -(-filters.length // LANES) * 4 * (records.encoding.bits == 4)
-    record_cycles = 22 * groups + (0, 9, 12, 22)[rest] + loads + steps + LANES * finishing_cycles(filters) + 20
+    record_cycles = 22 * groups + (0, 9, 12, 22)[rest] + loads + steps + LANES * finishing_cycles(records, 1) + 20
     packed = records.pack()
     return over_taps(layer, geometry, _microkernel(records), records, packed, len(packed) * record_cycles)
 
