@@ -17,6 +17,7 @@ from graphrewrite.generators.c.kernels.general.integer_forms import rescaled
 from graphrewrite.generators.c.kernels.general.loops import Loop, Nest, over, visiting
 from graphrewrite.generators.c.kernels.general.routine import SOURCES, function, routine
 from graphrewrite.generators.c.kernels.general.sums import sum_of_products
+from graphrewrite.generators.c.kernels.nests.weights_in_ram import reading_from_ram
 from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, balanced, first_to_accept
 from graphrewrite.generators.c.microkernels.portable import portable_dense
@@ -116,7 +117,7 @@ def packed_product(layer: Product) -> Kernel:
     (x, w, *bias), (y,), sizes = layer.inputs, layer.outputs, _Sizes(layer)
     require(sizes.height >= _LEAST_PACKED_ROWS and sizes.depth, "it has too few rows to pack the columns")
     filters = _extreme_filters(layer, sizes)
-    makers = layer.cpu.microkernels.dense_for, portable_dense
+    makers = reading_from_ram(layer.cpu).microkernels.dense_for, portable_dense
     micro, layout = first_to_accept([partial(_packable, make) for make in makers], filters, sizes.height)
     blank = micro.records[0].copy()
     blank[: layout.epilogue_at] = 0

@@ -5,12 +5,8 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from graphrewrite.core.node import Value
-from graphrewrite.generators.c.kernel import SCRATCH, Argument, Kernel, Layer, Slot
-from graphrewrite.generators.c.kernels.general.routine import SOURCES, Offer, routine
-from graphrewrite.generators.c.plan.memory import round_up
-from graphrewrite.generators.c.source import Struct, c_type
-from graphrewrite.generators.templating import literal
+from graphrewrite.generators.c.kernel import Kernel, Layer
+from graphrewrite.generators.c.kernels.nests.weights_in_ram import after_copy
 
 _LEAST_GAIN = 1000
 """In cycles. Less is not worth the code that copies."""
@@ -32,31 +28,6 @@ def may_copy_tables(layer: Layer[Any], kernel: Kernel, waits: float) -> Kernel:
     copying = table_bytes(kernel) * (cpu.copy_cost + cpu.flash.streaming)
     aligned = all(each.itemsize <= cpu.alignment for each in kernel.arguments if isinstance(each, np.ndarray))
     pays = waits > copying + _LEAST_GAIN and aligned and not (layer.striped or layer.tiled or kernel.can_fail)
-    if pays and layer.spare_ram and (copied := _after_copy(layer, kernel)).scratch <= layer.spare_ram:
-        return evolve(copied, cost=cost + copying, call_cost=kernel.call_cost + copying)
+    if pays and layer.spare_ram and (copied := after_copy(layer, kernel)).scratch <= layer.spare_ram:
+        return copied
     return evolve(kernel, cost=cost + waits, can_spend=pays)
-
-
-def _after_copy(layer: Layer[Any], kernel: Kernel) -> Kernel:
-    offered: dict[str, Offer] = {"scratch": SCRATCH}
-    copies: list[tuple[str, int, int]] = []
-    end = round_up(kernel.scratch, layer.cpu.alignment)
-
-    def passed(argument: Argument) -> str:
-        nonlocal end
-        if not isinstance(argument, Value | Slot | Struct | np.ndarray):
-            return literal(argument)
-        name = argument.name.lower() if isinstance(argument, Slot) else f"operand{len(offered)}"
-        if not isinstance(argument, np.ndarray):
-            offered[name] = argument
-            return name
-        size, start = round_up(argument.nbytes, 4), end
-        offered[name] = np.pad(argument.ravel(), (0, (size - argument.nbytes) // argument.itemsize))
-        copies.append((name, start, size))
-        end = round_up(start + size, layer.cpu.alignment)
-        return f"(const {c_type(argument.dtype)} *)((uint8_t *)scratch + {start})"
-
-    arguments = [passed(argument) for argument in kernel.arguments]
-    body = SOURCES.render("tables_in_ram.c.j2", copies=copies, function=kernel.function, arguments=arguments)
-    outer = routine(layer, body, offered, needs=[kernel.function], overlap=kernel.overlap)
-    return evolve(kernel, function=outer.function, arguments=outer.arguments, scratch=end)

@@ -13,9 +13,9 @@ from graphrewrite.core.node import Value
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.definitions import Sources, stem_of
 from graphrewrite.generators.c.emit.unit import runtime
-from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Argument, Kernel, Layer, Tuning
+from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Argument, Kernel, Layer, Slot, Tuning
 from graphrewrite.generators.c.plan.memory import round_up
-from graphrewrite.generators.c.source import c_type
+from graphrewrite.generators.c.source import Struct, c_type
 
 _SOURCES = Sources(__file__)
 _Build = Callable[[Layer[Any]], Kernel]
@@ -55,40 +55,51 @@ def _from_ram(build: _Build, layer: Layer[Any]) -> Kernel:
     if nest.scratch > left:
         nest = build(evolve(unhindered, spare_ram=left))
     require(nest.scratch <= left, "the weights don't fit")
-    return _after_copy(layer, nest)
+    return after_copy(layer, nest)
 
 
 def _packed(layer: Layer[Any], nest: Kernel) -> np.ndarray:
     return nest.weights(range(layer.inputs[0].shape[-1])) if nest.weights else np.zeros(0)
 
 
-def _after_copy(layer: Layer[Any], nest: Kernel) -> Kernel:
-    packed, copy_at = _packed(layer, nest), round_up(nest.scratch, layer.cpu.alignment)
-
-    def parameter(number: int, argument: Argument) -> tuple[str, str]:
-        """Its declaration, and what is passed on."""
-        if isinstance(argument, Value | np.ndarray):
-            dtype = argument.dtype.numpy if isinstance(argument, Value) else argument.dtype
-            name = "out" if argument is layer.outputs[0] else f"operand{number}"
-            return f"{'' if name == 'out' else 'const '}{c_type(dtype)} *{name}", name
-        slots = {TILE: ("const tile_t *tile", "tile"), WEIGHTS: (f"const {c_type(packed.dtype)} *weights", "copy")}
-        return slots.get(argument, ("", "scratch" if argument is SCRATCH else str(argument)))  # type: ignore[arg-type]
-
-    parameters = [parameter(*each) for each in enumerate(nest.arguments)]
-    function = _SOURCES.define(
-        "weights_in_ram.c.j2",
-        f"{stem_of(nest.function)}_from_ram",
-        [nest.function, runtime("slide")],
-        nest=nest.function,
-        parameters=parameters,
-        word=c_type(packed.dtype),
-        copy_at=copy_at,
-        size=packed.nbytes,
-    )
+def after_copy(layer: Layer[Any], inner: Kernel) -> Kernel:
+    """The kernel that first copies its `WEIGHTS` to scratch, or if it has none, its arrays."""
+    packed, end = _packed(layer, inner), inner.scratch
+    arguments: list[Argument] = []
+    parameters, passed, copies = [], [], []
+    for number, argument in enumerate(inner.arguments):
+        if argument is SCRATCH or not isinstance(argument, Value | Slot | Struct | np.ndarray):
+            passed.append("scratch" if argument is SCRATCH else str(argument))
+            continue
+        name = argument.name.lower() if isinstance(argument, Slot) else f"operand{number}"
+        array = packed if argument is WEIGHTS else argument
+        parameters.append(_declared(layer, array) + name)
+        if isinstance(array, np.ndarray) and (argument is WEIGHTS or not inner.weights):
+            start, size = round_up(end, layer.cpu.alignment), round_up(array.nbytes, 4)
+            if size > array.nbytes:
+                argument = np.pad(array.ravel(), (0, (size - array.nbytes) // array.itemsize))
+            copies.append((name, start, size))
+            name, end = f"(const {c_type(array.dtype)} *)((uint8_t *)scratch + {start})", start + size
+        arguments.append(argument)
+        passed.append(name)
+    values: dict[str, Any] = {"inner": inner.function, "parameters": parameters, "passed": passed, "copies": copies}
+    stem, needs = f"{stem_of(inner.function)}_from_ram", [inner.function, runtime("slide")]
+    copying = sum(size for _, _, size in copies) * (layer.cpu.copy_cost + layer.cpu.flash.streaming)
     return evolve(
-        nest,
-        function=function,
-        arguments=[*(each for each, (kept, _) in zip(nest.arguments, parameters, strict=True) if kept), SCRATCH],
-        scratch=copy_at + packed.nbytes,
-        cost=(nest.cost or 0) + packed.nbytes * (layer.cpu.copy_cost + layer.cpu.flash.streaming) + nest.call_cost,
+        inner,
+        function=_SOURCES.define("weights_in_ram.c.j2", stem, needs, **values),
+        arguments=[*arguments, SCRATCH],
+        scratch=end,
+        cost=(inner.cost or 0) + copying + inner.call_cost,
+        call_cost=inner.call_cost + copying,
     )
+
+
+def _declared(layer: Layer[Any], argument: Value | Slot | Struct | np.ndarray) -> str:
+    if isinstance(argument, Struct):
+        return f"const {argument.type} *"
+    if isinstance(argument, Slot):
+        return "const tile_t *" if argument is TILE else "int32_t "
+    if isinstance(argument, np.ndarray):
+        return f"const {c_type(argument.dtype)} *"
+    return f"{'' if argument in layer.outputs else 'const '}{c_type(argument.dtype.numpy)} *"
