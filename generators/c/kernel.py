@@ -64,6 +64,8 @@ class Layer(Generic[Op]):
     """Whether the planner wants to feed the input in parts. A kernel that can sets `Windowed.reduces`."""
     striped: bool = False
     """Whether the kernel will be called for as little as a row at a time, so that code for leftover pixels pays."""
+    widened: bool = False
+    """Whether the padded rows between a border and its convolution hold int16. See `Kernel.widened`."""
     shared: bool = False
     """Whether other layers have the same weights, which a kernel with a `layout` then keeps in an array apart."""
     spare_ram: int = 0
@@ -150,6 +152,8 @@ class Kernel:
     call_cost: float = 50
     """Estimated cycles that each further call adds when the layer is cut into rows."""
     passes: Passes | None = None
+    widened: bool = False
+    """Whether it heeds `Layer.widened`. If not, it is not used for such a layer."""
     can_spend: bool = False
     """Whether `Layer.spare_ram` may make it faster, so that the planner should ask again."""
     can_fail: bool = False

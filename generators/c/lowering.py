@@ -185,20 +185,26 @@ class Selection:
             node.macs(layer.qrec),
             subviews_of(layer, inputs, outputs),
             lambda **flags: self._try(node, evolve(layer, **flags)),
-            lambda: self._bordered(node, layer),
+            lambda widened: self._bordered(node, evolve(layer, striped=True, widened=widened)),
         )
 
     def _bordered(self, node: Parameters, layer: Layer[Parameters]) -> tuple[Call, Call] | None:
-        op = layer.op
+        op, x = layer.op, layer.inputs[0]
         if not (isinstance(op, ConvParameters) and op.padded):
             return None
-        padded = PadParameters(((0, 0), *op.pads, (0, 0)), name=f"{node.name}_border")(layer.inputs[0])
-        border = self._try(padded.node, Layer(padded.node, layer.inputs[:1], [padded], self._cpu, striped=True))
-        plain = evolve(
-            layer, op=op.but(pads=((0, 0),) * len(op.pads)), inputs=[padded, *layer.inputs[1:]], striped=True
+        rows, (left, right) = op.pads
+        # Widened rows are read in whole words.
+        right += layer.widened and (left + x.shape[2] + right) * x.shape[3] % 2
+        padded = PadParameters(((0, 0), rows, (left, right), (0, 0)), name=f"{node.name}_border")(x)
+        if layer.widened:
+            self._tensors[padded] = evolve(self._tensor(padded), dtype=np.dtype(np.int16))
+        border = self._try(padded.node, evolve(layer, op=padded.node, inputs=[x], outputs=[padded], activation=None))
+        rest = self._try(node, evolve(layer, op=op.but(pads=((0, 0), (0, 0))), inputs=[padded, *layer.inputs[1:]]))
+        return (
+            (border, rest)
+            if border and rest and border.kernel.widened == rest.kernel.widened == layer.widened
+            else None
         )
-        rest = self._try(node, plain)
-        return (border, rest) if border and rest else None
 
 
 def _rounds_floats(graph: NNGraph) -> bool:

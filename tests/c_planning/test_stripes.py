@@ -75,6 +75,16 @@ def test_a_chain_takes_its_halos_and_one_more_row(flags):
     assert_matches_executor(graph, "cortex-m4", flags=flags, **least(graph))
 
 
+@pytest.mark.parametrize(("columns", "channels", "flags"), [(40, 1, ("-O2",)), (33, 1, PORTABLE), (27, 3, ("-O2",))])
+def test_large_windows_slide_along_widened_rows(columns, channels, flags):
+    layers = Layers(4)
+    y = layers.conv(layers.input(1, 30, columns, channels), 8, (9, 6), strides=(2, 2 - channels // 2))
+    graph = layers.build.graph(layers.fully_connected(reshape(y, (1, y.size)), 6))
+    kernels = [layer["kernel"] for layer in compile_c(graph, "cortex-m4", **least(graph)).report["layers"]]
+    assert kernels[2].startswith("planar_convolution") == (channels == 1)
+    assert_matches_executor(graph, "cortex-m4", flags=flags, **least(graph))
+
+
 def test_weights_wait_in_output_rows_that_are_yet_to_be_written():
     build = Networks()
     image = build.image(32, 24, 4)

@@ -89,8 +89,8 @@ class Call:
     """The subviews that would make the call needless."""
     variant: Callable[..., Call | None] = lambda **_: None
     """The same layer under other `Layer` flags, if a kernel takes it so."""
-    bordered: Callable[[], tuple[Call, Call] | None] = lambda: None
-    """For stripes: a call that copies the input into a border of its padding, and the layer on that copy."""
+    bordered: Callable[[bool], tuple[Call, Call] | None] = lambda widened: None
+    """For stripes: a call that puts the input in a border of padding, perhaps widened, and the layer on that."""
 
     @functools.cached_property
     def ports(self) -> list[Port]:

@@ -15,7 +15,8 @@ from graphrewrite.generators.c.plan.program import Call, Homes, Port, Tensor
 from graphrewrite.generators.c.tiling import Axis, Flat, Reach, Rows
 
 _MOST_PIECES = 256
-"""The most pieces that a layer is cut into, since each costs a call and a byte of flash."""
+"""The most pieces that a layer is cut into, since each costs a call and a few bytes of flash."""
+_LEAST_SPEEDUP = 1.1
 
 
 class Stream(NamedTuple):
@@ -91,13 +92,26 @@ class Stage:
         (stream,), (extent, stride, _) = self.streams, tiling.columns
         border = max((tiling.output.columns - 1) * stride + extent - tiling.input.columns, 0)
         wider = stream.reach.extent * border * stream.row_bytes // tiling.input.columns
-        if wider >= scratch or not (calls := self.call.bordered()):
+        if wider >= scratch or not (narrow := self._with_border(widened=False)):
             return None
-        first, second = (_stage(call, {}) for call in calls)
-        if not (first and second and second.call.windowed):
+        if wider + max(stream.row_bytes - self.row_bytes, narrow[1].call.kernel.scratch) >= scratch:
             return None
-        needed = wider + max(stream.row_bytes - self.row_bytes, second.call.kernel.scratch)
-        return (first, second) if needed < scratch else None
+        # Widened rows take more RAM, which is worth it if they save much of the time, and a greater share of it.
+        if wide := self._with_border(widened=True):
+            time = sum(stage.cost(1) for stage in wide) / sum(stage.cost(1) for stage in narrow)
+            if time * max(wide[1].working_bytes / narrow[1].working_bytes, _LEAST_SPEEDUP) < 1:
+                return wide
+        return narrow
+
+    def _with_border(self, widened: bool) -> tuple[Stage, Stage] | None:
+        first, second = [_stage(call, {}) for call in self.call.bordered(widened) or ()] or (None, None)
+        return (first, second) if first and second else None
+
+    @property
+    def working_bytes(self) -> int:
+        """Those of a row of output, the rows that it reads, and scratch."""
+        windows = sum(stream.reach.extent * stream.row_bytes for stream in self.streams)
+        return self.row_bytes + windows + self.call.kernel.scratch
 
     def stride(self, height: int) -> int:
         """The rows of one piece, in stripes of this height. A long signal goes in longer pieces."""

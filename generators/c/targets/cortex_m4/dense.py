@@ -126,7 +126,8 @@ def _microkernel(plan: _Plan) -> DenseMicrokernel:
     def function(sweep: Sweep | None, count: int) -> Definition:
         own = evolve(plan, tile=evolve(tile, pixels=count))
         unrolling, _ = own.unrolling(0 if sweep else _NEST_BYTES)
-        if count < tile.pixels:
+        # A sweep has a block of several leftover pixels only where they are much of each call.
+        if count < tile.pixels and not (sweep and count > 1):
             unrolling = own.tile.unrolling(plan.pairs, own.tile.size(_LEFTOVER_PAIRS + 2))
         twin = dense_twin(records, count, groups, copies=tile.widens)
         return assemble(

@@ -126,6 +126,8 @@ class _Plan:
     """The rows of output that a band gives."""
     body: int = 0
     """If not 0, a loop does so many rows of the window in each turn, after those of the `head`."""
+    widened: bool = False
+    """Whether the input is the band."""
 
     @property
     def depth(self) -> int:
@@ -138,6 +140,11 @@ class _Plan:
     @property
     def pitch(self) -> int:
         """The halfwords of a row of the band."""
+        return self.geometry.columns.inputs * self.depth if self.widened else self.row_reach
+
+    @property
+    def row_reach(self) -> int:
+        """The halfwords that the spans of a row load."""
         return ((self.spans * self.span.pixels - 1) * self.span.step + self.span.length + 1) // 2 * 2
 
     @property
@@ -171,6 +178,8 @@ class _Plan:
         summing = rows.outputs * (self.spans * each + _ROW_COST) + bands * (_CALL_COST + first_reads)
         widening = rows.inputs * (self.geometry.columns.inputs * self.depth * _WIDENING_COST + _BAND_ROW_COST)
         moving = (bands - 1) * (40 + self.kept_rows * 2 * self.pitch * copy_cost * 1.4)
+        if self.widened:
+            widening = moving = 0
         evicted = refetching(flash, code + _NEST_BYTES) if code + _NEST_BYTES > longest_loop(flash) else 0
         banding = self.band_rows * self.pitch * _PADDING_COST + self.groups * (widening + moving + bands * evicted)
         return channels * (summing + record * flash.streaming) + banding
@@ -180,7 +189,9 @@ def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
     """The band takes spare RAM. Without enough, or where they are faster, the shared loop nests get the layer."""
     geometry, groups = Geometry.of_window(layer, layer.inputs[1].shape[1:-1]), layer.op.groups
     columns, depth = geometry.columns, geometry.in_channels // groups
-    require(not (layer.tiled or layer.partial or layer.striped or layer.shared), "it doesn't run whole")
+    require(not (layer.tiled or layer.partial or layer.shared), "it doesn't run whole")
+    require(layer.widened or not layer.striped, "each stripe would widen its rows again")
+    require(not layer.widened or (groups == 1 and not layer.small_code), "it has groups, or needs small code")
     require(not layer.lean, "it stores some weights twice")
     require(columns.dilation == 1 and columns.padding < columns.taps > 1, "its windows don't slide along a row")
     require(columns.taps * depth <= _LONGEST_RUN, "a row of its window is too long")
@@ -188,7 +199,7 @@ def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
         all(each.dtype in (INT8, INT16) for each in (layer.inputs[0], *layer.outputs)), "it is not of int8 or int16"
     )
     usual = portable_kernels().select(layer)
-    if not layer.spare_ram:
+    if not (layer.spare_ram or layer.widened):
         return evolve(usual, can_spend=True)
     filters = filters_of(layer)
     filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, -1))
@@ -207,9 +218,10 @@ def _plans(layer: Layer[ConvParameters], geometry: Geometry) -> Iterator[_Plan]:
     rows, columns, depth = geometry.rows, geometry.columns, geometry.in_channels // layer.op.groups
     pixel_bytes = geometry.channels * layer.outputs[0].dtype.numpy.itemsize
     for span in _spans(columns.outputs, columns.taps * depth, columns.stride * depth):
-        plan = _Plan(geometry, layer.op.groups, span, 1)
+        plan = _Plan(geometry, layer.op.groups, span, 1, widened=layer.widened)
         row_bytes = 2 * plan.pitch
         height = min((layer.spare_ram // row_bytes - rows.extent) // rows.stride + 1, rows.outputs)
+        height = 1 if layer.widened else height
         if height >= 1 and max(rows.extent * row_bytes, span.pixels * pixel_bytes) <= LARGEST_OFFSET:
             heights = {balanced(rows.outputs, most) for most in (height, min(height, _LOW_BAND))}
             for height, body in itertools.product(sorted(heights), range(rows.taps // 2 + 1)):
@@ -223,6 +235,16 @@ def _kernel(layer: Layer[ConvParameters], plan: _Plan, records: Records, cost: f
     parameters = [*pointers, "int32_t rows"]
     twin = SOURCES.define("plane.c.j2", "plane", records.needs, parameters=parameters, **values)
     micro = assemble("plane.S.j2", twin, parameters, **values)
+    if plan.widened:
+        return Kernel(
+            SOURCES.define("planes_widened.c.j2", "planar_convolution", [micro], micro=micro, **values),
+            [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS],
+            weights=lambda channels: packed,
+            tiling=geometry.tiling(),
+            overread=2 * max(plan.row_reach - plan.pitch, 0),
+            cost=cost,
+            widened=True,
+        )
     needs = [micro, *([runtime("slide")] if plan.kept_rows else [])]
     return Kernel(
         SOURCES.define("planes.c.j2", "planar_convolution", needs, micro=micro, **values),
