@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
@@ -160,7 +160,8 @@ def _plans(span: Span, taps: int, stride: int, finishing: tuple[str, ...]) -> It
 
 
 def _twin(records: Records, parameters: list[str], taps: int, span: Span, **way: int) -> Definition:
-    values = {"parameters": parameters, "records": records, "taps": taps, "span": span, **way, **c_types(records)}
+    values: dict[str, Any] = {"parameters": parameters, "records": records, "taps": taps, "span": span}
+    values |= way | c_types(records)
     return SOURCES.define("depthwise_column.c.j2", f"depthwise_{taps}x1_by_{span.pixels}", records.needs, **values)
 
 
