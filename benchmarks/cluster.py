@@ -1,10 +1,11 @@
 """Bytes that the PULP target moves, against the least, and its cycles on the RTL.
 
-    python -m benchmarks.cluster [--check | --rtl] [MODEL...]
+    python -m benchmarks.cluster [--check | --rtl | --others] [MODEL...]
 
 The least is to read each layer's input and weights, and write its output, once. With --check, every combination of L1
 and cores also runs on the strict port under ASan, UBSan and TSan, and is compared with the executor, bit for bit.
-With --rtl, every run is compared with tflite-micro.
+With --rtl, every run is compared with tflite-micro. --others runs recurrent, attention and other models on the RTL,
+and compares them with the executor.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from rich import box
 from rich.table import Table
 
 import graphrewrite
-from benchmarks.microcontrollers import BENCHMARK_MODELS, CONSOLE, PEER
+from benchmarks.microcontrollers import BENCHMARK_MODELS, CONSOLE, PEER, load
 from graphrewrite.core.fixing import with_fixed_shapes
 from graphrewrite.core.target import TARGETS
 from tests.support.c import assert_outputs_match, compile_c, random_samples, run_compiled
@@ -26,6 +27,10 @@ from tests.support.tflite import run_micro
 
 L1_SIZES = (8, 16, 64)
 CORES = (1, 3, 8)
+OTHERS = (
+    *("cnn_gru", "trained_lstm_int8", "keyword_scrambled", "rnnoise_INT8", "transformer", "decoder"),
+    *("causal_tcn", "mel_cnn", "unet", "mww_v2_okay_nabu"),
+)
 SCALAR_CYCLES = {
     "kws_ref_model": 1_864_130,
     "vww_96_int8": 3_201_168,
@@ -97,6 +102,18 @@ def compare_cycles(models):
     CONSOLE.print(table)
 
 
+def time_others(models):
+    table = Table("model", "cycles", "computing", "modelled", title="Cycles of 8 cores on the RTL", box=box.MARKDOWN)
+    for model in models:
+        simulation, report, samples = on_rtl(graph := load(model))
+        assert_outputs_match(graph, samples, simulation.outputs)
+        cycles, computing, *_ = simulation.total
+        table.add_row(
+            model, f"{cycles:,}", f"{computing / cycles:.0%}", f"{report['modelled_cycles'] / cycles - 1:+.0%}"
+        )
+    CONSOLE.print(table)
+
+
 def time_a_convolution():
     layers = Layers()
     graph = layers.build.graph(layers.conv(layers.input(1, 16, 16, 64), 64, (3, 3), bounds=(0, math.inf)))
@@ -115,8 +132,11 @@ def main():
     parser.add_argument("models", nargs="*", metavar="MODEL")
     parser.add_argument("--check", action="store_true", help="run every combination too, which takes minutes")
     parser.add_argument("--rtl", action="store_true", help="count cycles on the RTL instead")
+    parser.add_argument("--others", action="store_true", help="count the cycles of other kinds of model")
     arguments = parser.parse_args()
-    if arguments.rtl:
+    if arguments.others:
+        time_others(arguments.models or OTHERS)
+    elif arguments.rtl:
         compare_cycles(arguments.models or BENCHMARK_MODELS)
         time_a_convolution()
     else:

@@ -21,6 +21,7 @@ from graphrewrite.ops.streaming import QuantizedLSTMParameters, SVDFParameters
 from tests.c_planning.test_cluster import checked_report
 from tests.c_planning.test_pulp import PULP, assert_right_on_the_rtl
 from tests.support.c import random_samples
+from tests.support.layers import Layers
 
 WEIGHTS = QType.of(INT8, 0.002)
 
@@ -160,6 +161,14 @@ def test_resizes_and_spectrograms_are_cut_into_rows():
     report = checked_report(build.graph(*outputs), l1=4096, cores=3)
     assert all(layer["cores"] > 1 for layer in report["layers"])
     assert sum(layer["tiles"] > 1 for layer in report["layers"]) >= 4
+
+
+def test_windows_of_few_channels_at_the_borders_of_narrow_and_wide_tiles():
+    layers = Layers()
+    shapes = (21, 1, (4, 8), (2, 2)), (9, 3, (3, 3), (1, 1)), (6, 2, (2, 5), (1, 3)), (3, 1, (3, 3), (1, 1))
+    outputs = [layers.conv(layers.input(1, 3, n, depth), 4, kernel, strides=by) for n, depth, kernel, by in shapes]
+    for cores in (2, 8):
+        checked_report(layers.build.graph(*outputs), l1=4096, cores=cores)
 
 
 def test_the_model_is_near_for_portable_kernels():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.job import Job, Loop
+from graphrewrite.generators.c.kernels.nests.dense_schedule import SHORTEST_RUN
 from graphrewrite.generators.c.kernels.tiled.views import Viewed
 from graphrewrite.generators.c.tiling import Axis
 
@@ -23,6 +23,8 @@ _CONFLICTS = 0.03
 """What eight or more cores lose at the banks of L1, as a share of their time."""
 _PIXEL_CYCLES, _TAP_CYCLES, _BORDER_CYCLES, _BORDER_TAP_CYCLES = 18, 2, 40, 8
 """What a call spends to find a pixel's window, however few channels it computes, and what padding adds."""
+_TAPS_OF_A_ROW = 1.5
+"""What a row of a window counts as, where it is found in one piece."""
 _SPARED_FORK = 0.6
 """The share of a fork's cycles that goes on the loop over tiles and on a `tile_t`. One flat tile needs neither."""
 
@@ -105,7 +107,8 @@ def _window_cycles(job: Job, counts: Sequence[Grid], shares: Sequence[Sequence[G
         return np.zeros(())
     tiling = job.tiling
     reaches = tiling.rows, tiling.columns
-    taps = math.prod(min(reach.extent, 16) for reach in reaches)
+    by_rows = not tiling.channelwise and tiling.input.channels < SHORTEST_RUN
+    taps = min(tiling.rows.extent, 16) * min(tiling.columns.extent, _TAPS_OF_A_ROW if by_rows else 16)
     unpadded = np.ones(())
     for axis, reach in enumerate(reaches):
         (share, last), outputs = shares[axis], tiling.output[axis]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from graphrewrite.core.node import Value
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Kernel, Layer, Passes
+from graphrewrite.generators.c.kernels.general.routine import helper_named
 from graphrewrite.generators.c.kernels.nests.dense_schedule import DenseSchedule
 from graphrewrite.generators.c.microkernels.sums import StreamMicrokernel, Sum
 from graphrewrite.generators.c.source import Definition, c_type
@@ -112,6 +113,8 @@ def _function(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) -> 
     shorter = {count: micro.shorter(count) for count in schedule.tails if micro.shorter and not swept}
     sweeps = _sweeps(schedule)
     needs = [*sweeps.values(), *([] if swept else [micro.function]), *shorter.values()]
+    if schedule.gather == "shifted" and schedule.geometry.tiled:
+        needs += filter(None, [helper_named("copy_bytes")])
     return _SOURCES.define(
         "dense_swept.c.j2" if swept else "dense.c.j2",
         "fully_connected" if isinstance(layer.op, FullyConnectedParameters) else "convolution",

@@ -19,7 +19,8 @@ Gather = Literal["taps", "rows", "patches", "shifted", "margined"]
 - taps: a tap's channels, which are read in place.
 - rows: a row of the window, which is always consecutive and so read in place.
 - patches: a row, which is copied to scratch tap by tap.
-- shifted: a row, which is a nearby row of the input shifted in one piece, through a buffer on the stack.
+- shifted: a row, which is a nearby row of the input shifted in one piece, through a buffer on the stack. A tile
+  that is narrower than a window, or has only some channels, is copied tap by tap.
 - margined: the same, but its copy lies between two runs of padding, so that a pointer does the shifting.
 """
 
@@ -32,7 +33,7 @@ Walk = Literal["pixels", "blocks", "sweeps", "only_sweeps"]
 - only_sweeps: all of them do, since no window has padding.
 """
 
-_SHORTEST_RUN = 8
+SHORTEST_RUN = 8
 """With fewer channels than this, a run is a whole row of the window, even if it has to be copied together."""
 _MOST_RUNS = 49
 """With more taps than this, a run is a whole row too, since a pointer to each tap would take too much stack."""
@@ -154,7 +155,7 @@ def _goes_by_rows(table: Microkernels, geometry: Geometry, filters: Filters, gro
         return False
     if filters.runs > _MOST_RUNS or _rows_are_whole(geometry, groups):
         return True
-    if filters.length >= _SHORTEST_RUN:
+    if filters.length >= SHORTEST_RUN:
         return False
     # Rows that are never in one piece would be copied twice.
     consecutive = geometry.columns.dilation == groups == 1
@@ -171,10 +172,10 @@ def _row_gather(geometry: Geometry, filters: Filters, groups: int, micro: DenseM
         return "rows"
     columns = geometry.columns
     past_end = (columns.outputs - 1) * columns.stride - columns.padding + columns.taps - columns.inputs
-    consecutive = columns.dilation == groups == 1 and not (geometry.tiled or geometry.turned)
+    consecutive = columns.dilation == groups == 1 and not geometry.turned and (columns.padded or not geometry.tiled)
     near_a_whole_row = max(columns.padding, past_end) <= columns.taps <= columns.inputs
     if consecutive and near_a_whole_row and filters.length <= _LONGEST_SHIFTED:
-        return "margined" if micro.margins else "shifted"
+        return "margined" if micro.margins and not geometry.tiled else "shifted"
     return "patches"
 
 
