@@ -20,7 +20,7 @@ from rich import box
 from rich.table import Table
 
 import graphrewrite
-from benchmarks.optimizers import CONSOLE, census, ours, timed, with_onnxslim
+from benchmarks.optimizers import CONSOLE, census, ours, timed, with_onnxslim, with_precise_sigmoids
 from graphrewrite.core.builder import random_inputs
 from graphrewrite.core.specializing import symbols_of
 from graphrewrite.generators.onnx.writer import OLDEST_OPSET
@@ -58,7 +58,8 @@ def session(path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    model = with_precise_sigmoids(path).SerializeToString()
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def worst_error(source, result, sizes):

@@ -1,7 +1,6 @@
 """Keeps the nodes that have no translation, and finds out what it can about their results."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TypeProto, checker, numpy_helper, shape_inference
@@ -41,8 +40,9 @@ class OpaqueNodes:
         named_before = len(symbols.named)
         doubted = not standard and any(value.type.symbolic for value in operands.values())
         types = tuple(symbols.type_of(_opened(out.type) if doubted else out.type) for out in model.graph.output)
-        kind = partial(UnevenIfParameters, **node.branches) if node.branches else OpaqueParameters
-        kept = kind("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
+        kept = OpaqueParameters("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
+        if node.branches:
+            kept = UnevenIfParameters(**(kept.attributes | node.branches))
         results = kept.apply(*operands.values())
         symbols.note_sources(results, named_before)
         self.types.update((value, out.type) for value, out in zip(results, model.graph.output, strict=True))
