@@ -1,7 +1,8 @@
 """Times the commands through the API, the shell and the command line, on small, real and large models.
 
 API and shell times are CPU seconds on an open graph. The command line's include start-up and loading, and come
-with the process's peak memory. `--shell` gives the shell's response times instead.
+with the process's peak memory. `--shell` gives the shell's response times instead, and `--growth` how each command's
+time grows with a graph of ten times the size.
 """
 
 import argparse
@@ -121,22 +122,39 @@ def command_line(words):
     return {"command line": "refused" if int(status) else round(float(seconds), 2), "peak MB": int(peak) // 1024}
 
 
-def measure(path, shapes, wanted):
-    graph = graphrewrite.load(path, input_shapes=shapes)
+def in_the_shell(graph, path, line):
+    session = Session()
+    session.open(graph, path)
+    return cpu_seconds(execute, session, line.split())
+
+
+def save_samples(graph):
     samples = [random_inputs(graph, seed) for seed in range(4)]
     np.savez("x.npz", *map(np.stack, zip(*samples, strict=True)), y=np.zeros(4))
+    return samples
+
+
+def measure(path, shapes, wanted):
+    graph = graphrewrite.load(path, input_shapes=shapes)
+    samples = save_samples(graph)
     flags = [f"--input-shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
     yield {"command": "open", "API": cpu_seconds(lambda: graphrewrite.load(path, input_shapes=shapes))}
     for line, call in COMMANDS.items():
         name, *words = line.split()
         if not wanted or name in wanted:
-            session = Session()
-            session.open(graph, path)
-            in_process = {
-                "API": call and cpu_seconds(call, graph, samples),
-                "shell": cpu_seconds(execute, session, [name, *words]),
-            }
+            in_process = {"API": call and cpu_seconds(call, graph, samples), "shell": in_the_shell(graph, path, line)}
             yield {"command": line, **in_process, **command_line([name, str(path), *words, *flags])}
+
+
+def growth(blocks, wanted):
+    """CPU seconds in the shell on a chain, and on one ten times as long. Linear work gives a ratio near 10."""
+    graphs = [graphrewrite.load(written(f"chain{count}", residual_chain(count))[0]) for count in (blocks, 10 * blocks)]
+    save_samples(graphs[0])
+    for line in COMMANDS:
+        if not wanted or line.split()[0] in wanted:
+            # The first run pays for the imports.
+            _, small, large = (in_the_shell(graph, Path("chain.onnx"), line) for graph in (graphs[0], *graphs))
+            yield line, small, large
 
 
 def response_times():
@@ -173,11 +191,15 @@ def main():
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--commands", nargs="+", help="only these")
     parser.add_argument("--shell", action="store_true")
+    parser.add_argument("--growth", type=int, metavar="NODES", help="of the smaller chain")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         if args.shell:
             Terminal().table(response_times())
-        for name in () if args.shell else args.models:
+        for line, small, large in growth(args.growth // 10, args.commands) if args.growth else ():
+            ratio = "" if "refused" in (small, large) else f"{large / max(small, 0.001):.1f}x"
+            print(f"{line:45}{small:>10}{large:>10}{ratio:>8}", flush=True)
+        for name in () if args.shell or args.growth else args.models:
             print(name)
             Terminal().table(list(measure(*MODELS[name](), args.commands)))
 
