@@ -24,8 +24,9 @@ _FEWEST_CHANNELS = 8
 
 @kernel(Additive, fused=True, priority=1)
 def add(layer: Layer[Additive]) -> Kernel:
+    qrec = _accepted(layer)
     low, high = map(int, result_bounds(layer))
-    wanted = Sum(layer.op, _accepted(layer), low, high, layer.small_code)
+    wanted = Sum(layer.op, qrec, low, high, layer.small_code)
     return over_streams(layer, wanted.qrec, layer.cpu.microkernels.add_for(wanted))
 
 
