@@ -41,7 +41,9 @@ _LONGEST_SHIFTED = 32
 """The most elements that are shifted, since the buffer on the stack holds three times as many."""
 _POINTER_SHARE = 300
 """Where a block takes more cycles than this for each pointer, the time to set pointers is negligible."""
-_TEST_COST, _COPY_COST = 10, 30
+_TEST_COST, _COPY_COST, _TAP_COPY_COST = 10, 30, 18
+_TAPS_SHARE = 0.87
+"""Short runs must be this much cheaper than copied rows, since they take more code."""
 _SHORT_LOSS = 0.5
 """What a shorter block takes beyond its own pixels' share of a whole one, in pixels."""
 _TOLERATED_WASTE = 0.05
@@ -91,6 +93,8 @@ class DenseSchedule:
         if self.walk == "only_sweeps":
             return 0
         geometry, runs = self.geometry, self.filters.runs
+        if self.copies and not geometry.columns.dilation == self.groups == 1:
+            return 12 + runs * (_COPY_COST + geometry.columns.taps * _TAP_COPY_COST)
         crossing = 1 - geometry.rows.share_inside * geometry.columns.share_inside
         return 12 + 3 * runs + crossing * runs * (_COPY_COST if self.copies else _TEST_COST)
 
@@ -127,12 +131,30 @@ def choose_schedule(
 ) -> DenseSchedule:
     """`filters` have a run for each tap. A `striped` layer may be called for as little as a row."""
     geometry = geometry.lying_down()
-    by_rows = _goes_by_rows(table, geometry, filters, groups)
-    if by_rows:
-        filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, -1))
-    micro = table.dense_for(filters, geometry.pixels, groups)
-    gather = _row_gather(geometry, filters, groups, micro) if by_rows else "taps"
-    return _walked(DenseSchedule(geometry, filters, groups, micro, gather, join_cost), striped)
+
+    def schedule(by_rows: bool) -> DenseSchedule:
+        rows = filters.weights.reshape(filters.channels, geometry.rows.taps, -1)
+        runs = evolve(filters, weights=rows) if by_rows else filters
+        micro = table.dense_for(runs, geometry.pixels, groups)
+        gather = _row_gather(geometry, runs, groups, micro) if by_rows else "taps"
+        return _walked(DenseSchedule(geometry, runs, groups, micro, gather, join_cost), striped)
+
+    if geometry.columns.taps == 1:
+        return schedule(by_rows=False)
+    if filters.runs > _MOST_RUNS or _rows_are_whole(geometry, groups):
+        return schedule(by_rows=True)
+    if filters.length >= SHORTEST_RUN or geometry.columns.dilation == groups == 1:
+        return schedule(by_rows=filters.length < SHORTEST_RUN)
+    # Rows that are never in one piece are always copied, which may cost more than short runs do.
+    by_taps = schedule(by_rows=False)
+    if by_taps.micro.copies_windows:
+        return by_taps
+    by_rows = schedule(by_rows=True)
+    return by_taps if _pixel_cost(by_taps) < _TAPS_SHARE * _pixel_cost(by_rows) else by_rows
+
+
+def _pixel_cost(schedule: DenseSchedule) -> float:
+    return schedule.block_cost / schedule.micro.pixels
 
 
 def with_other_blocks(schedule: DenseSchedule, striped: bool) -> Iterator[DenseSchedule]:
@@ -148,18 +170,6 @@ def _walked(plain: DenseSchedule, striped: bool) -> DenseSchedule:
     walk = _walk(plain, striped)
     tails = _swept_tails if walk == "only_sweeps" else _tails
     return evolve(plain, walk=walk, tails=tails(plain.geometry, plain.micro, striped))
-
-
-def _goes_by_rows(table: Microkernels, geometry: Geometry, filters: Filters, groups: int) -> bool:
-    if geometry.columns.taps == 1:
-        return False
-    if filters.runs > _MOST_RUNS or _rows_are_whole(geometry, groups):
-        return True
-    if filters.length >= SHORTEST_RUN:
-        return False
-    # Rows that are never in one piece would be copied twice.
-    consecutive = geometry.columns.dilation == groups == 1
-    return consecutive or not table.dense_for(filters, geometry.pixels, groups).copies_windows
 
 
 def _rows_are_whole(geometry: Geometry, groups: int) -> bool:
