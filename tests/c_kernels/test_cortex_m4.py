@@ -11,7 +11,7 @@ from graphrewrite.generators.c.microkernels.filters import Filters, Scaling
 from graphrewrite.generators.c.targets.cortex_m4.fitting import fit
 from graphrewrite.ops.binary import AddParameters
 from tests.c_kernels.test_filters import random_graph, random_stage
-from tests.support.c import assert_matches_executor, compile_c
+from tests.support.c import assert_matches_executor, compile_c, random_samples
 from tests.support.layers import Layers
 
 ROOMY = {"ram": 1 << 20, "max_flash": 1 << 21}
@@ -126,6 +126,16 @@ def test_four_pixels_at_a_time(number_format, kernel, pads, depth, build):
     options = {"ram": compile_c(graph, "cortex-m4").report["arena_bytes"] + 500}
     assert "dense_4x2" in kernels_of(graph, **options)
     assert_matches_executor(graph, "cortex-m4", **options, **build)
+
+
+def test_a_lone_pixel_of_int16_mixes_its_weights_in_long_sums():
+    layers = Layers(7, "int16x8")
+    sizes = [(64, 24), (130, 7), (37, 18), (300, 5)]
+    graph = layers.build.graph(*(layers.fully_connected(layers.input(1, depth), width) for depth, width in sizes))
+    assert "smlald" in kernels_of(graph)
+    samples = random_samples(graph)
+    extremes = [[np.full_like(x, end) for x in samples[0]] for end in (-32768, 32767)]
+    assert_matches_executor(graph, "cortex-m4", samples + extremes)
 
 
 def sliding_layer(layers):

@@ -36,9 +36,10 @@ def kernels(least_row_stride: int = 1) -> KernelTable:
     return table
 
 
-def microkernels(flash: Flash) -> Microkernels:
+def microkernels(flash: Flash, long_sums: bool = True) -> Microkernels:
+    """`long_sums` is for cores on which SMLALD is as quick as SMLAD."""
     return Microkernels(
-        dense=(partial(dual_mac_dense, flash), partial(float_dense, flash)),
+        dense=(partial(dual_mac_dense, flash, long_sums=long_sums), partial(float_dense, flash)),
         depthwise=(partial(column_depthwise, flash), partial(sliding_depthwise, flash)),
         pool=(packed_pool,),
         partial=(dual_mac_partial,),

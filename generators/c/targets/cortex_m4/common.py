@@ -139,7 +139,7 @@ def longest_loop(flash: Flash) -> int:
     return min(max(flash.code_cache, 512), 2048) if flash.wait_states else 1280
 
 
-def refetching(flash: Flash, size: int) -> float:
+def refetching(flash: Flash, size: float) -> float:
     """The cycles of waiting for so many bytes of code that are not in the cache. Most instructions have four."""
     return size / flash.line * max(flash.wait_states + 1 - flash.line / 4, 0)
 

@@ -101,14 +101,20 @@ class _Plan:
         return shares * (self.unrolling(_NEST_BYTES // 2)[1] + 30) + self.blocks * waits
 
 
-def dual_mac_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+def dual_mac_dense(
+    flash: Flash, filters: Filters, pixels: int, groups: int, long_sums: bool = True
+) -> DenseMicrokernel:
     filters, epilogue = quickest_epilogue(filters)
     widens = not (pixels == filters.runs == 1 and filters.length % STEP == 0)
     shapes = [(1, width) for width in _LONE_WIDTHS] if pixels == 1 else [each for each in _SHAPES if each[0] <= pixels]
 
     def quickest(shapes: Iterable[tuple[int, int]]) -> _Plan:
         bytes_in = filters.element == np.int8
-        tiles = [Tile(*shape, stored, widens, bytes_in) for shape in shapes for stored in formats(filters)]
+        tiles = [
+            Tile(height, width, stored, widens, bytes_in)
+            for height, width in shapes
+            for stored in formats(filters, width if height == 1 and long_sums else 0)
+        ]
         return min((_Plan(filters, epilogue, groups, pixels, flash, tile) for tile in tiles), key=_Plan.layer_cost)
 
     plan = quickest(shapes)

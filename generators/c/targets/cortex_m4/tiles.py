@@ -41,19 +41,23 @@ class Format:
 
 
 _MIXED = Format("mixed", MIXED, (1, 0), 0.5, 0, decoding=1)
+_LONG = Format("long", MIXED, (1, 0), 0.5, 0, decoding=4)
+"""Mixed, for sums that don't fit 24 bits. SMLALD sums the first of two channels in a pair of registers."""
 _BYTES = Format("bytes", BYTES, (0, 1), 1, 1)
 _NIBBLES = Format("nibbles", NIBBLES, (3, 2, 1, 0), 1.75, 1, decoding=1)
 WIDE = Format("halves", HALVES, (0,), 0, 0)
 
 
-def formats(filters: Filters) -> list[Format]:
-    """The formats that hold the weights, and leave room for the sums."""
+def formats(filters: Filters, channels_alone: int = 0) -> list[Format]:
+    """The formats that hold the weights, and leave room for the sums, which may be a lone pixel's `channels_alone`."""
     if filters.weight_bits == 16:
         return [WIDE]
     # A word of nibbles serves two pairs of inputs.
     if filters.weight_bits == 4 and filters.length % STEP in (0, STEP - 1) and filters.sums_fit(20):
         return [_NIBBLES]
-    return [_MIXED, _BYTES] if filters.sums_fit(24) and filters.weights.min() > -128 else [_BYTES]
+    if filters.weights.min() == -128:
+        return [_BYTES]
+    return [_MIXED, _BYTES] if filters.sums_fit(24) else [_LONG, _BYTES] if 0 < channels_alone <= 6 else [_BYTES]
 
 
 class Unrolling(NamedTuple):
@@ -82,7 +86,12 @@ class Tile:
 
     @property
     def spare(self) -> tuple[str, ...]:
-        return REGISTERS[2 : -self.pixels * self.channels]
+        return REGISTERS[2 : -self.pixels * self.channels - len(self.upper_words)]
+
+    @property
+    def upper_words(self) -> tuple[str, ...]:
+        """Of the long sums, one for every two channels."""
+        return REGISTERS[-3 * self.channels // 2 : -self.channels] if self.stored is _LONG else ()
 
     @property
     def sum_registers(self) -> tuple[str, ...]:
