@@ -14,7 +14,7 @@ from graphrewrite.core.explaining import explain, nearest
 from graphrewrite.core.formats import WRITERS, WriteOptions
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.matcher import DEFAULT_GROUPS, MATCHERS, groups, select
-from graphrewrite.core.nesting import find_node, graphs_within
+from graphrewrite.core.nesting import find_node
 from graphrewrite.core.target import Needs
 from graphrewrite.core.transform import TRANSFORMS
 from graphrewrite.reports.describe import step_rows, summary_of
@@ -98,7 +98,8 @@ def match(session: Session, args: Namespace) -> None:
     graph = session.graph.copy()
     rules = select(name for names in args.names for name in names)
     at = find_node(graph, args.at)[1] if args.at else None
-    outcome = engine.rewrite(graph, rules, needs_of(graph, args), verify=args.verify, once=args.once, at=at)
+    needs, path = needs_of(graph, args), args.at.removesuffix(at.name) if at else ""
+    outcome = engine.rewrite(graph, rules, needs, verify=args.verify, once=args.once, at=at, path=path)
     if outcome.stop is engine.Stop.CYCLE:
         raise MatcherError(outcome.reason)
     if args.dry_run or len(outcome.steps) == 1:
@@ -146,17 +147,16 @@ def why(session: Session, args: Namespace) -> None:
     graph = session.graph
     rule = MATCHERS.find(args.matcher)(needs_of(graph, args))
     if args.node:
-        inner, node = find_node(graph, args.node)
-        at, reason, _ = explain(inner, rule, node)
+        node = find_node(graph, args.node)[1]
+        at, reason, *_ = explain(graph, rule, node, args.node.removesuffix(node.name))
         place = f"at {at}" + f", in a match that {node} is part of" * (at is not node)
         session.out.say(f"{rule.name} doesn't apply {place}: {reason}" if reason else f"{rule.name} applies {place}")
         return
-    attempts = [(path, attempt) for path, inner in graphs_within(graph) for attempt in nearest(inner, rule)]
-    attempts.sort(key=lambda each: each[1].rank, reverse=True)
-    misses = [{"layer": path + at.name, "kind": at.kind, "miss": why} for path, (at, why, _) in attempts if why]
+    attempts = nearest(graph, rule)
+    misses = [{"layer": path + at.name, "kind": at.kind, "miss": why} for at, why, _, path in attempts if why]
     session.out.table(misses[:MOST_MISSES])
     if fits := len(attempts) - len(misses):
-        path, (at, *_) = attempts[0]
+        at, _, _, path = attempts[0]
         session.out.say(f"{rule.name} applies at {fits} of the layers, such as {at.but(name=path + at.name)}")
     elif not misses:
         session.out.say(f"nothing here comes near what {rule.name} looks for")

@@ -17,7 +17,7 @@ from graphrewrite.core.exposure import GUARDED, Exposure
 from graphrewrite.core.graph import Edit, NNGraph, is_layer
 from graphrewrite.core.indexing import Classes, index_of
 from graphrewrite.core.matcher import Declined, GraphMatcher, Match, Matcher, Replacements, Rule
-from graphrewrite.core.nesting import Body, Nested, flat_size
+from graphrewrite.core.nesting import Body, Nested, entrances, exposes_bodies, flat_size
 from graphrewrite.core.node import Parameters, Singularity, drafts_behind
 from graphrewrite.core.patterns import Search, roots_of
 from graphrewrite.core.progress import LOG
@@ -44,6 +44,7 @@ class Rewrite(NamedTuple):
 
     matcher: str
     at: str
+    """The name of the node that it replaced. In a body, that has the body's path."""
     before: Excerpt = Excerpt({}, [])
     after: Excerpt = Excerpt({}, [])
 
@@ -82,14 +83,17 @@ def rewrite(
     verify: bool = False,
     once: bool = False,
     at: Parameters | None = None,
+    path: str = "",
     excerpts: bool = True,
 ) -> Outcome:
-    """Rewrites the graph in place, to a fixpoint or `once`. With `at`, makes one rewrite, at that node in any body.
+    """Rewrites the graph in place, to a fixpoint or `once`. With `at`, makes one rewrite, at that node.
 
+    If that is in a body, `path` says in which, since several nodes may hold the same one.
     With `verify`, each rewrite is evaluated before it is made. If a rule fails that, or raises, the graph stays as
     the last sound rewrite left it. Without `excerpts`, the outcome doesn't say which layers each rewrite touched.
     """
     engine = _Engine(graph, [rule(needs) for rule in rules], verify, once or at is not None, at, excerpts)
+    engine.path = path
     with collector_paused():
         outcome = engine.run()
     for (name, kind), count in outcome.unchecked.items():
@@ -161,6 +165,8 @@ class _Engine:
         self, graph: NNGraph, rules: Sequence[Rule], verify: bool, once: bool, at: Parameters | None, excerpts: bool
     ) -> None:
         self.graph, self.once, self.at, self.excerpts = graph, once, at, excerpts
+        self.path = ""
+        """Of the body that `at` is in, from this graph."""
         self.rules = rules
         self.settled: set[Body] = set()
         """The bodies in which no rule fits."""
@@ -191,9 +197,10 @@ class _Engine:
         for rule in self.whole:
             rule.begin(self.graph)
         try:
-            self._converge([self.at] if self.at else self.graph.order())
+            if not self.path:
+                self._converge([self.at] if self.at else self.graph.order())
             # Bodies come last, since a rule may first inline or unroll them.
-            while self.at not in self.graph and sum(map(self._enter, [n for n in self.graph if isinstance(n, Nested)])):
+            while sum(map(self._enter, [node for node in self.graph if isinstance(node, Nested)])):
                 self._converge([])
         except _Stopped as stopped:
             self.outcome.stop = stopped.args[0]
@@ -202,16 +209,17 @@ class _Engine:
     def _enter(self, node: Nested) -> bool:
         """Rewrites copies of a node's bodies. If that changes any, a node with the new ones takes its place."""
         changes, results = {}, self.graph.results(node)
-        for field, body in node.bodies.items() if node.rewritable else ():
-            if body not in self.settled and self.outcome.stop is Stop.FIXPOINT:
+        for field, entrance, body in entrances(node):
+            wanted = self.path.startswith(entrance) if self.at else body not in self.settled
+            if wanted and self.outcome.stop is Stop.FIXPOINT:
                 copy, rules = body.copy(), [rule.for_body(self.graph) for rule in self.rules]
                 engine = _Engine(copy, rules, bool(self.verifier), self.once, self.at, self.excerpts)
-                # A body's outputs go on to what follows the node, and in a loop to the inputs of its bodies.
-                if any(y in self._exposure() for y in results) or any(b.exposes_inputs for b in node.bodies.values()):
+                engine.path = self.path.removeprefix(entrance)
+                if exposes_bodies(self.graph, node, self._exposure()):
                     engine.exposed_by = node
                 with located(f"in {node}"):
                     inner = engine.run()
-                self.outcome.steps += inner.steps
+                self.outcome.steps += [step._replace(at=entrance + step.at) for step in inner.steps]
                 self.outcome.stop = inner.stop
                 self.outcome.unchecked += inner.unchecked
                 if inner.steps:

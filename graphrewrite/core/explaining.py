@@ -1,7 +1,7 @@
 """Says where a matcher fits, or else how near it comes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from graphrewrite.core.engine import blamed, check_shapes_decided, guarded, rewr
 from graphrewrite.core.exposure import Exposure
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.matcher import Declined, Match, Matcher, Rule, require
+from graphrewrite.core.nesting import entrances, exposes_bodies, graphs_within
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.patterns import Search
 from graphrewrite.core.surroundings import downstream
@@ -23,34 +24,57 @@ class Attempt(NamedTuple):
     """Why it doesn't apply. Empty if it does."""
     progress: float = math.inf
     """How much of the pattern fits, as a count of nodes and names."""
+    path: str = ""
+    """Of the body that the node is in."""
 
     @property
     def rank(self) -> tuple[bool, float]:
         return not self.reason, self.progress
 
 
-def explain(graph: NNGraph, rule: Rule, node: Parameters) -> Attempt:
-    """The best attempt of those that the node is part of."""
+class _Scope(NamedTuple):
+    """A graph or a body, with the rule and the exposure that the engine would have there."""
+
+    path: str
+    graph: NNGraph
+    rule: Matcher
+    exposure: Callable[[], Exposure]
+
+
+def _scopes(graph: NNGraph, rule: Matcher, path: str = "", exposed_by: Parameters | None = None) -> Iterator[_Scope]:
+    exposure = cache(lambda: Exposure(graph, exposed_by, guarded([rule])))
+    yield _Scope(path, graph, rule, exposure)
+    for node in graph:
+        for _, entrance, body in entrances(node):
+            exposing = node if exposes_bodies(graph, node, exposure()) else None
+            yield from _scopes(body, rule.for_body(graph), path + entrance, exposing)
+
+
+def explain(graph: NNGraph, rule: Rule, node: Parameters, path: str = "") -> Attempt:
+    """The best attempt of those that the node is part of. `path` is that of the body that it is in."""
     if not isinstance(rule, Matcher):
-        fits = rewrite(graph.copy(), [type(rule)], rule.needs, at=node).steps
+        fits = rewrite(graph.copy(), [type(rule)], rule.needs, at=node, path=path).steps
         return Attempt(node, "" if fits else "it looks at the whole graph, and finds nothing to gain at this node")
-    if not graph.results(node):
+    scope = next(scope for scope in _scopes(graph, rule) if scope.path == path)
+    if not scope.graph.results(node):
         return Attempt(node, "it is an output")
-    lasts = filter(is_layer, downstream(graph, [node], max(pattern.depth for pattern in rule.patterns))[1:])
-    return max(_attempts(graph, rule, [node, *lasts], node), key=lambda attempt: attempt.rank)
+    lasts = filter(is_layer, downstream(scope.graph, [node], max(pattern.depth for pattern in rule.patterns))[1:])
+    return max(_attempts(scope, [node, *lasts], node), key=lambda attempt: attempt.rank)
 
 
 def nearest(graph: NNGraph, rule: Rule) -> list[Attempt]:
     """The places where it applies, and then those where any of its pattern fits, the nearest misses first."""
     if not isinstance(rule, Matcher):
         names = {step.at for step in rewrite(graph.copy(), [type(rule)], rule.needs).steps}
-        return [Attempt(node, "") for node in graph.order() if node.name in names]
-    found = [attempt for attempt in _attempts(graph, rule, graph.layers(), None) if attempt.progress > 0]
+        nodes = ((path, node) for path, inner in graphs_within(graph) for node in inner.order())
+        return [Attempt(node, "", path=path) for path, node in nodes if path + node.name in names]
+    attempts = (attempt for scope in _scopes(graph, rule) for attempt in _attempts(scope, scope.graph.layers(), None))
+    found = [attempt for attempt in attempts if attempt.progress > 0]
     return sorted(found, key=lambda attempt: attempt.rank, reverse=True)
 
 
-def _attempts(graph: NNGraph, rule: Matcher, lasts: list[Parameters], part: Parameters | None) -> Iterator[Attempt]:
-    exposure = cache(lambda: Exposure(graph, kinds=guarded([rule])))
+def _attempts(scope: _Scope, lasts: list[Parameters], part: Parameters | None) -> Iterator[Attempt]:
+    path, graph, rule, exposure = scope
 
     def objection(match: Match) -> str:
         last = match.roots[0]
@@ -76,6 +100,7 @@ def _attempts(graph: NNGraph, rule: Matcher, lasts: list[Parameters], part: Para
         except Undecided as undecided:
             reasons.append(str(undecided))
         if reasons:
-            yield Attempt(last, reasons[-1] and reasons[0])
+            yield Attempt(last, reasons[-1] and reasons[0], path=path)
         else:
-            yield Attempt(last, search.closest_miss or "no other node fits the rest of its patterns", search.progress)
+            miss = search.closest_miss or "no other node fits the rest of its patterns"
+            yield Attempt(last, miss, search.progress, path)

@@ -145,12 +145,23 @@ def nodes_within(nodes: Iterable[Parameters]) -> Iterator[Parameters]:
                 yield from nodes_within(body.computing)
 
 
+def entrances(node: Parameters) -> Iterator[tuple[str, str, Body]]:
+    """Each body that rules work in, after its field's name and its path, such as "if/then_body/"."""
+    if isinstance(node, Nested) and node.rewritable:
+        yield from ((field, f"{node.name}/{field}/", body) for field, body in node.bodies.items())
+
+
+def exposes_bodies(graph: NNGraph, node: Parameters, exposure: Exposure) -> bool:
+    """A body's outputs go on to what follows the node, and in a loop to the inputs of its bodies."""
+    return any(y in exposure for y in graph.results(node)) or any(body.exposes_inputs for *_, body in entrances(node))
+
+
 def graphs_within(graph: NNGraph, path: str = "") -> Iterator[tuple[str, NNGraph]]:
-    """The graph, and each body that rules work in. Its path, such as "if/then_body/", goes before its nodes' names."""
+    """The graph, and each body that rules work in. Its path goes before its nodes' names."""
     yield path, graph
     for node in graph:
-        for field, body in node.bodies.items() if isinstance(node, Nested) and node.rewritable else ():
-            yield from graphs_within(body, f"{path}{node.name}/{field}/")
+        for _, entrance, body in entrances(node):
+            yield from graphs_within(body, path + entrance)
 
 
 def find_node(graph: NNGraph, name: str) -> tuple[NNGraph, Parameters]:

@@ -5,11 +5,14 @@ import graphrewrite
 from graphrewrite import ModelError, NNGraph, placeholder
 from graphrewrite.cli import main
 from graphrewrite.core import engine, limits
+from graphrewrite.core.explaining import explain, nearest
 from graphrewrite.core.matcher import select
 from graphrewrite.core.nesting import Body, nodes_within
 from graphrewrite.core.types import BOOL
 from graphrewrite.ops.activation import relu
+from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.control import IfParameters
+from graphrewrite.ops.unary import FloorParameters
 
 
 def nested(depth):
@@ -52,6 +55,27 @@ def test_commands_name_a_node_inside_a_body(tmp_path, capsys):
     for at, left in ((name, 1), (name.removesuffix("_1"), 2), ("if", 2)):
         assert main(["match", model, "merge-clips", "--at", at, "-o", str(tmp_path / "out.grw")]) == 0
         assert relus(graphrewrite.load(tmp_path / "out.grw")) == left
+
+
+@pytest.mark.parametrize("matcher", ["merge-clips", "merge-common-subexpressions"])
+def test_a_path_tells_apart_the_nodes_that_share_a_body(matcher):
+    flag, x = placeholder("c", (), BOOL), placeholder("x", (2,))
+    body = Body.of([x.type], lambda x: add(relu(x), relu(relu(x))))
+    graph = NNGraph([flag, x], [IfParameters(body, body)(flag, x)])
+    rules = select([matcher])
+    (at, *_), path = nearest(graph, rules[0]())[0], "if/else_body/"
+    assert [step.at for step in engine.rewrite(graph, rules, at=at, path=path).steps] == [path + at.name]
+    assert [relus(inner) for inner in graph.layers()[0].bodies.values()] == [3, 2]
+
+
+@pytest.mark.parametrize(("after", "fits"), [(relu, True), (FloorParameters(), False)])
+def test_why_sees_a_step_after_the_node_that_holds_the_body(after, fits):
+    flag, x = placeholder("c", (), BOOL), placeholder("x", (2,))
+    branch = IfParameters(Body.of([x.type], lambda x: mul(mul(x, 0.3), 0.7)), Body.of([x.type], relu))
+    graph, (rule,) = NNGraph([flag, x], [after(branch(flag, x))]), select(["merge-affines"])
+    best = nearest(graph, rule())[0]
+    assert best.reason == explain(graph, rule(), best.at, best.path).reason
+    assert (not best.reason) == bool(engine.rewrite(graph, [rule]).steps) == fits
 
 
 def test_a_body_follows_the_types_of_its_operands():
