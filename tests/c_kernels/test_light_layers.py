@@ -222,3 +222,12 @@ def test_helium_leaves_out_the_padded_columns_of_narrow_images(flags):
         x = layers.input(1, 3, width, 11)
         outputs.append(layers.conv(x, 11, window, groups=11, bounds=(0, np.inf), gain=gain))
     assert_matches_executor(layers.build.graph(*outputs), "cortex-m55", flags=("-O2", *flags))
+
+
+def test_tiles_of_a_sequence_are_read_in_place():
+    layers = Layers()
+    x = layers.input(1, 30, 1, 70)
+    padded = layers.conv(x, 70, (5, 1), dilations=(2, 1), groups=70)
+    graph = layers.build.graph(padded, layers.conv(x, 70, (3, 1), strides=(2, 1), pads=((0, 0), (0, 0)), groups=70))
+    assert compile_c(graph, "cluster", l1=2048).files["model_kernels.h"].count("in a tile of one column") == 2
+    assert_matches_executor(graph, "cluster", l1=2048)
