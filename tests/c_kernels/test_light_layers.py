@@ -5,6 +5,7 @@ import pytest
 from attrs import evolve
 
 import graphrewrite
+from graphrewrite.api import find_target
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import FLOAT32, INT8, INT16, UINT8, Layout, QType
@@ -224,10 +225,12 @@ def test_helium_leaves_out_the_padded_columns_of_narrow_images(flags):
     assert_matches_executor(layers.build.graph(*outputs), "cortex-m55", flags=("-O2", *flags))
 
 
-def test_tiles_of_a_sequence_are_read_in_place():
+def test_tiles_of_a_sequence_are_read_in_place_by_the_target_s_microkernel(tmp_path):
+    (tmp_path / "chip.toml").write_text('blocks = "cortex-m4"\n[cluster]\nl1 = "2K"\n')
+    target = find_target(str(tmp_path / "chip.toml"))
     layers = Layers()
     x = layers.input(1, 30, 1, 70)
     padded = layers.conv(x, 70, (5, 1), dilations=(2, 1), groups=70)
     graph = layers.build.graph(padded, layers.conv(x, 70, (3, 1), strides=(2, 1), pads=((0, 0), (0, 0)), groups=70))
-    assert compile_c(graph, "cluster", l1=2048).files["model_kernels.h"].count("in a tile of one column") == 2
-    assert_matches_executor(graph, "cluster", l1=2048)
+    assert compile_c(graph, target).files["model_kernels.h"].count("in a tile of one column") == 2
+    assert_matches_executor(graph, target)

@@ -26,6 +26,7 @@ _TAP_COST, _OUTPUT_COST = 6, 12
 @kernel(ConvParameters, fused=True, priority=2, takes=lambda op, qrec: False)
 def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     require(layer.tiled, "it is not for a cluster")
+    require(not layer.cpu.microkernels.depthwise, "the target's own microkernels are quicker, even through scratch")
     geometry, filters = taps_of(layer)
     require(filters.length <= _MOST_TAPS, "its window is too large to unroll")
     records = Records(filters, portable_epilogue(filters), 1, filters.length, ENCODINGS[filters.weight_bits])
