@@ -107,7 +107,7 @@ class _Plan:
         pixels = range(index * self.block, min((index + 1) * self.block, self.span.pixels))
         products = [_Product(p, pair, 2 * pair - p * self.stride) for p in pixels for pair in self._pairs(p)]
         loaded = self._pairs(pixels.start - 1).stop if self.carries and index else self._pairs(pixels.start).start
-        steps = []
+        steps: list[_Step] = []
         for _, group in itertools.groupby(sorted(products, key=lambda p: p.tap), lambda p: (p.tap + 1) // 2):
             own = list(group)
             loads = list(range(loaded, 1 + max(product.pair for product in own)))
