@@ -5,7 +5,6 @@ import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -106,8 +105,12 @@ class Search:
     def _narrowed(self, plan: Plan, free: Collection[Parameters], limit: FlashLimit) -> Plan:
         if (wanted := self._footprint(plan, limit).excess) <= 0:
             return plan
-        ways = partial(Narrowing, self._reference, plan, free, weigh=lambda each: self._noises({**plan, **each}, each))
-        plain, coded = ways(codebooks=False), ways(codebooks=True)
+
+        def weigh(layers: Plan) -> dict[Parameters, float]:
+            # Bits follow from the sizes of the noises, not just their order, so fewer layers get more samples.
+            return self._noises({**plan, **layers}, layers, PROBES * max(MOST_TRIALS // len(layers), 1))
+
+        plain, coded = (Narrowing(self._reference, plan, free, codebooks, weigh) for codebooks in (False, True))
         if isinstance(limit, int):
             # Other runtimes store 4-bit weights as such, but a codebook's as bytes.
             return self._least_narrowed(plain if plain.most >= wanted else coded, wanted, limit)
@@ -142,9 +145,9 @@ class Search:
         assert best is not None
         return best
 
-    def _noises(self, noisy: Plan, layers: Plan) -> dict[Parameters, float]:
+    def _noises(self, noisy: Plan, layers: Plan, samples: int = PROBES) -> dict[Parameters, float]:
         """The relative noise at the outputs with only one layer quantized. Layers tried together share theirs."""
-        probes, listed = self._probes(noisy), list(layers.items())
+        probes, listed = self._probes(noisy, samples), list(layers.items())
         length = math.ceil(len(listed) / MOST_TRIALS)
         runs = [dict(listed[first : first + length]) for first in range(0, len(listed), length)]
         noises: dict[Parameters, float] = {}
@@ -153,15 +156,15 @@ class Search:
             noises |= dict.fromkeys(run, 10 ** (-self._judge.worst(graph, probes).sqnr_db / 10) / len(run))
         return noises
 
-    def _probes(self, plan: Plan) -> list[Sample]:
+    def _probes(self, plan: Plan, count: int) -> list[Sample]:
         if self._reference.states:
-            return [self._sets[0][index] for index in range(min(len(self._sets[0]), 4 * PROBES))]
+            return [self._sets[0][index] for index in range(min(len(self._sets[0]), 4 * count))]
         graph, places = self._graph(plan), [(each, index) for each in self._sets for index in range(len(each))]
         samples = (each[index] for each, index in track(places, "measuring", len(places)))
         signals, noises = np.stack(list(self._judge.powers(graph, samples)), 1)
         # Each part's noise counts in relation to its own signal, or boxes would outweigh scores.
         shares = (noises / np.where(signals.any(0), signals.sum(0), np.inf)).sum(1)
-        return [each[index] for each, index in (places[place] for place in np.argsort(-shares)[:PROBES])]
+        return [each[index] for each, index in (places[place] for place in np.argsort(-shares)[:count])]
 
     def _graph(self, plan: Plan) -> NNGraph:
         return convert(self._calibration, plan, self._interface).graph

@@ -62,7 +62,9 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
     pooling = _pooling(layer, geometry, kind, divisor)
     in_parts = layer.partial and geometry.pixels == 1 and not geometry.padded and geometry.rows.dilation == 1
     long = x.dtype.is_float and kind != "max" and pooling.taps > LONGEST_PLAIN
-    micro = None if in_parts or long else first_or_none(layer.cpu.microkernels.pool, pooling)
+    # A global pool takes little time either way.
+    small = layer.small_code and geometry.pixels == 1
+    micro = None if in_parts or long or small else first_or_none(layer.cpu.microkernels.pool, pooling)
     function = _SOURCES.define(
         "pool.c.j2",
         "reduce" if kind == "sum" else f"{kind}_pool",
@@ -71,7 +73,7 @@ def _pool(layer: Layer[Any], geometry: Geometry, kind: Kind, divisor: int = 0) -
         geometry=geometry,
         pooling=pooling,
         micro=micro,
-        lanes=1 if layer.small_code else min(_LANES, geometry.channels),
+        lanes=1 if small else min(_LANES, geometry.channels),
         in_parts=in_parts,
         part=PART if long else None,
         x=x.type,
