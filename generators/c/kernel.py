@@ -167,6 +167,7 @@ Builder = TypeVar("Builder", bound=Callable[[Layer[Any]], Kernel])
 class _Entry:
     build: Callable[[Layer[Any]], Kernel]
     fused: bool
+    merges: bool
     priority: int
     takes: Callable[[Any, QRec], bool]
 
@@ -181,6 +182,7 @@ class KernelTable:
         self,
         *operators: type,
         fused: bool = False,
+        merges: bool = False,
         priority: int = 0,
         takes: Callable[[Any, QRec], bool] = lambda op, qrec: True,
     ) -> Callable[[Builder], Builder]:
@@ -190,12 +192,13 @@ class KernelTable:
         class. A positive `priority` marks a shortcut for special cases, whose reasons users see only if it has no
         fallback. With `fused`, the kernel promises to apply `Layer.activation` or decline. A target's kernel
         that takes a layer only without its clip, or without the residual add after it, still gets it, and those run
-        apart. `takes` tells the lowering rules which types it has, so that they can decompose the rest.
+        apart. `takes` tells the lowering rules which types it has, so that they can decompose the rest. They
+        merge none of the layers that a target's kernel takes into a loop with others, unless it says `merges`.
         """
 
         def register(build: Builder) -> Builder:
             for operator in operators:
-                self._entries.setdefault(operator, []).append(_Entry(build, fused, priority, takes))
+                self._entries.setdefault(operator, []).append(_Entry(build, fused, merges, priority, takes))
             return build
 
         return register
@@ -203,6 +206,10 @@ class KernelTable:
     def takes(self, op: Parameters, qrec: QRec) -> bool:
         """Whether it has a kernel for the operator on these types. That may still decline."""
         return any(entry.takes(op, qrec) for entry in self._candidates(op))
+
+    def keeps_apart(self, op: Parameters, qrec: QRec) -> bool:
+        """Whether it has a kernel that wants the layer by itself."""
+        return any(not entry.merges and entry.takes(op, qrec) for entry in self._candidates(op))
 
     def select(self, layer: Layer[Parameters]) -> Kernel:
         """The kernel for `layer`. Raises `Declined` with the candidates' reasons if there is none."""

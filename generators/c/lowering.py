@@ -41,6 +41,7 @@ def needs_of(cpu: Cpu, tiled: bool = False) -> Needs:
         Layout.NHWC,
         window_rank=2,
         takes=lambda node, qrec: isinstance(node, _RENAMINGS) or any(table.takes(node, qrec) for table in tables),
+        keeps_apart=cpu.kernels.keeps_apart,
         rolls=tiled,
     )
 

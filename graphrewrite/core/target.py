@@ -29,6 +29,8 @@ class Needs:
     """Whether a runtime fuses idioms and then calls a kernel for each node, so that fewer nodes are worth a copy."""
     rolls: bool = False
     """Whether it runs a scan's body as layers of its own, and recurrent layers best as such scans."""
+    keeps_apart: Callable[[Parameters, QRec], bool] = field(default=lambda node, qrec: False)
+    """Whether it has a kernel of its own for this layer, which a loop shared with other layers would bypass."""
 
 
 @frozen(kw_only=True)

@@ -59,7 +59,8 @@ class _Fusion(GraphMatcher):
         regions: dict[Parameters, list[Parameters]] = {}
         roots: dict[Parameters, Parameters] = {}
         for node in reversed(graph.layers()):
-            if all(y.type.static for y in graph.results(node)) and self.fusable(graph, node):
+            fusable = all(y.type.static for y in graph.results(node)) and self.fusable(graph, node)
+            if fusable and not self.needs.keeps_apart(unfused(node)[0], graph.qrec(node)):
                 root, *others = {roots.get(user) for user in graph.successors(node)}
                 room = root and not others and len(regions[root]) < _MOST_STEPS
                 roots[node] = root if root and room and self.joins(graph, node, root) else node

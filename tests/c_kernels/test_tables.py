@@ -7,15 +7,15 @@ from attrs import evolve
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Declined
 from graphrewrite.generators.c.cpu import Cpu
-from graphrewrite.generators.c.kernel import COUNT, Kernel, KernelTable
+from graphrewrite.generators.c.kernel import COUNT, Kernel, KernelTable, portable_kernels
 from graphrewrite.generators.c.kernels.nests.dense import convolution
 from graphrewrite.generators.c.microkernels.portable import portable_dense
 from graphrewrite.generators.c.microkernels.table import Microkernels
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.target import ProcessorTarget
-from graphrewrite.ops.activation import relu
+from graphrewrite.ops.activation import TanhParameters, relu
 from graphrewrite.ops.arithmetic import Unary
-from graphrewrite.ops.binary import add
+from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.convolution import ConvParameters
 from tests.support.c import assert_matches_executor, compile_c
 from tests.support.layers import Layers
@@ -55,6 +55,16 @@ def test_fusion_hides_no_layer_from_a_targets_kernel(fused, ending, kinds):
     own.add(ConvParameters, fused=fused)(convolution)
     x = layers.input(1, 3, 3, 8)
     graph, cpu = layers.build.graph(ending(x, layers.conv(x, 8))), Cpu("mine", kernels=own)
+    assert [row["kind"] for row in ProcessorTarget("mine", cpu).select(graph).kernels()] == kinds
+    assert_matches_executor(graph, cpu)
+
+
+@pytest.mark.parametrize(("merges", "kinds"), [(False, ["Tanh", "Mul+Add"]), (True, ["Tanh+Mul+Add"])])
+def test_a_targets_kernel_keeps_its_layer_out_of_a_shared_loop(merges, kinds):
+    own, build = KernelTable(), Builder()
+    own.add(TanhParameters, merges=merges)(portable_kernels().select)
+    y = TanhParameters()(x := build.input(2, 5))
+    graph, cpu = build.graph(add(mul(y, x), y)), Cpu("mine", kernels=own)
     assert [row["kind"] for row in ProcessorTarget("mine", cpu).select(graph).kernels()] == kinds
     assert_matches_executor(graph, cpu)
 

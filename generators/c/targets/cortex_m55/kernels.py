@@ -66,7 +66,7 @@ def _with_floats(stem: str, qrec: QRec, scale: float, **values: Any) -> Definiti
     return assemble(f"{stem}.S.j2", twin, parameters, True, **values)
 
 
-@KERNELS.add(QuantizeParameters)
+@KERNELS.add(QuantizeParameters, merges=True)
 def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
     qrec, dtype = _accepted(layer), layer.op.qtype.dtype
     if rescale := layer.op.rescale(qrec):
@@ -76,13 +76,13 @@ def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
     return _converting(layer, function, 3.75)
 
 
-@KERNELS.add(DequantizeParameters)
+@KERNELS.add(DequantizeParameters, merges=True)
 def dequantize(layer: Layer[DequantizeParameters]) -> Kernel:
     qrec = _accepted(layer)
     return _converting(layer, _with_floats("dequantize", qrec, qrec.in_q().scale), 1.5)
 
 
-@KERNELS.add(*_OPERATIONS, fused=True)
+@KERNELS.add(*_OPERATIONS, fused=True, merges=True)
 def float_arithmetic(layer: Layer[Parameters]) -> Kernel:
     qrec = _accepted(layer)
     require(not qrec.quantized and type(layer.op) in _OPERATIONS, "it is not float arithmetic")

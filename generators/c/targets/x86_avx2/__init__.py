@@ -15,8 +15,8 @@ from graphrewrite.ops.softmax import SoftmaxParameters
 
 _KERNELS = KernelTable()
 add_winograd(_KERNELS, winograd.convolution, spends_flash=False)
-_KERNELS.add(QuantizeParameters)(conversions.quantize)
-_KERNELS.add(DequantizeParameters)(conversions.dequantize)
+_KERNELS.add(QuantizeParameters, merges=True)(conversions.quantize)
+_KERNELS.add(DequantizeParameters, merges=True)(conversions.dequantize)
 _KERNELS.add(SoftmaxParameters)(softmax.softmax)
 
 CPU = Cpu(
