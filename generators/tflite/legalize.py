@@ -25,7 +25,7 @@ from graphrewrite.ops.arithmetic import Arithmetic, Unary
 from graphrewrite.ops.control import IfParameters, WhileParameters
 from graphrewrite.ops.conversion import ReinterpretParameters
 from graphrewrite.ops.lengths import LengthsParameters
-from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters
+from graphrewrite.ops.movement import Rearrangement
 from graphrewrite.ops.spelling import spell_out
 
 _MOST_ROUNDS = 32
@@ -83,11 +83,8 @@ def _round(
 
 
 def _written(node: Parameters, y: Value, operands: Sequence[Value]) -> Results:
-    if (
-        isinstance(node, ReshapeParameters | TransposeParameters | ReinterpretParameters)
-        and operands[0].data is not None
-        and not y.type.symbolic
-    ):
+    rearranges = isinstance(node, Rearrangement | ReinterpretParameters) and y.size == operands[0].size
+    if rearranges and operands[0].data is not None and not y.type.symbolic:
         return folded(node(*operands))
     require(not y.dtype.is_float or y.dtype is FLOAT32, f"TFLite computes in float32, not in {y.dtype}")
     if type(node) in WRITINGS:

@@ -11,12 +11,11 @@ from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.terminals import ConstantParameters
 from graphrewrite.core.types import BIPOLAR, DType
-from graphrewrite.ops.conversion import CastParameters, DequantizeParameters, ReinterpretParameters
-from graphrewrite.ops.movement import ReshapeParameters, TransposeParameters
+from graphrewrite.ops.conversion import Conversion, QuantizeParameters
+from graphrewrite.ops.movement import Rearrangement
 from graphrewrite.ops.qonnx import Quantizer
 
 LONGEST_DETOUR = 4
-_DETOURS = (CastParameters, DequantizeParameters, ReinterpretParameters, ReshapeParameters, TransposeParameters)
 
 
 def _packed(elements: int, dtype: DType) -> int:
@@ -24,10 +23,11 @@ def _packed(elements: int, dtype: DType) -> int:
 
 
 def _stored(graph: NNGraph, value: Value) -> Value:
-    """The value before any conversion or transpose, since a model may keep narrow weights behind them."""
+    """The value before it was converted or rearranged, since a model may keep narrow weights behind such layers."""
     for _ in range(LONGEST_DETOUR):
-        if isinstance(value.node, _DETOURS):
-            value = graph.operands(value.node)[0]
+        if isinstance(node := value.node, Conversion | Rearrangement) and not isinstance(node, QuantizeParameters):
+            source = graph.operands(node)[0]
+            value = source if source.size == value.size else value
     return value
 
 

@@ -20,6 +20,7 @@ from graphrewrite.ops.linear import FullyConnectedParameters, fully_connected, m
 from graphrewrite.ops.movement import Cut, Ordered, Rearrangement, Span, concat, pad
 from graphrewrite.ops.pooling import MaxPoolParameters, Pool, pool
 from graphrewrite.quantization.equalize import equalized, equalizing_gains
+from graphrewrite.reports.costs import layer_cost
 from graphrewrite.testing import assert_equivalent
 from tests.support.random_graphs import random_graph
 from tests.support.rewriting import left, optimized
@@ -118,6 +119,13 @@ def test_what_a_cut_leaves_unread_is_not_computed(build):
 def test_only_what_a_pool_passes_folds_across_it(build, step, number, folds):
     y = step(pool(NormPool, conv(build.input(1, 3, 4, 4), build.weights(2, 3, 1, 1)), 1), number)
     assert (left(y) == ["Conv", "NormPool"]) == folds
+
+
+def test_costs_find_narrow_weights_behind_it(build):
+    weights = Mirror()(dequantize(constant(np.eye(4), INT8, QType.of(INT8, 0.1))))
+    graph = build.graph(matmul(build.input(1, 4), weights))
+    cost = layer_cost(graph, graph.layers()[-1], sparse=True)
+    assert (cost["operands"], cost["macs"]) == ("float32 x int8", 4)
 
 
 def test_it_works_on_the_integers_behind_a_dequantize(build):
