@@ -58,13 +58,19 @@ def dense_encoding(filters: Filters, pixels: int) -> Encoding:
     return ENCODINGS[filters.weight_bits]
 
 
-def dense_twin(records: Records, pixels: int, groups: int, copies: bool = False) -> Definition:
-    """The function of a `DenseMicrokernel` that reads `records`. If it `copies`, its runs go to scratch first."""
+def dense_twin(
+    records: Records, pixels: int, groups: int, copies: bool = False, product: Definition | None = None
+) -> Definition:
+    """The function of a `DenseMicrokernel` that reads `records`. If it `copies`, its runs go to scratch first.
+
+    `product` is a function that takes the place of C's multiplication.
+    """
     return _SOURCES.define(
         "dense.c.j2",
         f"dense_{pixels}x{records.channels}",
-        records.needs,
+        [*records.needs, *([product] if product else [])],
         parameters=dense_parameters(records),
+        product=product,
         records=records,
         pixels=pixels,
         copies=copies,
@@ -117,7 +123,12 @@ def column_uses(line: Line, pixels: int, taps: range) -> dict[int, dict[int, int
 
 
 def portable_dense(
-    filters: Filters, pixels: int, groups: int, most_pixels: int = 2, step: int = _STEP
+    filters: Filters,
+    pixels: int,
+    groups: int,
+    most_pixels: int = 2,
+    step: int = _STEP,
+    product: Definition | None = None,
 ) -> DenseMicrokernel:
     """The default tile suits cores with 14 registers as well as larger ones."""
     encoding = dense_encoding(filters, pixels)
@@ -126,7 +137,7 @@ def portable_dense(
     records = Records(filters, portable_epilogue(filters), channels, step, encoding)
     per_position = 2 * pixels * channels + pixels + channels + (pixels + 2) / step
     cost = filters.runs * filters.length * per_position + pixels * channels * records.epilogue.cost
-    function = functools.partial(dense_twin, records, groups=groups)
+    function = functools.partial(dense_twin, records, groups=groups, product=product)
     packed = records.pack(groups)
     return DenseMicrokernel(function(pixels), pixels, channels, packed, records, cost, shorter=function)
 

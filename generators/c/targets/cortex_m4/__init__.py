@@ -36,10 +36,10 @@ def kernels(least_row_stride: int = 1) -> KernelTable:
     return table
 
 
-def microkernels(flash: Flash, long_sums: bool = True) -> Microkernels:
-    """`long_sums` is for cores on which SMLALD is as quick as SMLAD."""
+def microkernels(flash: Flash, dual_issue: bool = False) -> Microkernels:
+    """With `dual_issue`, as on the M7, SMLALD is slower than SMLAD, and VFMA is no slower than its parts."""
     return Microkernels(
-        dense=(partial(dual_mac_dense, flash, long_sums=long_sums), partial(float_dense, flash)),
+        dense=tuple(partial(make, flash, dual_issue=dual_issue) for make in (dual_mac_dense, float_dense)),
         depthwise=(partial(column_depthwise, flash), partial(sliding_depthwise, flash)),
         pool=(packed_pool,),
         partial=(dual_mac_partial,),

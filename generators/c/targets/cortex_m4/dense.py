@@ -20,6 +20,7 @@ from graphrewrite.generators.c.microkernels.records import Records
 from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.targets.cortex_m4.common import (
     LARGEST_OFFSET,
+    SOURCES,
     StagedEpilogue,
     assemble,
     longest_loop,
@@ -33,6 +34,8 @@ _SHAPES = ((3, 2), (2, 4), (2, 2))
 _TALLEST = (4, 2)
 """It reads the weights least often, for a third more scratch. Its inputs are loaded in halves."""
 _LONE_WIDTHS = (8, 6, 4, 2)
+_LONG_FLOAT_RUN = 16
+"""In a shorter run, the code for an odd last position would evict the loop too often."""
 _NEST_BYTES = 256
 """The code that a loop nest runs between two calls, roughly."""
 _SMALL_LOOP = 128
@@ -102,7 +105,7 @@ class _Plan:
 
 
 def dual_mac_dense(
-    flash: Flash, filters: Filters, pixels: int, groups: int, long_sums: bool = True
+    flash: Flash, filters: Filters, pixels: int, groups: int, dual_issue: bool = False
 ) -> DenseMicrokernel:
     filters, epilogue = quickest_epilogue(filters)
     widens = not (pixels == filters.runs == 1 and filters.length % STEP == 0)
@@ -113,7 +116,7 @@ def dual_mac_dense(
         tiles = [
             Tile(height, width, stored, widens, bytes_in)
             for height, width in shapes
-            for stored in formats(filters, width if height == 1 and long_sums else 0)
+            for stored in formats(filters, width if height == 1 and not dual_issue else 0)
         ]
         return min((_Plan(filters, epilogue, groups, pixels, flash, tile) for tile in tiles), key=_Plan.layer_cost)
 
@@ -166,7 +169,10 @@ def _microkernel(plan: _Plan) -> DenseMicrokernel:
     )
 
 
-def float_dense(flash: Flash, filters: Filters, pixels: int, groups: int) -> DenseMicrokernel:
+def float_dense(flash: Flash, filters: Filters, pixels: int, groups: int, dual_issue: bool = False) -> DenseMicrokernel:
     """Plain C, with a tile that fills the FPU's 32 registers. Four steps of it would overflow a cache of 1 KB."""
     require(filters.rescale is None, "the layer is quantized")
-    return portable_dense(filters, pixels, groups, most_pixels=4, step=4 if longest_loop(flash) > 1024 else 2)
+    product = None if dual_issue else Definition("float_product", SOURCES.render("float_product.c.j2"))
+    short_and_odd = filters.length % 2 and filters.length < _LONG_FLOAT_RUN and pixels > 1
+    step = 4 if longest_loop(flash) > 1024 else 1 if short_and_odd else 2
+    return portable_dense(filters, pixels, groups, 4, step, product)

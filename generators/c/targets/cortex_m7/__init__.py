@@ -19,7 +19,7 @@ def _tuned_for(flash: Flash) -> Cpu:
         description="Cortex-M7, scheduled for dual issue",
         # A row at a time leaves no register to load ahead into, which only a stride of 2 makes up for.
         kernels=cortex_m4.kernels(least_row_stride=2),
-        microkernels=cortex_m4.microkernels(flash, long_sums=False),
+        microkernels=cortex_m4.microkernels(flash, dual_issue=True),
         scheduler=dual_issue,
         platform=Platform(ARM_GCC, ("-mcpu=cortex-m7", "-mthumb", "-mfloat-abi=hard"), _BOARD, CORE.cycle_model),
         tuned_for=_tuned_for,
