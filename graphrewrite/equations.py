@@ -123,10 +123,16 @@ _OF_MANY: dict[str, Callable[..., Any]] = {
 }
 
 
+def _called(name: str, found: Mapping[str, Any]) -> Any:
+    if not callable(found[name]):
+        raise MatcherError(f"{name!r} is no operator, so it can't be called: node={name} would capture one")
+    return found[name]
+
+
 def _builder(name: str, names: frozenset[str]) -> Formula:
     """A captured node, one of our operators, or a format's."""
     if name in names:
-        return operator.itemgetter(name)
+        return partial(_called, name)
     if name in _OF_MANY:
         return lambda _: _OF_MANY[name]
     prefix, _, op_type = name.rpartition(".")

@@ -44,15 +44,18 @@ WORDS.add("varying", Varying)
 def syntax_of(text: str) -> ast.expr:
     if len(text) > MAX_PATTERN_LENGTH:
         raise MatcherError(f"the pattern is past the limit of {MAX_PATTERN_LENGTH} characters")
+    too_deep = MatcherError(f"the pattern is nested past the limit of {MAX_PATTERN_NESTING}")
     try:
         tree = ast.parse(f"({text.strip()}\n)", mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise MatcherError(f"{text!r} is no pattern: {error.args[0]}") from error
+    except (MemoryError, RecursionError):  # This is how Python's parser says that its stack is full.
+        raise too_deep from None
     level: list[ast.AST] = [tree]
     for _ in range(MAX_PATTERN_NESTING):
         level = [child for parent in level for child in ast.iter_child_nodes(parent)]
     if level:
-        raise MatcherError(f"the pattern is nested past the limit of {MAX_PATTERN_NESTING}")
+        raise too_deep
     return tree
 
 
@@ -99,19 +102,22 @@ class _Reader:
                 found = self._other(tree)
         return found if result == "_" else Named(found, result)
 
+    def _operand(self, tree: ast.expr) -> Pattern:
+        if isinstance(tree, ast.Starred):
+            return Rest(self.pattern(tree.value))
+        return Rest() if _is_rest(tree) else self.pattern(tree)
+
     def _other(self, tree: ast.expr) -> Pattern:
         """What is not a single node."""
         match tree:
             case ast.BinOp(left=left, op=ast.BitOr(), right=right):
                 return AnyOf(self.pattern(left), self.pattern(right))
             case ast.BinOp(op=sign) if _is_chain(tree):
-                return Terms(OPERATORS[INFIX[type(sign)]], *map(self.pattern, _terms(tree, type(sign))))
+                return Terms(OPERATORS[INFIX[type(sign)]], *map(self._operand, _terms(tree, type(sign))))
             case ast.Compare(left=left, ops=[sign], comparators=[right]) if type(sign) in COMPARISONS:
                 return self._op(self.kinds(COMPARISONS[type(sign)]), [left, right], [], "_")
-            case ast.Starred(value=each):
-                return Rest(self.pattern(each))
-            case ast.Constant(value=ellipsis) if ellipsis is ...:
-                return Rest()
+            case _ if _is_rest(tree):
+                raise MatcherError(f"{ast.unparse(tree)!r} can stand only for the rest of some operands")
             case ast.Name(id=name) if name != "inf":
                 return Const() if name == "const" else Capture(name)
         return Number(_literal(tree))
@@ -128,7 +134,7 @@ class _Reader:
             case "through", [inner] if isinstance(op := self.pattern(inner), Op):
                 return Through(op)
             case "sum" | "product", [_, *_]:
-                return Terms(OPERATORS["Add" if word == "sum" else "Mul"], *map(self.pattern, arguments))
+                return Terms(OPERATORS["Add" if word == "sum" else "Mul"], *map(self._operand, arguments))
             case "siblings", [each, *common]:
                 return Siblings(self.pattern(each), *map(dotted, common))
             case "used_only_by" | "not_used_by", [inner, kind]:
@@ -160,7 +166,7 @@ class _Reader:
             _check_attribute(kind, name)
         return Op(
             kind.classes,
-            *map(self.pattern, operands),
+            *map(self._operand, operands),
             name=node.name,
             result=result,
             where=kind.test,
@@ -181,6 +187,10 @@ _FORMS = {
     "used_only_by": "PATTERN, OPERATOR",
     "not_used_by": "PATTERN, OPERATOR",
 }
+
+
+def _is_rest(tree: ast.expr) -> bool:
+    return isinstance(tree, ast.Starred) or (isinstance(tree, ast.Constant) and tree.value is ...)
 
 
 def _is_chain(tree: ast.BinOp) -> bool:

@@ -233,6 +233,9 @@ def test_a_rule_that_computes_keeps_off_integers_unless_it_is_exact():
         ("Relu(x, y) => x", "can't have 2 operands"),
         ("Relu(x) => y", "no capture 'y'"),
         ("Relu(x => x", "is no pattern"),
+        ("Relu(x | ...) => x", "only for the rest of some operands"),
+        ("Relu(maybe(*x)) => x", "only for the rest of some operands"),
+        pytest.param("f(x,a=(1," + "[" * 195 + "=1) => x", "nested past the limit", id="parser's stack"),
         ("Relu(x)", "pattern => replacement"),
         ("x => x", "a pattern is an Op"),
         ("Relu(bounds(x)) => x", "needs a name"),
@@ -247,6 +250,12 @@ def test_a_rule_that_computes_keeps_off_integers_unless_it_is_exact():
 def test_a_mistake_is_named_when_the_rule_is_defined(equation, cause):
     with pytest.raises(GraphRewriteError, match=cause):
         rule("bad", equation)
+
+
+def test_a_captured_value_cannot_be_called():
+    build = Builder()
+    with pytest.raises(GraphRewriteError, match="'x' is no operator"):
+        graphrewrite.optimize(build.graph(-build.input(2)), [rule("bad", "Neg(x) => x(x)")])
 
 
 def test_a_replacement_that_does_not_fit_its_operands_declines_and_says_why():
