@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias
 
+from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.fixing import keeping_symbols
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.registry import Registry
@@ -22,7 +23,8 @@ def transform(function: Transform[Options]) -> Transform[Options]:
 
     @wraps(function)
     def transformed(graph: NNGraph, /, *args: Options.args, **kwargs: Options.kwargs) -> NNGraph:
-        return keeping_symbols(lambda each: function(each, *args, **kwargs), graph)
+        with collector_paused():
+            return keeping_symbols(lambda each: function(each, *args, **kwargs), graph)
 
     TRANSFORMS.add(function.__name__.replace("_", "-"), transformed)
     return transformed
