@@ -1,6 +1,8 @@
 """Branches and loops. Their bodies get the values that they use from around them as their last inputs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from typing import ClassVar, Self, TypeAlias
@@ -22,6 +24,7 @@ from graphrewrite.ops.movement import picked, stack
 
 Drafting: TypeAlias = Callable[..., Sequence[Value]]
 """Drafts a body's outputs from its inputs. A reader's translates the body anew each time, so that shapes may vary."""
+_ALLOWANCE: ContextVar[Iterator[int] | None] = ContextVar("the steps that running loops have left", default=None)
 
 
 @operator
@@ -91,10 +94,11 @@ class WhileParameters(ControlFlow):
 
     def evaluate(self, qrec: QRec, *operands: Array) -> Sequence[Array]:
         carried: Sequence[Array] = operands
-        for _ in _step_numbers():
-            if not run_body(self.condition, carried)[0].item():
-                break
-            carried = run_body(self.body, carried)
+        with _step_numbers() as steps:
+            for _ in steps:
+                if not run_body(self.condition, carried)[0].item():
+                    break
+                carried = run_body(self.body, carried)
         return carried
 
     def macs(self, qrec: QRec) -> int:
@@ -136,13 +140,14 @@ class LoopParameters(ControlFlow):
     def evaluate(self, qrec: QRec, limit: Array, going: Array, *operands: Array) -> list[Array]:
         carried, outer = list(operands[: self.carried]), operands[self.carried :]
         stacks = [np.zeros(y.shape, y.dtype.numpy) for y in qrec.outputs[self.carried :]]
-        for step in islice(_step_numbers(), self.steps):
-            if step >= limit.item() or not going.item():
-                break
-            going, *results = run_body(self.body, [np.array(step, np.int64), np.array(True), *carried, *outer])
-            carried = results[: self.carried]
-            for whole, part in zip(stacks, results[self.carried :], strict=True):
-                whole[step] = part
+        with _step_numbers() as steps:
+            for step in islice(steps, self.steps):
+                if step >= limit.item() or not going.item():
+                    break
+                going, *results = run_body(self.body, [np.array(step, np.int64), np.array(True), *carried, *outer])
+                carried = results[: self.carried]
+                for whole, part in zip(stacks, results[self.carried :], strict=True):
+                    whole[step] = part
         return carried + stacks
 
     def macs(self, qrec: QRec) -> int:
@@ -308,9 +313,20 @@ def _unrolled_size(body: Body, steps: int | None) -> int:
     return (1 + body.size) * (1 if is_symbolic([steps]) else steps or 1)
 
 
-def _step_numbers() -> Iterator[int]:
-    yield from range(limits.MAX_LOOP_STEPS + 1)
-    raise ModelError(f"its loop goes on past the limit of {limits.MAX_LOOP_STEPS} steps")
+@contextmanager
+def _step_numbers() -> Iterator[Iterator[int]]:
+    """Loops inside a loop draw on its allowance, or nesting would multiply the limit."""
+    allowance = _ALLOWANCE.get() or iter(range(limits.MAX_LOOP_STEPS + 1))
+
+    def numbers() -> Iterator[int]:
+        yield from (number for number, _ in enumerate(allowance))
+        raise ModelError(f"its loop goes on past the limit of {limits.MAX_LOOP_STEPS} steps")
+
+    outer = _ALLOWANCE.set(allowance)
+    try:
+        yield numbers()
+    finally:
+        _ALLOWANCE.reset(outer)
 
 
 def _check_truths(conditions: Sequence[TensorType]) -> None:

@@ -207,6 +207,19 @@ def test_an_endless_loop_is_stopped(text, monkeypatch):
         graphrewrite.run(from_model(model_of(text)), [0 * X, np.array(True)])
 
 
+def test_nested_loops_share_the_limit(monkeypatch):
+    inner = """b = Loop<body = inner(int64 j, bool g, float[2, 3] p) => (bool h, float[2, 3] q)
+        { h = Identity(g)  q = Neg(p) }>(three, "", a)"""
+    text = f"""(float[2, 3] x) => (float[2, 3] y) {{ y = Loop<body = {STEP} => (bool on, float[2, 3] b)
+        {{ on = Identity(go)  {inner} }}>(three, "", x) }}"""
+    graph = from_model(model_of(text))
+    monkeypatch.setattr(limits, "MAX_LOOP_STEPS", 6)
+    with pytest.raises(graphrewrite.ModelError, match="past the limit of 6 steps"):
+        graphrewrite.run(graph, [X])
+    monkeypatch.setattr(limits, "MAX_LOOP_STEPS", 12)
+    assert_close(graphrewrite.run(graph, [X]), [-X])
+
+
 @pytest.mark.parametrize("text", [UNTIL.replace('("", c, x)', '(three, "", x)'), UNTIL.replace("c, x)", '"", x)')])
 def test_a_loop_with_no_first_condition_stops_as_in_onnx_runtime(text):
     model, inputs = model_of(text), [8 * X, np.array(True)]
