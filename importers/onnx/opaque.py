@@ -1,6 +1,7 @@
 """Keeps the nodes that have no translation, and finds out what it can about their results."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TypeProto, checker, numpy_helper, shape_inference
@@ -42,7 +43,8 @@ class OpaqueNodes:
         types = tuple(symbols.type_of(_opened(out.type) if doubted else out.type) for out in model.graph.output)
         kept = OpaqueParameters("onnx", node.op_type, types, model.SerializeToString(), reason, node.domain)
         if node.branches:
-            kept = UnevenIfParameters(**(kept.attributes | node.branches))
+            settings: dict[str, Any] = {**kept.attributes, **node.branches}
+            kept = UnevenIfParameters(**settings)
         results = kept.apply(*operands.values())
         symbols.note_sources(results, named_before)
         self.types.update((value, out.type) for value, out in zip(results, model.graph.output, strict=True))
