@@ -52,6 +52,8 @@ def is_numeric(array: Array) -> bool:
 
 def read_npy(path: Path) -> Array:
     with reading(path), path.open("rb") as stream:
+        known = path.suffix.lower() == ".npy" or stream.peek().startswith(np.lib.format.MAGIC_PREFIX)
+        check(known, "its format isn't known: save a table as .csv, a sound as .wav, and arrays as .npy or .npz")
         return _mapped(stream)
 
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import filterfalse, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +44,9 @@ class _Column:
     def is_text(self) -> bool:
         return not any(map(_NUMBER.fullmatch, self.cells))
 
-    def __str__(self) -> str:
-        return f"column {self.place}" + (f" ({self.heading})" if self.heading else "")
+    def fault(self, cell: str, cause: str) -> ModelError:
+        heading = f" ({self.heading})" if self.heading else ""
+        return ModelError(f"line {self.lines[self.cells.index(cell)]}, column {self.place}{heading}: {cause}")
 
 
 def read_table(path: Path, fitters: Sequence[Fitter]) -> dict[str, Array]:
@@ -105,8 +106,9 @@ def _columns(path: Path) -> list[_Column]:
         common = (mark for mark in "\t;|, " if 2 * sum(mark in line for line in typical) > len(typical))
         separator = next(common, ",")
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        # Pixels and readings repeat, so equal cells share one string.
-        rows = {reader.line_num: [*map(sys.intern, map(str.strip, row))] for row in reader}  # noqa: B035
+        # Whole numbers, such as pixels, repeat, so equal cells share one string.
+        kept = str if "." in "".join(typical) else sys.intern
+        rows = {reader.line_num: [*map(kept, map(str.strip, row))] for row in reader}  # noqa: B035
     except UnicodeError as error:
         raise ModelError("it isn't UTF-8 text: save it as CSV in UTF-8") from error
     except csv.Error as error:
@@ -175,16 +177,12 @@ def _take_headings(rows: dict[int, list[str]]) -> list[str]:
 
 def _numbers(columns: Sequence[_Column]) -> Array:
     """Rows by columns. The decimal mark is a point or a comma, but the same throughout."""
-    distinct = set[str]().union(*(column.cells for column in columns))
-    commas = {cell for cell in distinct if "," in cell}
-    faults = {
-        cell: f"{cell!r} is not a number" if cell else "it is empty" for cell in distinct if not _NUMBER.fullmatch(cell)
-    }
-    if not faults and (any("." in cell for cell in distinct) or all(map(_THOUSANDS.fullmatch, commas))):
-        faults = {cell: f"{cell!r} may have a thousands separator: save it without" for cell in commas}
-    for column in columns if faults else ():
-        for line, cell in zip(column.lines, column.cells, strict=True):
-            if cell in faults:
-                raise ModelError(f"line {line}, {column}: {faults[cell]}")
-    numbers = {cell: float(cell.translate(_AS_IN_PYTHON)) for cell in distinct}
-    return np.stack([np.fromiter(map(numbers.__getitem__, column.cells), float) for column in columns], 1)
+    for column in columns:
+        for cell in filterfalse(_NUMBER.fullmatch, column.cells):
+            raise column.fault(cell, f"{cell!r} is not a number" if cell else "it is empty")
+    texts = [" ".join(column.cells) for column in columns]
+    if commas := [column for column, text in zip(columns, texts, strict=True) if "," in text]:
+        cells = [cell for column in commas for cell in column.cells if "," in cell]
+        if any("." in text for text in texts) or all(map(_THOUSANDS.fullmatch, cells)):
+            raise commas[0].fault(cells[0], f"{cells[0]!r} may have a thousands separator: save it without")
+    return np.stack([np.array(text.translate(_AS_IN_PYTHON).split(), float) for text in texts], 1)

@@ -167,6 +167,12 @@ def test_an_unclear_table_is_refused(text, message, tmp_path):
         load_samples(tmp_path / "d.csv", single(1, 3))
 
 
+def test_a_workbook_is_refused_with_the_way_out(tmp_path):
+    (tmp_path / "d.xlsx").write_bytes(b"PK\3\4" + bytes(40))
+    with pytest.raises(ModelError, match=r"d\.xlsx: .*save a table as \.csv"):
+        load_samples(tmp_path / "d.xlsx", single(1, 3))
+
+
 @pytest.mark.parametrize(
     "text",
     [
