@@ -207,6 +207,21 @@ def test_sequences_of_every_kind_of_depthwise_window(format, flags):
 
 
 @each_target
+def test_a_sequence_with_a_window_too_long_to_unroll(target):
+    layers = Layers()
+    y = layers.conv(layers.input(1, 70, 1, 9), 9, (64, 1), dilations=(4, 1), pads=((252, 0), (0, 0)), groups=9)
+    assert_matches_executor(layers.build.graph(y), target)
+
+
+@pytest.mark.parametrize("after", [1, 7])
+def test_a_batch_of_dilated_sequences_that_change_their_length(after):
+    layers = Layers()
+    y = layers.conv(layers.input(2, 49, 1, 1), 20)
+    y = layers.conv(y, 20, (3, 1), dilations=(4, 1), pads=((4, after), (0, 0)), groups=20)
+    assert_matches_executor(layers.build.graph(layers.conv(y, 1)), "cortex-m4")
+
+
+@each_target
 @pytest.mark.parametrize("ram", [None, 2500])
 def test_depthwise_windows_slide_along_a_sequence(target, ram):
     layers = Layers()

@@ -34,6 +34,9 @@ def lead_of(call: Call, port: Port, rows: tuple[int, int] | None = None) -> Lead
     in_pixel, out_pixel = box.channels * source.dtype.itemsize, output.channels * target.dtype.itemsize
     if overlap.per_channel and (in_pixel, box.channels) != (out_pixel, output.channels):
         return None
+    # The distance between the tensors changes from each image to the next, and must stay a whole number of periods.
+    if call.batches > 1 and (box.rows * box.columns - output.rows * output.columns) % overlap.period:
+        return None
     needed = _first_needed_pixels(box, output, (down, across), overlap)
     written = np.arange(1, len(needed) + 1) * out_pixel
     in_one_image = int(np.max(written - needed * in_pixel, initial=0))

@@ -50,10 +50,10 @@ def depthwise(layer: Layer[ConvParameters]) -> Kernel:
     require(layer.op.is_depthwise(layer.inputs[1].shape), "it is not depthwise")
     geometry = Geometry.of_window(layer, layer.inputs[1].shape[1:-1])
     level = _kernel(layer, geometry)
-    if layer.tiled or layer.striped or geometry.rows.outputs == 1 or not (lying := geometry.lying_down()).turned:
+    if layer.tiled or layer.striped or geometry.rows.outputs == 1 or not geometry.upright:
         return level
     # A whole sequence is one row, along which windows slide.
-    sliding = _kernel(layer, lying)
+    sliding = _kernel(layer, geometry.lying_down())
     return sliding if not sliding.scratch and (sliding.cost or 0) < _TURNED_SHARE * (level.cost or 0) else level
 
 
@@ -77,7 +77,7 @@ def _kernel(layer: Layer[ConvParameters], geometry: Geometry) -> Kernel:
         function, last_argument, scratch = _upright(geometry, filters, line, micro)
     elif micro and len(_spans(columns, micro.pixels)) * micro.pixels * columns.taps <= _MOST_UNROLLED:
         function, last_argument, scratch = _direct(geometry, filters, line, micro)
-    elif geometry.lying_down().turned and multiplier == 1:
+    elif geometry.upright and multiplier == 1:
         micro = layer.cpu.microkernels.depthwise_for(filters, line)
         function, last_argument, scratch = _by_pixels(geometry, filters, line, micro)
     else:
@@ -126,7 +126,7 @@ def _descending(layer: Layer[Any], geometry: Geometry, level: DepthwiseMicrokern
     With a dilation, the outputs that are so far apart form a sequence of their own, a phase.
     """
     rows, (x, *_), (y,) = geometry.rows, layer.inputs, layer.outputs
-    if not (level.descent and geometry.lying_down().turned and rows.outputs >= 2 * rows.dilation):
+    if not (level.descent and geometry.upright and rows.outputs >= 2 * rows.dilation):
         return None
     # To work in place, a phase must write over its own inputs.
     if rows.dilation > 1 and (rows.stride > 1 or rows.padding % rows.dilation):
@@ -162,7 +162,7 @@ def _phase(rows: Slide, phase: int) -> Span:
 
 def _striped_descent(geometry: Geometry, level: DepthwiseMicrokernel) -> Descent | None:
     rows = geometry.rows
-    if not (level.descent and geometry.lying_down().turned and rows.dilation == 1 and rows.outputs > _STRIPED_DESCENT):
+    if not (level.descent and geometry.upright and rows.dilation == 1 and rows.outputs > _STRIPED_DESCENT):
         return None
     span = Span(_STRIPED_DESCENT, range((_STRIPED_DESCENT - 1) * rows.stride + rows.taps))
     descent = level.descent(span, rows.stride, 1)
@@ -173,7 +173,7 @@ def _upright_microkernel(
     layer: Layer[Any], geometry: Geometry, filters: Filters, line: Line, level: DepthwiseMicrokernel
 ) -> DepthwiseMicrokernel | None:
     """For an image of one column, a microkernel whose spans run down it, if that is faster than `level`."""
-    if not geometry.lying_down().turned or line.multiplier > 1 or geometry.rows.outputs == 1:
+    if not geometry.upright or line.multiplier > 1 or geometry.rows.outputs == 1:
         return None
     micro = layer.cpu.microkernels.depthwise_for(
         filters, evolve(line, columns=geometry.rows.outputs, stride=geometry.rows.stride)

@@ -84,14 +84,15 @@ class Geometry:
         continues = self.columns.outputs * self.columns.stride == self.rows.stride * self.columns.inputs
         return self.turned or (continues and not (self.padded or self.tiled))
 
+    @property
+    def upright(self) -> bool:
+        """Whether the image has one column, down which the windows run."""
+        columns = self.columns
+        return columns.inputs == columns.outputs == columns.taps == 1 < self.rows.taps and not columns.padded
+
     def lying_down(self) -> "Geometry":
-        """An image of one column as one of one row, in which each window is consecutive. Any other as it is."""
-        if (
-            self.columns.inputs == self.columns.outputs == self.columns.taps == 1 < self.rows.taps
-            and not self.columns.padded
-        ):
-            return evolve(self, rows=self.columns, columns=self.rows, turned=True)
-        return self
+        """An upright image as one of one row, in which each window is consecutive. Any other as it is."""
+        return evolve(self, rows=self.columns, columns=self.rows, turned=True) if self.upright else self
 
     @property
     def tile(self) -> dict[str, str]:
