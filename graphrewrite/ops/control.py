@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import ClassVar, Self, TypeAlias
 
@@ -15,11 +15,11 @@ from graphrewrite.core.dimensions import differ, is_symbolic
 from graphrewrite.core.errors import ModelError, check
 from graphrewrite.core.executor import run_body
 from graphrewrite.core.matcher import Declined, require
-from graphrewrite.core.nesting import Body, Nested, redrafted
-from graphrewrite.core.node import Value, operator
-from graphrewrite.core.terminals import OpaqueParameters, constant, constant_like
+from graphrewrite.core.nesting import Body, Nested, flat_size, redrafted
+from graphrewrite.core.node import Parameters, Value, operator
+from graphrewrite.core.terminals import InputParameters, OpaqueParameters, constant, constant_like
 from graphrewrite.core.types import BOOL, INT64, Array, QRec, TensorType
-from graphrewrite.ops.lengths import as_constants
+from graphrewrite.ops.lengths import as_constants, may_count
 from graphrewrite.ops.movement import picked, stack
 
 Drafting: TypeAlias = Callable[..., Sequence[Value]]
@@ -82,10 +82,17 @@ class UnevenIfParameters(OpaqueParameters, ControlFlow):
 
 @operator
 class WhileParameters(ControlFlow):
-    """Its operands go through `body` for as long as `condition` holds for them. Its cost is that of one step."""
+    """Its operands go through `body` for as long as `condition` holds for them."""
 
     condition: Body
     body: Body
+    steps: int | None = None
+    """How often the body runs, if constants decide that and it can be unrolled. If not, it costs one step."""
+
+    def apply(self, *operands: Value | None) -> tuple[Value, ...]:
+        node = self.fitted(*(x.type for x in operands if x))
+        steps = _count_steps(node.condition, node.body, tuple(_counter(x) for x in operands if x))
+        return Parameters.apply(node.but(steps=steps), *operands)
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         _check_truths(self.condition.output_types)
@@ -102,15 +109,16 @@ class WhileParameters(ControlFlow):
         return carried
 
     def macs(self, qrec: QRec) -> int:
-        return self.condition.macs + self.body.macs
+        return (self.condition.macs + self.body.macs) * (1 if self.steps is None else self.steps)
+
+    @property
+    def size(self) -> int:
+        return _unrolled_size(self.body, self.steps) + self.condition.size
 
     def spelled_out(self, *operands: Value) -> list[Value] | None:
-        condition, body = partial(_with_counters, self.condition), partial(_with_counters, self.body)
-        most = limits.MAX_UNROLLED_NODES // (1 + self.size)
-        try:
-            return list(while_steps(condition, body, operands, most)[-1])
-        except (Declined, ModelError):
+        if _count_steps(self.condition, self.body, tuple(map(_counter, operands))) is None:
             return None
+        return list(_unrolled_while(self.condition, self.body, operands)[-1])
 
 
 @operator
@@ -304,9 +312,38 @@ def unrolled_scan(
     return [*carried, *(stack(parts[:: -1 if back else 1], axis) for parts, (axis, back) in stacks)]
 
 
-def _with_counters(body: Body, *inputs: Value) -> list[Value]:
-    """Drafts of a body's outputs. Its counters are constants, if they come in as constants."""
-    return redrafted(body, inputs, lambda node, operands: as_constants(node.apply(*operands), operands))
+def _unrolled_while(condition: Body, body: Body, start: Sequence[Value]) -> list[Sequence[Value]]:
+    """`while_steps` with the counters as constants. The limit on nodes counts those that inner loops stand for."""
+    size = 0
+
+    def translate(node: Parameters, operands: Sequence[Value]) -> Sequence[Value]:
+        nonlocal size
+        results = node.apply(*operands)
+        size += flat_size([results[0].node])
+        require(size <= limits.MAX_UNROLLED_NODES, "it is too long to unroll")
+        return as_constants(results, operands)
+
+    def draft(graph: Body, *inputs: Value) -> list[Value]:
+        return redrafted(graph, inputs, translate)
+
+    return while_steps(partial(draft, condition), partial(draft, body), start, limits.MAX_UNROLLED_NODES)
+
+
+def _counter(x: Value) -> bytes | None:
+    return x.array.tobytes() if x.data is not None and may_count(x) else None
+
+
+@lru_cache(64)
+def _count_steps(condition: Body, body: Body, counters: tuple[bytes | None, ...]) -> int | None:
+    """It is remembered, since each step of an outer loop asks again for an inner one."""
+    start = [
+        InputParameters(x)() if data is None else constant(np.frombuffer(data, x.dtype.numpy).reshape(x.shape), x.dtype)
+        for x, data in zip(body.input_types, counters, strict=True)
+    ]
+    try:
+        return len(_unrolled_while(condition, body, start)) - 1 if body.output_types == body.input_types else None
+    except (Declined, ModelError):
+        return None
 
 
 def _unrolled_size(body: Body, steps: int | None) -> int:

@@ -187,11 +187,16 @@ _ELEMENTWISE: dict[type[Parameters], Callable[..., int]] = {
 }
 
 
+def may_count(x: Value) -> bool:
+    """Whether it is a few plain integers or booleans, as a shape or a loop's counter is."""
+    return x.dtype.numpy.kind in "biu" and not x.qtype and x.size <= MOST_LENGTHS
+
+
 def as_constants(results: Sequence[Value], operands: Sequence[Value]) -> Sequence[Value]:
     """A layer's results, computed now if they and its constant operands are all small plain integers or booleans."""
     if not operands or any(operand.data is None for operand in operands):
         return results
-    if not all(v.dtype.numpy.kind in "biu" and not v.qtype and v.size <= MOST_LENGTHS for v in (*operands, *results)):
+    if not all(map(may_count, (*operands, *results))):
         return results
     arrays = {operand: operand.array for operand in operands}
     for draft in drafts_behind(results):

@@ -8,10 +8,11 @@ from graphrewrite.core import engine, limits
 from graphrewrite.core.explaining import explain, nearest
 from graphrewrite.core.matcher import select
 from graphrewrite.core.nesting import Body, nodes_within
-from graphrewrite.core.types import BOOL
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import BOOL, INT32
 from graphrewrite.ops.activation import relu
-from graphrewrite.ops.binary import add, mul
-from graphrewrite.ops.control import IfParameters
+from graphrewrite.ops.binary import LessParameters, add, mul
+from graphrewrite.ops.control import IfParameters, WhileParameters
 from graphrewrite.ops.unary import FloorParameters
 
 
@@ -76,6 +77,23 @@ def test_why_sees_a_step_after_the_node_that_holds_the_body(after, fits):
     best = nearest(graph, rule())[0]
     assert best.reason == explain(graph, rule(), best.at, best.path).reason
     assert (not best.reason) == bool(engine.rewrite(graph, [rule]).steps) == fits
+
+
+def repeated(steps, step, x):
+    start = constant(0, INT32)
+    condition = Body.of([start.type, x.type], lambda count, _: LessParameters()(count, constant(steps, INT32)))
+    body = Body.of([start.type, x.type], lambda count, y: [add(count, 1), step(y)])
+    return WhileParameters(condition, body).apply(start, x)[1]
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "step", "kind"), [(40, 50, relu, "Relu"), (1000, 200, lambda y: mul(y, y), "While")]
+)
+def test_counted_loops_unroll_up_to_one_limit_for_both(outer, inner, step, kind):
+    x = placeholder("x", (2,))
+    graph = NNGraph([x], [repeated(outer, lambda y: repeated(inner, step, y), x)])
+    engine.optimize(graph, select(["unroll-loop", "merge-clips"]))
+    assert [node.kind for node in graph.layers()] == [kind]
 
 
 def test_a_body_follows_the_types_of_its_operands():

@@ -222,6 +222,35 @@ def test_a_counted_loop_inside_a_branch_compiles():
     np.testing.assert_array_equal(graphrewrite.run(graph, sample, target="generic"), [[8, -16, 56]])
 
 
+def loop_in_a_loop(outer_steps, inner_steps):
+    def carried():
+        return [tensor(dtype=INT32), tensor(3)]
+
+    def until(steps):
+        op, given = Body(), carried()
+        return Subgraph(given, [op("LESS", given[0], numbers(steps), like=tensor(dtype=BOOL))], op.operators)
+
+    def loop(x, first):
+        options = {"cond_subgraph_index": first, "body_subgraph_index": first + 1}
+        return Operator("WHILE", [numbers(0), x], carried(), "WhileOptions", options)
+
+    op, given = Body(), carried()
+    inner = Subgraph(given, [op("ADD", given[0], numbers(1)), op("ADD", given[1], given[1])], op.operators)
+    op, given = Body(), carried()
+    op.operators.append(within := loop(given[1], 3))
+    outer = Subgraph(given, [op("ADD", given[0], numbers(1)), within.outputs[1]], op.operators)
+    whole = loop(x := tensor(3), 1)
+    main = Subgraph([x], whole.outputs[1:], [whole])
+    return serialize(Model([main, until(outer_steps), outer, until(inner_steps), inner]))
+
+
+def test_a_loop_in_a_loop_compiles_unless_both_are_too_long():
+    data, sample = loop_in_a_loop(3, 4), [np.array([1, -2, 7], np.float32)]
+    assert_close(graphrewrite.run(from_bytes(data), sample, target="generic"), run_micro(data, [sample])[0])
+    with pytest.raises(graphrewrite.ModelError, match="unsupported layers: While"):
+        graphrewrite.run(from_bytes(loop_in_a_loop(100, 100)), sample, target="generic")
+
+
 def test_a_subgraph_that_calls_itself_stays_opaque():
     flag, x, y = Tensor("flag", TensorType((1,), BOOL), np.array([True])), tensor(3), tensor(3)
     again = Operator("IF", [flag, x], [y], "IfOptions", {"then_subgraph_index": 2, "else_subgraph_index": 2})

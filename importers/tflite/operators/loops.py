@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from graphrewrite.core import limits
 from graphrewrite.core.errors import ModelError
 from graphrewrite.core.executor import evaluate
 from graphrewrite.core.matcher import Declined, declining, require
+from graphrewrite.core.nesting import nodes_within
 from graphrewrite.core.node import Draft, Value, drafts_behind, qrec_of
 from graphrewrite.core.terminals import ConstantParameters, InputParameters, constant
 from graphrewrite.core.types import FLOAT32, Array
@@ -75,6 +77,9 @@ def _counted(layer: OperatorView, operands: Sequence[Value]) -> Results:
     condition, body = (partial(layer.call, layer[f"{role}_subgraph_index"]) for role in ("cond", "body"))
     with declining("it can't be unrolled: "):
         steps = while_steps(condition, body, start, MOST_STEPS)
+    nodes = nodes_within(draft.node for draft in drafts_behind(steps[-1]))
+    inner_size = sum(node.size for node in nodes if isinstance(node, WhileParameters) and node.steps)
+    require(inner_size <= limits.MAX_UNROLLED_NODES, "the loops inside it are too long to unroll")
     loop = layer.as_several(start, steps[-1])
     hybrid = any(isinstance(draft.node, DynamicRoundParameters) for draft in drafts_behind(steps[-1]))
     first, last = (_unrounded(step) if hybrid else step for step in (steps[len(steps) > 1], steps[-1]))
