@@ -21,5 +21,4 @@ CPU = Cpu(
     "pulp",
     microkernels=Microkernels(dense=(dense,), pool=(pool,), add=(add,)),
     kernels=_KERNELS,
-    copy_cost=1,
 )
