@@ -32,7 +32,8 @@ _FLOAT_STEPS |= dict.fromkeys(("Gelu", "Erf", "Mish"), 5000)
 _PLAIN_STEP, _INTEGER_STEP, _RESCALING, _FLOAT_STEP, _FLOAT_MAC = 3, 10, 13, 110, 200
 _THROUGH_FLOATS = 520
 """What it adds to convert an integer to a float and back."""
-_FACTORS = {"Softmax": (1.7, 1, 6.5), "Spectrogram": (1.9, 1.9, 1), "Resize": (1.25, 1.25, 35)}
+_BY_THRESHOLDS = 33
+_FACTORS = {"Softmax": (1.7, 1, 17), "Spectrogram": (1.9, 1.9, 1), "Resize": (1.25, 1.25, 35)}
 _OTHER_FACTORS = 1.1, 1.1, 4
 """Of a kernel's own estimate: on bytes, on wider integers, and with floats."""
 _POOLS = {True: ((0.9, 6.5, 45), (4, 10, 10)), False: ((1.6, 4, 100), (32, 26, 170))}
@@ -46,6 +47,8 @@ def retimed(layer: Layer[Parameters]) -> Kernel:
     if kernel.cost is None or isinstance(kernel, Scan):
         return kernel
     if isinstance(op, RegionParameters | Elementwise | Conversion):
+        if "thresholds" in kernel.function.text:  # It quantizes floats by their bits.
+            return evolve(kernel, cost=qrec.output.size * _BY_THRESHOLDS)
         # The general loop has a variable for each step. Other kernels on integers know their own cost better.
         if " v0 = " not in kernel.function.text and not qrec.inputs[0].dtype.is_float:
             return evolve(kernel, cost=kernel.cost * (1.3 if qrec.output.dtype.bits > 8 else 1))
