@@ -235,7 +235,7 @@ def loop_in_a_loop(outer_steps, inner_steps):
         return Operator("WHILE", [numbers(0), x], carried(), "WhileOptions", options)
 
     op, given = Body(), carried()
-    inner = Subgraph(given, [op("ADD", given[0], numbers(1)), op("ADD", given[1], given[1])], op.operators)
+    inner = Subgraph(given, [op("ADD", given[0], numbers(1)), op("TANH", given[1])], op.operators)
     op, given = Body(), carried()
     op.operators.append(within := loop(given[1], 3))
     outer = Subgraph(given, [op("ADD", given[0], numbers(1)), within.outputs[1]], op.operators)
@@ -248,7 +248,7 @@ def test_a_loop_in_a_loop_compiles_unless_both_are_too_long():
     data, sample = loop_in_a_loop(3, 4), [np.array([1, -2, 7], np.float32)]
     assert_close(graphrewrite.run(from_bytes(data), sample, target="generic"), run_micro(data, [sample])[0])
     with pytest.raises(graphrewrite.ModelError, match="unsupported layers: While"):
-        graphrewrite.run(from_bytes(loop_in_a_loop(100, 100)), sample, target="generic")
+        graphrewrite.run(from_bytes(loop_in_a_loop(150, 150)), sample, target="generic")
 
 
 def test_a_subgraph_that_calls_itself_stays_opaque():
