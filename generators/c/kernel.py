@@ -64,6 +64,8 @@ class Layer(Generic[Op]):
     """Whether the planner wants to feed the input in parts. A kernel that can sets `Windowed.reduces`."""
     striped: bool = False
     """Whether the kernel will be called for as little as a row at a time, so that code for leftover pixels pays."""
+    stripe_rows: int = 0
+    """The rows that most calls of a `striped` kernel have, once that is known. It must be right on any number."""
     widened: bool = False
     """Whether the padded rows between a border and its convolution hold int16. See `Kernel.widened`."""
     shared: bool = False

@@ -9,6 +9,7 @@ from graphrewrite.core.target import TARGETS
 from graphrewrite.generators.c.plan.lines import lay_out
 from graphrewrite.generators.c.plan.schedule import make_plan
 from graphrewrite.generators.c.plan.spare_stripes import within_room
+from graphrewrite.generators.c.plan.stripes import Stripes
 from graphrewrite.ops.movement import reshape
 from tests.support.c import assert_matches_executor, compile_c
 from tests.support.layers import Layers
@@ -33,10 +34,9 @@ def assert_no_row_is_lost(stripes):
         stage = step.piece.stage
         for destination, source, size in step.slides:
             memory[destination : destination + size] = memory[source : source + size]
-        copied = stage.weights_bytes if step.weights is not None and not step.weights_in_output else 0
-        for start, size in ((step.scratch, stage.call.kernel.scratch), (step.weights, copied)):
-            if size:
-                memory[start : start + size] = [None] * size
+        memory[step.scratch : step.scratch + stage.call.kernel.scratch] = [None] * stage.call.kernel.scratch
+        if step.weights and not step.weights.in_output:
+            memory[step.weights.offset : step.weights.offset + stage.weights_bytes] = [None] * stage.weights_bytes
 
         def check(spans, origins=step.origins):
             for tensor, span in spans.items():
@@ -75,13 +75,16 @@ def test_a_chain_takes_its_halos_and_one_more_row(flags):
     assert_matches_executor(graph, "cortex-m4", flags=flags, **least(graph))
 
 
-@pytest.mark.parametrize(("columns", "channels", "flags"), [(40, 1, ("-O2",)), (33, 1, PORTABLE), (27, 3, ("-O2",))])
-def test_large_windows_slide_along_widened_rows(columns, channels, flags):
+@pytest.mark.parametrize(("columns", "channels", "flags"), [(38, 1, ("-O2",)), (27, 2, PORTABLE)])
+def test_large_windows_slide_along_widened_rows(columns, channels, flags, monkeypatch):
+    # Whether they pay is a matter of estimates, which this test leaves out.
+    widened = property(lambda stripes: 1 if any(stage.call.kernel.widened for stage in stripes.stages) else 100)
+    monkeypatch.setattr(Stripes, "cost", widened)
     layers = Layers(4)
-    y = layers.conv(layers.input(1, 30, columns, channels), 8, (9, 6), strides=(2, 2 - channels // 2))
+    y = layers.conv(layers.input(1, 14, columns, channels), 24, (9, 8), strides=(2, 1))
     graph = layers.build.graph(layers.fully_connected(reshape(y, (1, y.size)), 6))
     kernels = [layer["kernel"] for layer in compile_c(graph, "cortex-m4", **least(graph)).report["layers"]]
-    assert kernels[2].startswith("planar_convolution") == (channels == 1)
+    assert kernels[2].startswith("planar_convolution")
     assert_matches_executor(graph, "cortex-m4", flags=flags, **least(graph))
 
 
@@ -89,7 +92,8 @@ def test_weights_wait_in_output_rows_that_are_yet_to_be_written():
     build = Networks()
     image = build.image(32, 24, 4)
     graph = NNGraph([image], [build.conv(build.depthwise(build.conv(image, 48)), 8)])
-    assert any(step.weights_in_output for stripes in groups_of(graph) for step in lay_out(stripes, 0.5))
+    found = [step.weights for stripes in groups_of(graph) for step in lay_out(stripes, 0.5) if step.weights]
+    assert {each.copied for each in found if each.in_output} == {False, True}
     assert_matches_executor(graph, "cortex-m4", least_ram=True)
 
 

@@ -64,18 +64,18 @@ class _Writer:
         piece, stage = step.piece, step.piece.stage
         call = stage.call
         places = {port: self._place(step, port) for port in call.ports}
-        weights, copy = self._weights(piece), self._weights_copy(step)
+        weights, in_ram = self._weights(piece), self._weights_in_ram(step)
+        copied = step.weights and step.weights.copied
         row = self._cursor((stage, Slot.FIRST_ROW), piece.start) if call.kernel.rows else ""
         scratch = self._in_workspace(step.scratch) if call.kernel.scratch else "NULL"
-        key = (stage, stage.shape(piece.start, piece.stop), weights, copy, *places.values())
+        key = (stage, stage.shape(piece.start, piece.stop), weights, in_ram, copied, *places.values())
         if key not in self.invocations:
             statements = [self.site.enter(call)]
-            if copy:
-                packed = call.packed_weights()
-                statements.append(
-                    self.site.timed(call, self._slide(copy, f"(const uint8_t *){weights}", packed.nbytes))
-                )
-                weights = f"(const {c_type(packed.dtype)} *)({copy})"
+            if copied:
+                copying = self._slide(in_ram, f"(const uint8_t *){weights}", stage.weights_bytes)
+                statements.append(self.site.timed(call, copying))
+            if in_ram:
+                weights = f"(const {c_type(call.packed_weights().dtype)} *)({in_ram})"
             known = {Slot.WEIGHTS: weights, Slot.FIRST_ROW: f"(int32_t){row}", Slot.SCRATCH: scratch}
             text = self.site.invocation(
                 call,
@@ -85,12 +85,11 @@ class _Writer:
             self.invocations[key] = [*statements, self.site.timed(call, text)]
         return self.invocations[key]
 
-    def _weights_copy(self, step: Step) -> str:
+    def _weights_in_ram(self, step: Step) -> str:
         if step.weights is None:
             return ""
-        if not step.weights_in_output:
-            return self._in_workspace(step.weights)
-        return self.site.at(self.site.offset(self.stripes.stages[-1].output), self._number(step.weights))
+        start = self.site.offset(self.stripes.stages[-1].output) if step.weights.in_output else self.workspace
+        return self.site.at(start, self._number(step.weights.offset))
 
     def _pointer(self, stage: Stage, port: Port, place: str) -> str:
         return typed(port, place) if port.tensor in self.stripes.inner else self.site.pointer(stage.call, port, place)

@@ -93,7 +93,8 @@ class Grouping:
     @property
     def calls(self) -> list[Call]:
         """The calls that may run in stripes, with the kernels that they would have."""
-        return [each.call for stage in self._stages if stage for each in (stage, *(stage.bordered or ()))]
+        forms = ((stage, *(stage.bordered or ()), *(stage.widened or ())) for stage in self._stages if stage)
+        return [each.call for stages in forms for each in stages]
 
     def least_bytes(self) -> tuple[int, Task | None]:
         """The least RAM of any schedule, and the task that sets it unless the inputs or outputs do."""
@@ -149,7 +150,7 @@ class Grouping:
             stage = self._stages[start]
             if stage is None or (start < last and not self._is_inner(stage, start, last, readers[stage.output])):
                 return
-            leanest = stage.bordered[1] if stage.bordered else stage
+            leanest = (stage.widened or stage.bordered or [stage])[-1]
             lasting, brief, copied = _line_estimate(stage, readers[stage.output], height)
             kept, passing = kept + lasting, max(passing, brief + leanest.call.kernel.scratch)
             if kept + passing > budget:
@@ -178,8 +179,14 @@ class Grouping:
         )
 
     def _simulate(self, edge: _Edge) -> None:
-        stages = _with_borders([stage for stage in self._stages[edge.start : edge.stop] if stage])
-        edge.task = self._memory.striped(simulate(stages, edge.height, self._memory.alignment))
+        stages = [stage for stage in self._stages[edge.start : edge.stop] if stage]
+        options = dict.fromkeys(_with_borders(stages, widened) for widened in (False, True))
+        # Widened rows must save a greater share of the group's time than they add to its RAM.
+        stripes = min(
+            (simulate(each, edge.height, self._memory.alignment) for each in options),
+            key=lambda each: (each.workspace_bytes + stages[-1].output.size) * each.cost,
+        )
+        edge.task = self._memory.striped(stripes)
         usage = edge.task.usage
         shared = max(
             (shared_bytes(usage.writes[0], old, lead) for old, lead in usage.leads.items() if self._dies(old, edge)),
@@ -191,11 +198,12 @@ class Grouping:
         return self._death.get(buffer, math.inf) < edge.stop
 
 
-def _with_borders(stages: Sequence[Stage]) -> list[Stage]:
+def _with_borders(stages: Sequence[Stage], widened: bool) -> tuple[Stage, ...]:
     """A border pays only where it takes the place of a line buffer, which no other layer reads."""
     readers = Counter(stream.port.tensor for stage in stages for stream in stage.streams)
     alone = {stage.output for stage in stages if readers[stage.output] == 1}
-    return [each for stage in stages for each in (stage.tensors[0] in alone and stage.bordered) or [stage]]
+    pairs = (stage.tensors[0] in alone and ((widened and stage.widened) or stage.bordered) for stage in stages)
+    return tuple(each for stage, pair in zip(stages, pairs, strict=True) for each in pair or [stage])
 
 
 def _line_estimate(stage: Stage, readers: Sequence[_Reader], height: int) -> tuple[int, int, float]:

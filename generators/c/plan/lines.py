@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from graphrewrite.generators.c.plan.memory import Lead, round_up
 from graphrewrite.generators.c.plan.program import Tensor
+from graphrewrite.generators.c.plan.stages import Stage
 from graphrewrite.generators.c.plan.stripes import NOTHING, Piece, Stripes, overlap
 
 _SLIDE_BYTES = 80
@@ -26,6 +27,16 @@ class Slide(NamedTuple):
     size: int
 
 
+class Weights(NamedTuple):
+    """Where a piece finds its weights in RAM."""
+
+    offset: int
+    in_output: bool
+    """Whether they lie in rows of the group's output that are yet to be written, or in the workspace."""
+    copied: bool
+    """Whether the piece copies them there, or an earlier one has."""
+
+
 class Step(NamedTuple):
     """A piece with its places, as offsets in the workspace."""
 
@@ -35,10 +46,7 @@ class Step(NamedTuple):
     origins: Mapping[Tensor, int]
     """Where each tensor in a line buffer would start if it were whole."""
     scratch: int
-    weights: int | None
-    """Where the weights are copied to for this piece, if they are."""
-    weights_in_output: bool
-    """Whether that is an offset in the group's output, in rows that are yet to be written."""
+    weights: Weights | None
     cost: float
     """The cycles of all this copying, less those that the copy of the weights saves."""
 
@@ -50,6 +58,15 @@ class _Block(NamedTuple):
     """What it holds before the piece."""
     reach: int
     """The least distance from its start to that of the next block."""
+
+
+class _Wish(NamedTuple):
+    """What a piece allows, and what the next ones would like."""
+
+    lead: Lead | None
+    headroom: int
+    passing: bool
+    """Whether the last stage takes all of its output straight away."""
 
 
 class _Needs(NamedTuple):
@@ -71,35 +88,80 @@ class _Layout(NamedTuple):
 
 def lay_out(stripes: Stripes, copy_cost: float, weights_in_flash: bool = True) -> Iterator[Step]:
     """`weights_in_flash` lets a piece copy its weights to bytes that are idle, if it would wait for them otherwise."""
-    inner, alignment, last = stripes.inner, stripes.alignment, stripes.stages[-1]
-    room = range(round_up(last.sums_bytes, alignment), stripes.workspace_bytes + 1)
-    arrange = functools.cache(functools.partial(_arrange, room))
-    held: dict[Tensor, range] = dict.fromkeys(reversed(list(inner)), NOTHING)
-    origins: dict[Tensor, int] = {}
-    for piece, idle, (lead, headroom) in zip(stripes.pieces, _idle_output(stripes), _wishes(stripes), strict=True):
-        stage, filled = piece.stage, piece.filled
-        spans = {tensor: span for tensor, old in held.items() if (span := filled if tensor is stage.output else old)}
-        blocks = tuple(
-            _Block(origins[tensor] + span.start if held[tensor] else None, len(held[tensor]), len(span))
-            for tensor, span in spans.items()
-        )
-        needs = _Needs(blocks, list(spans).index(stage.output) if filled else -1, lead, headroom)
-        scratch = round_up(stage.call.kernel.scratch, alignment)
-        layout, weights, in_output = arrange(needs, scratch), None, False
+    workspace, lodged = _Workspace(stripes), _Lodgers()
+    for piece, idle, wish in zip(stripes.pieces, _idle_output(stripes), _wishes(stripes), strict=True):
+        stage = piece.stage
+        scratch = round_up(stage.call.kernel.scratch, stripes.alignment)
+        layout, weights = workspace.arrange(piece, wish, scratch), None
         assert layout, "the simulation has found that it fits"
-        waits = stage.waits(piece.stop - piece.start) if weights_in_flash else 0
-        size = round_up(stage.weights_bytes, alignment)
-        gain = waits - (size + _SLIDE_BYTES) * copy_cost
+        size = round_up(stage.weights_bytes, stripes.alignment)
+        copying = (size + _SLIDE_BYTES) * copy_cost
+        gain = (stage.waits(piece.stop - piece.start) if weights_in_flash else 0) - copying
         if gain > 0 and size <= len(idle):
-            weights, in_output = idle.stop - size, True
-        elif gain > 0 and (roomy := arrange(needs, scratch + size)) and (roomy.moved - layout.moved) * copy_cost < gain:
-            layout, weights = roomy, roomy.scratch + scratch
-        origins = {
-            tensor: place - span.start for (tensor, span), place in zip(spans.items(), layout.places, strict=True)
+            weights = lodged.find(stage, size, idle)
+            gain += 0 if weights.copied else copying
+        elif gain > 0:
+            roomy = workspace.arrange(piece, wish, scratch + size)
+            if roomy and (roomy.moved - layout.moved) * copy_cost < gain:
+                layout, weights = roomy, Weights(roomy.scratch + scratch, in_output=False, copied=True)
+        slides = workspace.take(piece, layout)
+        cost = layout.moved * copy_cost - (gain if weights else 0)
+        yield Step(piece, slides, workspace.origins, layout.scratch, weights, cost)
+
+
+class _Workspace:
+    """What the line buffers hold and where, from one piece to the next."""
+
+    def __init__(self, stripes: Stripes) -> None:
+        room = range(round_up(stripes.stages[-1].sums_bytes, stripes.alignment), stripes.workspace_bytes + 1)
+        self._arrange = functools.cache(functools.partial(_arrange, room))
+        self._held: dict[Tensor, range] = dict.fromkeys(reversed(list(stripes.inner)), NOTHING)
+        self.origins: dict[Tensor, int] = {}
+
+    def arrange(self, piece: Piece, wish: _Wish, scratch: int) -> _Layout | None:
+        blocks, output = self._blocks(piece), piece.stage.output
+        pivot = list(blocks).index(output) if piece.filled else -1
+        layout = self._arrange(_Needs(tuple(blocks.values()), pivot, wish.lead, wish.headroom), scratch)
+        if wish.passing and not (layout and layout.moved == 0):
+            # It may lie in any gap, as scratch does.
+            del blocks[output]
+            if apart := self._arrange(_Needs(tuple(blocks.values()), pivot - 1, None, 0), scratch + len(piece.filled)):
+                places = [*apart.places[:pivot], apart.scratch, *apart.places[pivot:]]
+                apart = _Layout(apart.moved, places, apart.scratch + len(piece.filled))
+                return apart if layout is None or apart.moved < layout.moved else layout
+        return layout
+
+    def take(self, piece: Piece, layout: _Layout) -> list[Slide]:
+        """Moves on to the layout, and past the piece."""
+        blocks = self._blocks(piece)
+        starts = (piece.filled.start if each is piece.stage.output else self._held[each].start for each in blocks)
+        self.origins = {each: place - start for each, place, start in zip(blocks, layout.places, starts, strict=True)}
+        self._held.update((tensor, rest) for tensor, rest in piece.left.items() if tensor in self._held)
+        return _slides(list(blocks.values()), layout.places)
+
+    def _blocks(self, piece: Piece) -> dict[Tensor, _Block]:
+        blocks = {
+            tensor: _Block(self.origins[tensor] + old.start if old else None, len(old), len(span))
+            for tensor, old in self._held.items()
+            if (span := piece.filled if tensor is piece.stage.output else old)
         }
-        cost = layout.moved * copy_cost - (0 if weights is None else gain)
-        yield Step(piece, _slides(blocks, layout.places), origins, layout.scratch, weights, in_output, cost)
-        held.update((tensor, rest) for tensor, rest in piece.left.items() if tensor in inner)
+        return blocks if piece.filled else dict(sorted(blocks.items(), key=lambda pair: pair[1].place or 0))
+
+
+class _Lodgers:
+    """The weights that lie in the group's output. They stay until rows of the output or other weights displace them."""
+
+    def __init__(self) -> None:
+        self._places: dict[Stage, range] = {}
+
+    def find(self, stage: Stage, size: int, idle: range) -> Weights:
+        places = {each: place for each, place in self._places.items() if idle.start <= place.start}
+        if stage in places:
+            return Weights(places[stage].start, in_output=True, copied=False)
+        start = max(min((place.start for place in places.values()), default=idle.stop) - size, idle.start)
+        self._places = {each: place for each, place in places.items() if place.start >= start + size}
+        self._places[stage] = range(start, start + size)
+        return Weights(start, in_output=True, copied=True)
 
 
 def _idle_output(stripes: Stripes) -> Iterator[range]:
@@ -115,14 +177,13 @@ def _idle_output(stripes: Stripes) -> Iterator[range]:
         unread.update((tensor, rest.start) for tensor, rest in piece.left.items() if tensor in unread and rest)
 
 
-def _wishes(stripes: Stripes) -> list[tuple[Lead | None, int]]:
-    """The `lead` and the `headroom` of each piece."""
+def _wishes(stripes: Stripes) -> list[_Wish]:
     held = dict.fromkeys(stripes.inner, NOTHING)
     before = {stage: earlier.output for earlier, stage in itertools.pairwise(stripes.stages)}
     leads, growths, fresh = [], [], []
     for piece in stripes.pieces:
         source, old = before.get(piece.stage), held.get(piece.stage.output, NOTHING)
-        leads.append(lead := source and overlap(piece, source, held[source], stripes.alignment))
+        leads.append(lead := overlap(piece, source, held[source], stripes.alignment) if source else None)
         growths.append((lead.bytes if lead else len(piece.filled)) - len(old))
         fresh.append(not old)
         held.update(piece.left)
@@ -130,7 +191,11 @@ def _wishes(stripes: Stripes) -> list[tuple[Lead | None, int]]:
     for time in reversed(range(1, len(leads))):
         if before.get(stripes.pieces[time].stage) is stripes.pieces[time - 1].stage.output:
             headrooms[time - 1] = max(growths[time], 0) + (headrooms[time] if fresh[time] else 0)
-    return list(zip(leads, headrooms, strict=True))
+    passing = [
+        is_new and later.stage is stripes.stages[-1] and later.left.get(piece.stage.output) == NOTHING
+        for is_new, (piece, later) in zip(fresh, itertools.pairwise(stripes.pieces), strict=False)
+    ]
+    return list(map(_Wish, leads, headrooms, [*passing, False]))
 
 
 def _arrange(room: range, needs: _Needs, scratch: int) -> _Layout | None:

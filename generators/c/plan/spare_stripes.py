@@ -27,13 +27,12 @@ def within_room(stripes: Stripes, room: int, copy_cost: float) -> Stripes:
 
 def cost_of(stripes: Stripes, copy_cost: float) -> float:
     """Estimated cycles."""
-    computing = sum(stage.cost(stripes.height) for stage in stripes.stages)
-    return computing + sum(step.cost for step in lay_out(stripes, copy_cost))
+    return stripes.cost + sum(step.cost for step in lay_out(stripes, copy_cost))
 
 
 def _fastest(stage: Stage, stripes: Stripes, spare: int, copy_cost: float) -> Stage:
     """More scratch competes with a copy of the weights, which may also fit the half of the output that is to come."""
-    if not stage.call.kernel.can_spend or spare <= 0:
+    if not stage.call.kernel.can_spend:
         return stage
     room, rows = stage.call.kernel.scratch + spare, stage.stride(stripes.height)
 
@@ -42,8 +41,10 @@ def _fastest(stage: Stage, stripes: Stripes, spare: int, copy_cost: float) -> St
         saved = max(each.waits(rows) - each.weights_bytes * copy_cost, 0) * each.rows / rows if fits else 0
         return each.cost(stripes.height) - saved
 
-    sizes = dict.fromkeys(size for size in (room - stage.weights_bytes, room) if size > stage.call.kernel.scratch)
-    calls = filter(None, (stage.call.variant(striped=True, spare_ram=size) for size in sizes))
+    sizes = dict.fromkeys(max(size, stage.call.kernel.scratch) for size in (room - stage.weights_bytes, room))
+    calls = filter(
+        None, (stage.call.variant(striped=True, stripe_rows=rows * stage.kernel_rows, spare_ram=size) for size in sizes)
+    )
     others = [evolve(stage, call=call) for call in calls if call.windowed and Axis.ROWS in call.windowed.splits]
     best = min(others, key=cost, default=stage)
     return best if cost(best) < (1 - _LEAST_GAIN) * cost(stage) else stage

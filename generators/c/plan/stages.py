@@ -16,7 +16,6 @@ from graphrewrite.generators.c.tiling import Axis, Flat, Reach, Rows
 
 _MOST_PIECES = 256
 """The most pieces that a layer is cut into, since each costs a call and a few bytes of flash."""
-_LEAST_SPEEDUP = 1.1
 
 
 class Stream(NamedTuple):
@@ -79,9 +78,10 @@ class Stage:
 
     @functools.cached_property
     def weights_bytes(self) -> int:
-        """Those of weights that may be worth copying to RAM."""
+        """Those of weights that may be worth copying to RAM, which is done in words."""
         passes = self.call.kernel.passes
-        return self.call.packed_weights().nbytes if passes and passes.wait else 0
+        size = self.call.packed_weights().nbytes if passes and passes.wait else 0
+        return 0 if size % 4 else size
 
     @functools.cached_property
     def bordered(self) -> tuple[Stage, Stage] | None:
@@ -94,24 +94,17 @@ class Stage:
         wider = stream.reach.extent * border * stream.row_bytes // tiling.input.columns
         if wider >= scratch or not (narrow := self._with_border(widened=False)):
             return None
-        if wider + max(stream.row_bytes - self.row_bytes, narrow[1].call.kernel.scratch) >= scratch:
-            return None
-        # Widened rows take more RAM, which is worth it if they save much of the time, and a greater share of it.
-        if wide := self._with_border(widened=True):
-            time = sum(stage.cost(1) for stage in wide) / sum(stage.cost(1) for stage in narrow)
-            if time * max(wide[1].working_bytes / narrow[1].working_bytes, _LEAST_SPEEDUP) < 1:
-                return wide
-        return narrow
+        needed = wider + max(stream.row_bytes - self.row_bytes, narrow[1].call.kernel.scratch)
+        return narrow if needed < scratch else None
+
+    @functools.cached_property
+    def widened(self) -> tuple[Stage, Stage] | None:
+        """The same with rows of int16, if a kernel takes them. They need more RAM."""
+        return self._with_border(widened=True) if self.bordered else None
 
     def _with_border(self, widened: bool) -> tuple[Stage, Stage] | None:
         first, second = [_stage(call, {}) for call in self.call.bordered(widened) or ()] or (None, None)
         return (first, second) if first and second else None
-
-    @property
-    def working_bytes(self) -> int:
-        """Those of a row of output, the rows that it reads, and scratch."""
-        windows = sum(stream.reach.extent * stream.row_bytes for stream in self.streams)
-        return self.row_bytes + windows + self.call.kernel.scratch
 
     def stride(self, height: int) -> int:
         """The rows of one piece, in stripes of this height. A long signal goes in longer pieces."""
@@ -141,7 +134,7 @@ class Stage:
     def waits(self, rows: int) -> float:
         """The cycles that a piece of so many rows waits for weights that it has read before."""
         passes = self.call.kernel.passes
-        return (math.ceil(self.pixels(rows) / passes.pixels) - 1) * passes.wait if passes else 0
+        return (math.ceil(self.pixels(rows) / passes.pixels) - 1) * passes.wait if passes and self.weights_bytes else 0
 
     def cost(self, height: int) -> float:
         """Estimated cycles in stripes of this height."""

@@ -49,6 +49,11 @@ class Stripes:
     leads: Mapping[Tensor, Lead | None]
     """How the group's output may overlap each of its inputs."""
 
+    @property
+    def cost(self) -> float:
+        """Estimated cycles, with no slides and all weights in flash."""
+        return sum(stage.cost(self.height) for stage in self.stages)
+
     @functools.cached_property
     def inner(self) -> Mapping[Tensor, int]:
         """The tensors in line buffers, with the numbers of the stages that make them."""
@@ -155,7 +160,7 @@ class _Simulation:
         need = self._live + grown + round_up(stage.call.kernel.scratch, self._alignment)
         if need > self.peaks[stage]:
             source = self._before.get(stage)
-            lead = source and overlap(piece, source, held[source], self._alignment)
+            lead = overlap(piece, source, held[source], self._alignment) if source else None
             self.peaks[stage] = max(self.peaks[stage], need - (len(piece.filled) - lead.bytes if lead else 0))
         for tensor, rest in piece.left.items():
             if tensor in held:

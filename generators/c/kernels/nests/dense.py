@@ -98,7 +98,7 @@ def dense(layer: Layer[Any], geometry: Geometry, filters: Filters, groups: int =
     can_spend = may_band or schedule.micro.others is not None
     # A stripe may have only one row, unless rows are shorter than a block.
     columns = geometry.columns.outputs
-    call_pixels = columns if layer.striped and columns > schedule.micro.pixels else 0
+    call_pixels = columns * (layer.stripe_rows or (layer.striped and columns > schedule.micro.pixels))
 
     def cost(each: DenseSchedule) -> float:
         return each.cost(layer.cpu.flash, call_pixels)

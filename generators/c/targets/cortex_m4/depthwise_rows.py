@@ -112,6 +112,7 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
     tops = range(-rows.padding, rows.outputs * rows.stride - rows.padding, rows.stride)
     kinds = Counter(range(max(-top, 0), min(rows.inputs - top, _TAPS)) for top in tops)
     require(all(len(kind) > 1 for kind in kinds), "a window has one row of input at most")
+    looped = {kind for kind, count in kinds.items() if count > 1 and layer.stripe_rows != 1}
 
     def function(existing: range) -> Definition:
         long = layer.spare_flash or (len(existing) == _TAPS and columns.stride == 1)
@@ -123,14 +124,14 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
             "records": records,
             "geometry": geometry,
             "existing": existing,
-            "several": kinds[existing] > 1,
+            "several": existing in looped,
         }
         twin = SOURCES.define("depthwise_row.c.j2", "depthwise_row", records.needs, parameters=_PARAMETERS, **values)
         return assemble("depthwise_row.S.j2", twin, _PARAMETERS, row=reachable[0], parts=reachable[0].parts(), **values)
 
     functions = {kind: function(kind) for kind in kinds}
     packed = records.pack()
-    per_call = 40 + 24 * channels + layer.cpu.flash.rereading(packed.nbytes)
+    per_call = 40 + (24 if looped else 16) * channels + layer.cpu.flash.rereading(packed.nbytes)
     per_row = 8 + columns.outputs * ((13 if columns.stride == 1 else 18) + epilogue.cost)
     return Kernel(
         SOURCES.define(
@@ -139,7 +140,7 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
             [*functions.values()],
             geometry=geometry,
             functions=functions,
-            kinds=kinds,
+            looped=looped,
         ),
         [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS],
         weights=lambda _: packed,
@@ -147,4 +148,5 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
         overlap=Overlap(per_channel=True, slides=True),
         cost=rows.outputs * channels * per_row + len(kinds) * per_call,
         call_cost=per_call,
+        can_spend=layer.striped,
     )

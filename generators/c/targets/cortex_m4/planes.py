@@ -8,7 +8,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
@@ -230,7 +230,7 @@ def _plans(layer: Layer[ConvParameters], geometry: Geometry) -> Iterator[_Plan]:
 
 def _kernel(layer: Layer[ConvParameters], plan: _Plan, records: Records, cost: float) -> Kernel:
     geometry, filters, packed = plan.geometry, records.filters, records.pack()
-    values = {"plan": plan, "records": records, **c_types(records)}
+    values: dict[str, Any] = {"plan": plan, "records": records, **c_types(records)}
     pointers = "const int16_t *band", f"{values['result']} *out", f"const {values['word']} *record"
     parameters = [*pointers, "int32_t rows"]
     twin = SOURCES.define("plane.c.j2", "plane", records.needs, parameters=parameters, **values)
