@@ -1,6 +1,7 @@
 """Any ONNX operator as a rule sees it: with readable attributes, and made from its name alone."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -40,8 +41,10 @@ def attributes(op_type: str, payload: bytes) -> dict[str, Any]:
 def _plain(setting: Any) -> Any:
     if isinstance(setting, list):
         return tuple(map(_plain, setting))
-    if isinstance(setting, TensorProto):
-        return numpy_helper.to_array(setting)
+    # The reader has put external data in place, so a tensor that still names a file is not to be followed.
+    if isinstance(setting, TensorProto) and not setting.data_location:
+        with suppress(KeyError, TypeError, ValueError):  # A damaged one is shown as any other message is.
+            return numpy_helper.to_array(setting)
     if isinstance(setting, Message):
         return f"<{type(setting).__name__}>"
     return setting.decode(errors="replace") if isinstance(setting, bytes) else setting

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import graphrewrite
+from graphrewrite.importers.onnx import foreign
 from graphrewrite.importers.onnx.reader import from_model
 from tests.support.onnx import assert_close, op_types, parsed, run_onnx, written
 
@@ -88,3 +89,20 @@ def test_a_constant_of_a_type_that_numpy_lacks_is_kept(tmp_path):
 def test_a_border_that_no_float_holds(value, tmp_path):
     text = "(int64[2] x) => (int64[4] y) { y = Pad(x, pads, value) }"
     survives(parsed(text, pads=[1, 1], value=value), [np.array([1, 2])], None, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"data_type": 99},
+        {"data_type": 0},
+        {"data_type": 1, "raw_data": bytes(16)},
+        {"data_type": 1, "data_location": 1, "external_data": [{"key": "location", "value": "private"}]},
+    ],
+)
+def test_a_damaged_tensor_in_an_attribute_stays_unread(damage, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private").write_bytes(bytes(4))
+    model = parsed("(float[2] x) => (float[2] y) { y = custom.Thing(x) }")
+    model.graph.node[0].attribute.add(name="table", type=onnx.AttributeProto.TENSOR, t=onnx.TensorProto(**damage))
+    assert foreign.attributes("Thing", model.SerializeToString()) == {"table": "<TensorProto>"}
