@@ -1,6 +1,6 @@
 """Accuracy, time and memory of the quantizer, beside ONNX Runtime's.
 
-    python -m benchmarks.quantization [MODEL...]
+    python -m benchmarks.quantization [--flash] [MODEL...]
 
 Each model is calibrated on its first 200 samples and judged on the rest. Our int8 and int16x8 graphs are written as
 TFLite and run in tflite-micro; the other schemes run in the executor.
@@ -25,6 +25,7 @@ from graphrewrite.quantization.error import sqnr
 from graphrewrite.quantization.observe import as_inputs
 from graphrewrite.quantization.quantize import quantize
 from graphrewrite.quantization.schemes import SCHEMES
+from tests.support.c import assert_matches_executor
 from tests.support.datasets import CLASSIFIERS, case, real_outputs
 from tests.support.onnx_quantizer import onnx_runtime_outputs, quantized_by_onnx_runtime
 from tests.support.tflite import run_micro
@@ -36,6 +37,9 @@ MIXED = {
         "int8 --max-flash 56K": {"max_flash": 56 * 1024},
     }
 }
+FLASH_KB = {"resnet8": (64, 52, 44, 40), "kws_saved_model": (30, 24)}
+"""Budgets for the linked total on a Cortex-M4."""
+COSTS = ("flash_bytes", "arena_bytes", "modelled_cycles")
 CONSOLE = Console(width=120)
 
 
@@ -74,6 +78,20 @@ def compare(name, folder):
     CONSOLE.print(table)
 
 
+def fit_flash(name):
+    """The last two rows run in stripes. Accuracy is the executor's, whose bits the code is checked to give."""
+    model = case(name)
+    exact, budgets = real_outputs(model.graph, model.unseen), [{"max_flash": kb << 10} for kb in FLASH_KB[name]]
+    table = Table("options", "SQNR (dB)", "top-1 (%)", *COSTS, title=f"{name} on cortex-m4", box=box.SIMPLE)
+    for options in ({}, *budgets, {"least_ram": True}, {"least_ram": True, **budgets[-2]}):
+        graph = graphrewrite.quantize(model.graph, model.calibration, target="cortex-m4", **options)
+        assert_matches_executor(graph, "cortex-m4", [as_inputs(graph, model.unseen[0])], **options)
+        scores, report = real_outputs(graph, model.unseen), graphrewrite.profile(graph, "cortex-m4", **options)
+        figures = f"{sqnr(exact, scores):.1f}", f"{model.top1(scores):.2f}", *(f"{report[key]:,}" for key in COSTS)
+        table.add_row(str(options), *figures)
+    CONSOLE.print(table)
+
+
 def whole_command(folder):
     """What a user waits for, start-up included."""
     model = case("resnet8")
@@ -89,8 +107,14 @@ def whole_command(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(CLASSIFIERS), metavar="MODEL", help=", ".join(CLASSIFIERS))
-    names = parser.parse_args().models
+    parser.add_argument("--flash", action="store_true", help="measure budgets of flash instead")
+    args = parser.parse_args()
+    names = args.models
     logging.disable(logging.WARNING)
+    if args.flash:
+        for name in filter(FLASH_KB.get, names):
+            fit_flash(name)
+        return
     with tempfile.TemporaryDirectory() as folder:
         whole_command(Path(folder))
         for name in names:

@@ -1,6 +1,6 @@
 """The statistics of a float graph on the samples, and the integer weights that follow from them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Self
 
@@ -15,7 +15,7 @@ from graphrewrite.ops.convolution import ConvTransposeParameters
 from graphrewrite.ops.normalization import Norm
 from graphrewrite.ops.recurrent import Recurrent
 from graphrewrite.quantization.cells import cell_of, has_cells, watching_steps
-from graphrewrite.quantization.codebooks import fitted_codebook, nearest_of
+from graphrewrite.quantization.codebooks import coded, nearest_of
 from graphrewrite.quantization.norms import Lengths
 from graphrewrite.quantization.observe import Observer, Sample, observe, showing
 from graphrewrite.quantization.prepare import has_weights
@@ -47,7 +47,8 @@ class Calibration:
         """For each recurrent layer, the step of each direction."""
         self.lengths: dict[Parameters, Lengths] = {}
         self._moments: dict[Parameters, Moments] = {}
-        self._grids: dict[Hashable, tuple[Array, Callable[[Array], Array]]] = {}
+        self._scales: dict[Hashable, Array] = {}
+        self._codebooks: dict[Hashable, tuple[Array, Array]] = {}
         self._rounded: dict[Hashable, Array] = {}
         self.observers = ranges.observers + self._watch_weighted_layers(samples)
         for node in graph.layers():
@@ -88,17 +89,10 @@ class Calibration:
         matrices, moments = as_matrices(node, weights.array), self._moments[node]
         offsets = bias[0].array if bias else np.zeros(weights.shape[0])
         require(np.isfinite(matrices).all() and np.isfinite(offsets).all(), "its weights are not finite")
-        grid = (moments, scheme.weight_bits, scheme.power_of_two_weights, scheme.index_bits)
-        if grid not in self._grids:
-            self._grids[grid] = _grid(matrices, moments, scheme)
-        best, nearest = self._grids[grid]
         # A filter of zeros, or one that its bias dwarfs, gets a scale at which the bias still fits.
         least = np.maximum(np.abs(offsets) / LARGEST_BIAS, target.scale * LEAST_GAIN) / source.scale
-        floor = (2 ** np.ceil(np.log2(least))).astype(np.float32)
-        scales = np.maximum(best, floor.reshape(best.shape))
-        if (key := (grid, scales.tobytes())) not in self._rounded:
-            self._rounded[key] = rounded(matrices / scales, moments, nearest)
-        integers = self._rounded[key]
+        floor = (2 ** np.ceil(np.log2(least))).astype(np.float32).reshape(*matrices.shape[:2], 1)
+        integers, scales = (self._coded if scheme.index_bits else self._even)(matrices, moments, scheme, floor)
         drift = ((matrices - integers * scales) @ moments.mean()[..., None]).ravel()
         qtype = QType.of(DType.integer(scheme.weight_bits), scales, axis=0)
         return (
@@ -106,10 +100,21 @@ class Calibration:
             constant(offsets + drift, name=bias[0].name if bias else f"{node.name}_bias"),
         )
 
+    def _even(self, matrices: Array, moments: Moments, scheme: Scheme, floor: Array) -> tuple[Array, Array]:
+        """Evenly spaced integers, and their scales, which are at least `floor`."""
+        grid = (moments, scheme.weight_bits, scheme.power_of_two_weights)
+        if grid not in self._scales:
+            self._scales[grid] = least_error_scales(matrices, moments, scheme)
+        scales = np.maximum(self._scales[grid], floor)
+        if (key := (grid, scales.tobytes())) not in self._rounded:
+            self._rounded[key] = rounded(matrices / scales, moments, partial(nearest_step, scheme))
+        return self._rounded[key], scales
 
-def _grid(matrices: Array, moments: Moments, scheme: Scheme) -> tuple[Array, Callable[[Array], Array]]:
-    """The scale of each filter, and the function that rounds weights that are given in steps."""
-    if scheme.index_bits is None:
-        return least_error_scales(matrices, moments, scheme), partial(nearest_step, scheme)
-    codebook = fitted_codebook(matrices, moments, scheme.index_bits)
-    return codebook.scales, partial(nearest_of, codebook.values)
+    def _coded(self, matrices: Array, moments: Moments, scheme: Scheme, floor: Array) -> tuple[Array, Array]:
+        """The same from a codebook."""
+        if (key := (moments, scheme.bits)) not in self._codebooks:
+            self._codebooks[key] = coded(matrices, moments, scheme.bits)
+        integers, scales = self._codebooks[key]
+        if (raised := scales < floor).any():
+            integers = np.where(raised, nearest_of(np.union1d(integers, 0), matrices / floor).astype(np.int8), integers)
+        return integers, np.maximum(scales, floor)

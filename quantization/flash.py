@@ -11,7 +11,7 @@ from graphrewrite.ops.linear import FullyConnectedParameters
 from graphrewrite.quantization.prepare import has_weights
 from graphrewrite.quantization.schemes import Scheme
 
-_DECODING_BYTES = 128
+_DECODING_BYTES = 256
 """The code that a layer with a codebook takes for decoding, roughly."""
 RESCALING_BYTES = 8
 """The bytes of the multiplier and the shift that each channel of an integer layer has."""

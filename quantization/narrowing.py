@@ -17,6 +17,8 @@ from graphrewrite.quantization.schemes import CODEBOOKS, SCHEMES, Scheme
 
 _EVEN_STEPS_NOISE = 1.3
 """How much noisier evenly spaced values are than as many in a codebook."""
+_TWO_BITS_NOISE = 1.6
+"""How much more harm 2 bits do than the others foretell, since they clip so many weights."""
 _LEAST_USES = 16
 """Weights that a run uses less often take longer to decode than to apply, so at 4 bits they get no codebook."""
 _RESOLUTION = 1 << 14
@@ -92,7 +94,7 @@ def _options(graph: NNGraph, node: Parameters, present: Scheme, codebooks: bool)
 
 def _noise(scheme: Scheme) -> float:
     """The power of the rounding errors, of which each further bit leaves a quarter."""
-    return 0.25**scheme.bits * (1 if scheme.index_bits else _EVEN_STEPS_NOISE)
+    return 0.25**scheme.bits * {None: _EVEN_STEPS_NOISE, 2: _TWO_BITS_NOISE}.get(scheme.index_bits, 1)
 
 
 def _cheapest(savings: Sequence[Sequence[int]], costs: Sequence[Sequence[float]], wanted: int) -> list[int]:

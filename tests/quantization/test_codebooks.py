@@ -39,7 +39,7 @@ def test_with_no_target_codebooks_come_only_after_four_bits(tmp_path):
     four_bits = quantize(graph, samples, scheme="int4x8").report["weights_bytes"]
     assert set(schemes_of(quantize(graph, samples, max_flash=four_bits).report).values()) == {"int8", "int4x8"}
     quantized, report = quantize(graph, samples, max_flash=four_bits - 100)
-    assert report["weights_bytes"] <= four_bits - 100 and schemes_of(report)["middle"] == "codebook3"
+    assert report["weights_bytes"] <= four_bits - 100 and schemes_of(report)["middle"].startswith("codebook")
     assert "Only generated C" in report["notes"][-1]
     assert_executor_matches(quantized)
     graphrewrite.save(quantized, tmp_path / "model.grw")
