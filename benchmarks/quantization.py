@@ -37,7 +37,7 @@ MIXED = {
         "int8 --max-flash 56K": {"max_flash": 56 * 1024},
     }
 }
-FLASH_KB = {"resnet8": (64, 52, 44, 40), "kws_saved_model": (30, 24)}
+FLASH_KB = {"resnet8": (56, 44), "kws_saved_model": (26,)}
 """Budgets for the linked total on a Cortex-M4."""
 COSTS = ("flash_bytes", "arena_bytes", "modelled_cycles")
 CONSOLE = Console(width=120)
@@ -83,7 +83,7 @@ def fit_flash(name):
     model = case(name)
     exact, budgets = real_outputs(model.graph, model.unseen), [{"max_flash": kb << 10} for kb in FLASH_KB[name]]
     table = Table("options", "SQNR (dB)", "top-1 (%)", *COSTS, title=f"{name} on cortex-m4", box=box.SIMPLE)
-    for options in ({}, *budgets, {"least_ram": True}, {"least_ram": True, **budgets[-2]}):
+    for options in ({}, *budgets, {"least_ram": True}, {"least_ram": True, **budgets[-1]}):
         graph = graphrewrite.quantize(model.graph, model.calibration, target="cortex-m4", **options)
         assert_matches_executor(graph, "cortex-m4", [as_inputs(graph, model.unseen[0])], **options)
         scores, report = real_outputs(graph, model.unseen), graphrewrite.profile(graph, "cortex-m4", **options)

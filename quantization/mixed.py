@@ -30,7 +30,7 @@ PROBES = 8
 """The number of samples on which each layer's own effect is measured. Those with the largest errors are taken."""
 MOST_TRIALS = 48
 """Each trial runs the whole model. More layers than this are tried in runs of neighbours, to keep the search linear."""
-MOST_MEASUREMENTS, UNUSED_SHARE = 4, 0.005
+MOST_MEASUREMENTS, UNUSED_SHARE = 5, 0.005
 """Once a plan fits the flash, a better one is sought until so many are measured, or so little of the budget is left."""
 
 FlashLimit: TypeAlias = int | Callable[[NNGraph], Footprint]
@@ -141,7 +141,7 @@ class Search:
             else:
                 most_failed = saved
             wanted = saved + used.excess + margin
-            margin = 4 * margin + int(UNUSED_SHARE / 4 * used.budget) if best is None else 0
+            margin = 2 * margin + int(UNUSED_SHARE / 8 * used.budget) if best is None else 0
         assert best is not None
         return best
 

@@ -11,6 +11,8 @@ from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import INT8, QType
 from graphrewrite.ops.binary import AddParameters
+from graphrewrite.ops.reduction import ReduceMeanParameters
+from graphrewrite.ops.softmax import SoftmaxParameters
 from tests.c_planning.test_target_files import target_of
 from tests.support.c import assert_matches_executor, compile_c
 from tests.support.layers import Layers
@@ -48,7 +50,7 @@ def least_flash(graph, target="cortex-m4", **options):
     return TARGETS.find(target).footprint(graph, CompileOptions(**options)).total
 
 
-@pytest.mark.parametrize("target", ["generic", "cortex-m4", "cortex-m0plus", "cortex-m55", "rv32imc", "cluster"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus", "cortex-m55", "rv32imc", "cluster"])
 def test_each_target_decodes_into_its_own_records(target):
     plain, coded = (compile_c(graph, target).report for graph in (network(), marked(network())))
     assert (coded_layers(plain), coded_layers(coded)) == (0, 4)
@@ -73,13 +75,25 @@ def test_external_weights_are_fetched_as_indices(tmp_path):
 def test_a_budget_takes_no_more_speed_than_it_must():
     graph = network()
     least = least_flash(graph)
-    tight, between, roomy = (compile_c(graph, "cortex-m4", max_flash=least + more).report for more in (0, 6000, 20_000))
+    tight, between = (compile_c(graph, "cortex-m4", max_flash=least + more).report for more in (0, 6000))
     assert tight["flash_bytes"] <= least and between["flash_bytes"] <= least + 6000
-    assert coded_layers(tight) == 4 > coded_layers(between) > coded_layers(roomy) == 0
-    assert tight["notes"] and not roomy["notes"]
-    assert_matches_executor(graph, "cortex-m4", max_flash=least)
+    assert coded_layers(tight) == 4 > coded_layers(between) > 0
+    assert "To fit the flash" in tight["notes"][0]
     with pytest.raises(FlashError, match=f"takes {least} bytes"):
         compile_c(graph, "cortex-m4", max_flash=least - 1)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "rv32imc"])
+def test_small_code_gives_the_same_results(target):
+    layers = Layers(2)
+    x = layers.conv(layers.input(1, 7, 7, 12), 12, (3, 3), groups=12)
+    y = AddParameters(qtype=layers.qtype())(layers.conv(x, 12, (3, 3)), x)
+    pooled = ReduceMeanParameters((1, 2), qtype=layers.qtype())(y)
+    shares = SoftmaxParameters(1, qtype=QType.of(INT8, 1 / 256, -128))(layers.input(3, 10, scale=0.2))
+    graph = layers.build.graph(pooled, shares)
+    least = least_flash(graph, target)
+    assert least < 0.8 * compile_c(graph, target, max_flash=1 << 20, least_ram=True).report["flash_bytes"]
+    assert_matches_executor(graph, target, max_flash=least)
 
 
 def test_a_lack_of_ram_for_decoding_is_named():

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import graphrewrite
+from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import FlashError
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.quantization.narrowing import _cheapest
 from graphrewrite.quantization.quantize import quantize
 from tests.c_planning.test_codebooks import coded_layers
-from tests.quantization.test_quantize import classifier, samples_of, schemes_of, unseen_sqnr
+from tests.quantization.test_quantize import classifier, layer, samples_of, schemes_of, unseen_sqnr
 from tests.support.c import compile_c
 from tests.support.cli import attempt
 from tests.support.tflite import assert_executor_matches
@@ -23,9 +24,10 @@ def largest_weights(graph):
 
 
 def test_each_bit_of_a_codebook_takes_noise_away():
-    graph = classifier()
+    build = Builder()
+    graph = build.graph(layer(build, build.input(1, 8, 8, 8), 32, 3, name="middle"))
     samples, figures = samples_of(graph, 20), []
-    for bits in (2, 3, 4, 6):
+    for bits in range(2, 7):
         quantized = quantize(graph, samples, overrides={"middle": f"int16-codebook{bits}"}, scheme="int16x8").graph
         values = np.unique(largest_weights(quantized))
         assert 2 ** (bits - 1) < len(values) <= 2**bits and 0 in values

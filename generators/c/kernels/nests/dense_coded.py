@@ -59,6 +59,7 @@ def with_codebook(layer: Layer[Any], schedule: DenseSchedule, join: Join | None)
         records=layout,
         records_at=records_at,
         words=words,
+        fields=[field for field in schedule.geometry.varying if field != "channels"],
         element=c_type(layer.inputs[0].dtype.numpy),
         beside=c_type(layer.inputs[-1].dtype.numpy) if join else None,
         result=c_type(layer.outputs[0].dtype.numpy),

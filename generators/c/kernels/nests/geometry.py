@@ -95,10 +95,16 @@ class Geometry:
         return evolve(self, rows=self.columns, columns=self.rows, turned=True) if self.upright else self
 
     @property
+    def varying(self) -> list[str]:
+        """The fields of `tile_t` that differ from call to call."""
+        if self.tiled:
+            return list(self.tiling(beside=(1,)).tile().fields)
+        return ["rows", "in_rows", "pad_top", *["channels"] * self.sliced]
+
+    @property
     def tile(self) -> dict[str, str]:
         """The fields of `tile_t` for templates: a number where it is known, and else the C that reads it."""
-        known = self.tiling(beside=(1,)).tile().fields
-        varying = set(known) if self.tiled else {"rows", "in_rows", "pad_top", *["channels"] * self.sliced}
+        known, varying = self.tiling(beside=(1,)).tile().fields, self.varying
         fields = {name: f"tile->{name}" if name in varying else str(value) for name, value in known.items()}
         for first, second in _TURNING if self.turned else ():
             fields[first], fields[second] = fields[second], fields[first]

@@ -61,13 +61,19 @@ def softmax_rows(layer: Layer[SoftmaxParameters]) -> Kernel:
         if x.dtype.bits <= 8:
             factor, bits = op.output_stage(qrec)
             needs = [CLAMP, LEADING_ZEROS, RECIPROCAL]
-            function = define("softmax_8.c.j2", needs, factor=factor, bits=bits, sum_bits=SUM_BITS)
-            tables = [op.exponentials(qrec)[::-1].astype(np.int32)]
+            table = op.exponentials(qrec).astype(np.int32)
+            # Where flash is short, one zero stands for all those at the table's end.
+            last, turn = (min(np.count_nonzero(table), 255), 1) if layer.small_code else (255, 4)
+            shape = {"last": last, "turn": turn}
+            function = define("softmax_8.c.j2", needs, factor=factor, bits=bits, sum_bits=SUM_BITS, **shape)
+            tables = [table[last::-1]]
         else:
             conversion = None if qrec.out_q() == PROBABILITY_16 else Rescale.between(PROBABILITY_16, qrec.out_q())
             needs = [CLAMP, INTERPOLATE, LEADING_ZEROS, REQUANTIZE_SMALL]
             needs += [requantizer(conversion.rounding)] if conversion else []
             function = define("softmax_16.c.j2", needs, rescale=op.difference_rescale(qrec), conversion=conversion)
             tables = list(softmax_tables_16())
-    cost = x.size * ((17 if x.dtype.bits <= 8 else 155 if x.dtype.is_float else 52) + 150 / length)
+    cost = x.size * (
+        (17 + 13 * layer.small_code if x.dtype.bits <= 8 else 155 if x.dtype.is_float else 52) + 150 / length
+    )
     return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(length * stride), overlap=Overlap(), cost=cost)
