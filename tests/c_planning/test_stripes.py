@@ -88,6 +88,16 @@ def test_large_windows_slide_along_widened_rows(columns, channels, flags, monkey
     assert_matches_executor(graph, "cortex-m4", flags=flags, **least(graph))
 
 
+def test_a_layer_in_stripes_gets_a_faster_kernel_where_ram_is_spare():
+    layers = Layers(5)
+    y = layers.conv(layers.input(1, 40, 40, 1), 8, (10, 8), strides=(2, 2))
+    graph = layers.build.graph(layers.fully_connected(reshape(y, (1, y.size)), 4))
+    smallest = compile_c(graph, "cortex-m4", least_ram=True).report["arena_bytes"]
+    tight, roomy = (assert_matches_executor(graph, "cortex-m4", ram=ram).time for ram in (smallest, smallest + 800))
+    assert "stripe_rows" in compile_c(graph, "cortex-m4", ram=smallest + 800).report["layers"][0]
+    assert roomy < 0.9 * tight
+
+
 def test_weights_wait_in_output_rows_that_are_yet_to_be_written():
     build = Networks()
     image = build.image(32, 24, 4)

@@ -15,8 +15,15 @@ _LEAST_GAIN = 0.01
 
 
 def within_room(stripes: Stripes, room: int, copy_cost: float) -> Stripes:
-    """The same group, as fast as a workspace of `room` bytes allows."""
+    """The same group, as fast as a workspace of `room` bytes allows. Lower stripes leave more to the kernels."""
+    heights = dict.fromkeys(height for height in (stripes.height // 2, 1) if 0 < height < stripes.height)
+    lower = (simulate(stripes.stages, height, stripes.alignment) for height in heights)
     room -= room % stripes.alignment
+    options = [_filling(each, room, copy_cost) for each in (stripes, *lower) if each.workspace_bytes <= room]
+    return min(options, key=lambda each: cost_of(each, copy_cost)) if options[1:] else options[0]
+
+
+def _filling(stripes: Stripes, room: int, copy_cost: float) -> Stripes:
     stages = [_fastest(stage, stripes, room - stripes.needs[stage], copy_cost) for stage in stripes.stages]
     faster = simulate(stages, stripes.height, stripes.alignment)
     if faster.workspace_bytes > room:  # Another kernel may overlap its input less.

@@ -190,8 +190,9 @@ def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
     geometry, groups = Geometry.of_window(layer, layer.inputs[1].shape[1:-1]), layer.op.groups
     columns, depth = geometry.columns, geometry.in_channels // groups
     require(not (layer.tiled or layer.partial or layer.shared), "it doesn't run whole")
-    require(layer.widened or not layer.striped, "each stripe would widen its rows again")
-    require(not layer.widened or (groups == 1 and not layer.small_code), "it has groups, or needs small code")
+    require(
+        not layer.striped or (groups == 1 and not layer.small_code), "in stripes, it has groups or needs small code"
+    )
     require(not layer.lean, "it stores some weights twice")
     require(columns.dilation == 1 and columns.padding < columns.taps > 1, "its windows don't slide along a row")
     require(columns.taps * depth <= _LONGEST_RUN, "a row of its window is too long")
@@ -221,7 +222,7 @@ def _plans(layer: Layer[ConvParameters], geometry: Geometry) -> Iterator[_Plan]:
         plan = _Plan(geometry, layer.op.groups, span, 1, widened=layer.widened)
         row_bytes = 2 * plan.pitch
         height = min((layer.spare_ram // row_bytes - rows.extent) // rows.stride + 1, rows.outputs)
-        height = 1 if layer.widened else height
+        height = 1 if layer.widened else min(height, max(layer.stripe_rows, 1)) if layer.striped else height
         if height >= 1 and max(rows.extent * row_bytes, span.pixels * pixel_bytes) <= LARGEST_OFFSET:
             heights = {balanced(rows.outputs, most) for most in (height, min(height, _LOW_BAND))}
             for height, body in itertools.product(sorted(heights), range(rows.taps // 2 + 1)):
@@ -254,6 +255,8 @@ def _kernel(layer: Layer[ConvParameters], plan: _Plan, records: Records, cost: f
         tiling=geometry.tiling(),
         overlap=_overlap(plan, filters),
         cost=cost,
+        # Each call pads its band, and widens the rows that a later band would have kept.
+        call_cost=plan.band_rows * plan.pitch + plan.kept_rows * (plan.pitch * _WIDENING_COST + _BAND_ROW_COST),
     )
 
 
