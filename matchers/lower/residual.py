@@ -3,7 +3,7 @@
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.matcher import Examples, Matcher, require
 from graphrewrite.core.nesting import Body
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.patterns import AnyOf, Op, Rest
 from graphrewrite.core.surroundings import UsedBy
 from graphrewrite.core.types import INT8, Layout, QType
@@ -48,6 +48,8 @@ class FuseResidual(Matcher):
         require(all(c.data is not None and c.dtype.is_integer for c in constants), "the weights are not integers")
         require(constants[0].qtype and constants[0].dtype.bits <= 8, "the weights are not quantized to 8 bits")
         add, clamp = unfused(join)
+        qrec = qrec_of([inner, shortcut], [y])
+        require(not self.needs.keeps_apart(add, qrec), "the target has a kernel of its own for the add")
         # Once it states its result's quantization, the order of the add's operands no longer matters.
         ordered = add.but(qtype=y.qtype)
 

@@ -15,7 +15,7 @@ from graphrewrite.generators.c.source import Definition
 from graphrewrite.generators.c.target import ProcessorTarget
 from graphrewrite.ops.activation import TanhParameters, relu
 from graphrewrite.ops.arithmetic import Unary
-from graphrewrite.ops.binary import add, mul
+from graphrewrite.ops.binary import AddParameters, add, mul
 from graphrewrite.ops.convolution import ConvParameters
 from tests.support.c import assert_matches_executor, compile_c
 from tests.support.layers import Layers
@@ -67,6 +67,17 @@ def test_a_targets_kernel_keeps_its_layer_out_of_a_shared_loop(merges, kinds):
     graph, cpu = build.graph(add(mul(y, x), y)), Cpu("mine", kernels=own)
     assert [row["kind"] for row in ProcessorTarget("mine", cpu).select(graph).kernels()] == kinds
     assert_matches_executor(graph, cpu)
+
+
+def test_a_targets_kernel_gets_a_residual_add():
+    own, layers = KernelTable(), Layers()
+    own.add(AddParameters)(portable_kernels().select)
+    x = layers.input(1, 3, 3, 8)
+    target = ProcessorTarget("mine", Cpu("mine", kernels=own))
+    assert [row["kind"] for row in target.select(layers.build.graph(add(layers.conv(x, 8), x))).kernels()] == [
+        "Conv",
+        "Add",
+    ]
 
 
 def test_a_microkernel_that_declines_passes_the_layer_on():
