@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from numpy.typing import NDArray
@@ -85,7 +85,7 @@ class ClusterWriter:
             heading = f"/* {len(places)} layers in stripes of {layer.stripes.height} rows */"
             return [heading, f"{stripe_loop(site, layer.stripes, places)}(ram, {L1});"]
         if layer.tilings and layer.tilings[0].job.copies:
-            return [title, site.timed(call, _copy(*places[0], call.outputs[0].size, layer.workspace.size))]
+            return [title, site.timed(call, _copy(places[0], call.outputs[0].size, layer.workspace.size))]
         loop = self._steps(site, task, layer.body) if layer.body else tile_loop(site, layer.tilings[0], places[0])
         return [title, site.timed(call, f"{loop}(ram, {L1})")]
 
@@ -101,9 +101,9 @@ class ClusterWriter:
             return self._constant(site, known[tensor], tensor.data)
 
         def base(tensor: Tensor, end: End) -> str:
-            whole = address((call.outputs if end.written else call.inputs)[end.index])
+            whole = address((call.outputs if end.written else call.inputs)[end.port])
             if end.carried:
-                return f"(step ? {address(call.outputs[end.index])} : {whole})"
+                return f"(step ? {address(call.outputs[end.port])} : {whole})"
             number = minus(scan.steps - 1, "step") if end.backwards else "step"
             return whole if end.backwards is None else str(plus(whole, times(number, tensor.size)))
 
@@ -151,7 +151,8 @@ class ClusterWriter:
         return self._fetched.get(operand) or f"(const uint8_t *){site.unit.array(data, 'weights')}"
 
 
-def _copy(target: Place, source: Place, size: int, room: int) -> str:
+def _copy(places: Sequence[Place], size: int, room: int) -> str:
+    target, source = places
     if target.l2 is None:
         return f"load_now({L1} + {target.l1}, {source.l2}, {size})"
     if source.l2 is None:

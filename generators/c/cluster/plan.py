@@ -140,8 +140,9 @@ def _solver(call: Call, chip: Chip, capacity: int, alignment: int) -> Solver | C
         return None
     if (job := make_job(call)).copies:
         return Copier(job, chip, alignment)
-    solver = Solver(job, chip, alignment)
-    if 2 * solver.least_bytes() > capacity and call.in_parts:
+    if 2 * (solver := Solver(job, chip, alignment)).least_bytes() <= capacity:
+        return solver
+    if call.in_parts:
         in_parts = Solver(make_job(call.in_parts), chip, alignment)
         solver = min(solver, in_parts, key=lambda option: (option.cycles(capacity, ()), option.least_bytes()))
     if solver.least_bytes() <= capacity:

@@ -134,10 +134,12 @@ class Solver:
     def best(self, capacity: int, resident: Resident) -> Tiling:
         moved = self._moved(resident)
         size, cycles = self._total(moved)
-        point = np.unravel_index(np.where(size <= capacity, cycles, math.inf).argmin(), cycles.shape)
+        point = list(map(int, np.unravel_index(np.where(size <= capacity, cycles, math.inf).argmin(), cycles.shape)))
 
         def at(grid: Grid) -> int:
-            return int(np.broadcast_to(grid, cycles.shape)[point])
+            """Indexing by hand is far quicker than broadcasting."""
+            places = zip(point[len(point) - grid.ndim :], grid.shape, strict=True)
+            return int(grid.item(*[place if length > 1 else 0 for place, length in places]))
 
         transfers = list(zip(self._transfers, moved, strict=True))
         return Tiling(

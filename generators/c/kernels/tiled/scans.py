@@ -16,12 +16,12 @@ from graphrewrite.ops.control import ScanLoopParameters
 class End(NamedTuple):
     """The place, in an operand or a result of the scan, of a tensor that each step reads or writes."""
 
-    index: int
+    port: int
     written: bool
     backwards: bool | None = None
     """Whether the steps take its slices from the last. None if each takes all of it."""
     carried: bool = False
-    """Whether steps after the first read the result of the same index."""
+    """Whether steps after the first read the result of the same port."""
 
 
 @frozen(eq=False, kw_only=True)
