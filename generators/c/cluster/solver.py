@@ -134,7 +134,7 @@ class Solver:
     def best(self, capacity: int, resident: Resident) -> Tiling:
         moved = self._moved(resident)
         size, cycles = self._total(moved)
-        point = list(map(int, np.unravel_index(np.where(size <= capacity, cycles, math.inf).argmin(), cycles.shape)))
+        point = tuple(map(int, np.unravel_index(np.where(size <= capacity, cycles, math.inf).argmin(), cycles.shape)))
 
         def at(grid: Grid) -> int:
             """Indexing by hand is far quicker than broadcasting."""
