@@ -15,6 +15,7 @@ from attrs import evolve
 from graphrewrite.core.matcher import require
 from graphrewrite.generators.c.definitions import Sources
 from graphrewrite.generators.c.kernel import SCRATCH, TILE, WEIGHTS, Argument, Kernel, Layer, kernel
+from graphrewrite.generators.c.kernels.general.routine import helper_named
 from graphrewrite.generators.c.kernels.nests.folding import filters_of
 from graphrewrite.generators.c.kernels.nests.geometry import Geometry, Slide
 from graphrewrite.generators.c.kernels.nests.weights_in_ram import may_copy_weights
@@ -108,8 +109,8 @@ def _direct(
         _Stretch(columns, span, (micro.repeating if micro.repeating and len(columns) > 1 else micro.function)(span))
         for columns, span in spans.items()
     ]
-    functions = [stretch.function for stretch in stretches]
-    function = _define("depthwise.c.j2", functions, geometry, filters, line, micro, stretches=stretches)
+    needs = [*(stretch.function for stretch in stretches), *filter(None, [helper_named("in_register")])]
+    function = _define("depthwise.c.j2", needs, geometry, filters, line, micro, stretches=stretches)
     if not geometry.rows.padded and all(stretch.span.inside for stretch in stretches):
         return function, "NULL", 0
     return function, _padding(filters, max(len(stretch.span.inside) for stretch in stretches) * line.pitch, micro), 0
