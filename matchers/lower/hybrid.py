@@ -19,6 +19,14 @@ from graphrewrite.ops.linear import fully_connected
 _LONGEST_SUM = 2**31 // (255 * 128)
 
 
+def _hybrid_qtype(x: Value, weights: Value, y: Value) -> QType:
+    """The weights' quantization. Declines any other layer."""
+    qtype = weights.qtype
+    if not (x.dtype is y.dtype is FLOAT32 and qtype and qtype.axis in (None, 0)):
+        raise Declined("it is no hybrid layer with a scale for each filter")
+    return qtype
+
+
 def _scaled(layer: Accumulating, sums: Value, qtype: QType, bias: Value | None, step: Value | None = None) -> Value:
     """The layer's result, from its sums with the stored integers of its weights."""
     axis, offsets = layer.channel_axis(sums.rank), bias.type.real(bias.array) if bias else 0
@@ -32,7 +40,8 @@ class SumHybridInIntegers(Matcher):
     group = "lower"
     faithfulness = Faithfulness.ROUNDING
     pattern = (
-        "y := (Conv | FullyConnected)(DynamicRound(x, node=rounding), const(weights), maybe(const(bias)), node=layer)"
+        "y := (Conv | FullyConnected)("
+        "DynamicRound(x, node=rounding, shared=True), const(weights), maybe(const(bias)), node=layer)"
     )
     example_needs = Needs(takes=lambda node, _: True)
 
@@ -45,9 +54,7 @@ class SumHybridInIntegers(Matcher):
         bias: Value | None,
         y: Value,
     ) -> Value:
-        qtype = weights.qtype
-        if not (x.dtype is y.dtype is FLOAT32 and qtype and qtype.axis in (None, 0)):
-            raise Declined("it is no hybrid layer with a scale for each filter")
+        qtype = _hybrid_qtype(x, weights, y)
         require(qtype.dtype is INT8 and not any(qtype.zero_points), "its weights are not symmetric int8")
         require(rounding.axis <= 1 or not isinstance(layer, ConvParameters), "a window may span several grids")
         require(x.size and y.size, "it is empty")
@@ -74,9 +81,7 @@ class ScaleAfterHybrid(Matcher):
     pattern = "y := (Conv | FullyConnected)(x, const(weights), maybe(const(bias)), node=layer)"
 
     def replace(self, layer: Accumulating, x: Value, weights: Value, bias: Value | None, y: Value) -> Value:
-        qtype = weights.qtype
-        if not (x.dtype is y.dtype is FLOAT32 and qtype and qtype.axis in (None, 0)):
-            raise Declined("it is no hybrid layer with a scale for each filter")
+        qtype = _hybrid_qtype(x, weights, y)
         require(set(qtype.scales) != {1}, "its weights have no scale")
         require(weights.size > y.size, "it has too few weights to pay for a pass over its results")
         whole = constant(weights.array, qtype=evolve(qtype, scales=(1.0,) * len(qtype.scales)))

@@ -174,6 +174,15 @@ def test_hybrid_layers_sum_integers(target):
     assert_outputs_match(graph, samples, run_compiled(compiled, samples).outputs)
 
 
+def test_hybrid_layers_that_share_an_input_sum_integers():
+    build = Builder()
+    x = DynamicRoundParameters(1, asymmetric=True)(build.input(2, 9))
+    graph = build.graph(*(fully_connected(x, build.weights(4, 9, qtype=QType.of(INT8, 0.01))) for _ in range(3)))
+    kinds = [layer["kind"] for layer in compile_c(graph, "cortex-m3").report["layers"]]
+    assert (kinds.count("DynamicSteps"), kinds.count("DynamicRound")) == (1, 0)
+    assert_matches_executor(graph, "cortex-m3")
+
+
 def test_a_hybrid_layer_passes_on_what_is_no_number():
     build = Builder()
     weights = build.weights(3, 4, qtype=QType.of(INT8, 0.01))

@@ -35,9 +35,9 @@ _ROW_REGISTERS = ("r0", "r1", "r4", "r5")
 _WIDEST_LOOPED = 23
 """The most taps in a row, since a low-overhead loop over two rows has to be shorter than 4 KB."""
 _MOST_EDGES, _MOST_TAPS_WITH_EDGES = 4, 40
-"""With more, a load's offset doesn't reach the last biases."""
+"""With more edges or taps, a load's offset doesn't reach the last edge's biases."""
 _LEAST_PADDED = 0.1
-"""The share of padded taps that is worth four bytes a channel for each edge."""
+"""Edges pay if at least this share of a row's taps is padding, since each takes four bytes a channel."""
 _RAISED, _LOWERED = 127 * 128, -128 * 128 - 1
 """The least offset that makes every product of int8 non-negative, and the least that makes every one negative."""
 
@@ -99,7 +99,10 @@ class _PairedRecords(Records):
 
 
 def _bits_to_drop(filters: Filters, epilogue: VectorEpilogue) -> int:
-    """How many bits all first products can lose, so that every one that doesn't saturate the result fits 16. Or 0."""
+    """How many low bits to drop between the two roundings, so that the second can take 16-bit lanes. 0 if none do.
+
+    Every value that doesn't saturate the result must then fit 16 bits.
+    """
     rescale = filters.rescale
     if rescale is None or epilogue.boosts or rescale.rounding is Rounding.EVEN or filters.result != np.int8:
         return 0
@@ -210,7 +213,7 @@ def _function(records: Records, line: Line, span: Span, repeating: bool = False)
 
 
 def _edges(filters: Filters, line: Line) -> tuple[range, ...]:
-    """Those that are worth biases of their own, as in a narrow image."""
+    """The kinds of padded window that get biases of their own, which pays in a narrow image."""
     edges = tuple(dict.fromkeys(line.edges))
     padded = sum(filters.length - len(taps) for taps in line.edges) / (line.columns * filters.length)
     return edges if all(edges) and len(edges) <= _MOST_EDGES and padded >= _LEAST_PADDED and filters.runs > 1 else ()
