@@ -6,7 +6,7 @@ import numpy as np
 
 from graphrewrite.core.dimensions import Undecided
 from graphrewrite.core.errors import RequestError
-from graphrewrite.core.node import Parameters, Value
+from graphrewrite.core.node import Parameters, Value, qrec_of
 from graphrewrite.core.registry import import_submodules
 from graphrewrite.core.terminals import InputParameters
 from graphrewrite.core.types import FLOAT32, FLOAT64, INT64, DType, Layout, QRec
@@ -21,6 +21,7 @@ from graphrewrite.generators.onnx.table import (
     handlers_of,
 )
 from graphrewrite.importers.onnx.schemas import misfit, schema_of
+from graphrewrite.ops.accumulation import Accumulating, with_scale_of_sums
 from graphrewrite.ops.arithmetic import Arithmetic
 from graphrewrite.ops.binary import WhereParameters
 from graphrewrite.ops.conversion import dequantize, in_dtype, quantize
@@ -83,6 +84,8 @@ def _dtype(given: Input, context: Context) -> DType | None:
 
 def _through_reals(node: Parameters, operands: Sequence[Value], results: Sequence[Value]) -> Sequence[Value]:
     """The float operator between DequantizeLinear and QuantizeLinear."""
+    if isinstance(node, Accumulating) and node.has_integer_form(qrec := qrec_of(operands, results)):
+        operands = [*operands[:2], *(with_scale_of_sums(bias, qrec.in_q(0), qrec.in_q(1)) for bias in operands[2:])]
     node = node.but(**{name: None for name in ("qtype", "fixed_point") if name in node.attributes})
     reals = node.apply(*(dequantize(value) if value.qtype else value for value in operands))
     return [quantize(real, old.qtype) if old.qtype else real for real, old in zip(reals, results, strict=True)]

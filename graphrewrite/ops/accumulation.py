@@ -8,14 +8,21 @@ import numpy as np
 from graphrewrite.core.errors import check
 from graphrewrite.core.fixedpoint import ChannelRescale, centred, stored
 from graphrewrite.core.intervals import Interval, dot_bounds, hull
-from graphrewrite.core.node import Noise, operator
+from graphrewrite.core.node import Noise, Value, operator
 from graphrewrite.core.types import INT32, Array, QRec, QType
 from graphrewrite.ops.arithmetic import Arithmetic
+from graphrewrite.ops.conversion import reinterpret
 
 
 @lru_cache(maxsize=1024)
 def _between(x: QType, weights: QType, y: QType, nearest: bool, wide: bool) -> ChannelRescale:
     return ChannelRescale.of((x.scale * scale / y.scale for scale in weights.scales), nearest, wide)
+
+
+def with_scale_of_sums(bias: Value, x: QType, weights: QType) -> Value:
+    """An integer bias with the scale that it has in effect, whichever it states."""
+    scales = np.maximum(x.scale * np.array(weights.scales), np.finfo(np.float32).tiny)
+    return reinterpret(bias, QType.of(bias.dtype, scales, axis=0))
 
 
 @operator

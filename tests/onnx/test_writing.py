@@ -172,3 +172,11 @@ def test_a_quantized_layer_on_rows_loads_with_onnx_runtimes_own_fusions(opset):
     model = assert_written_faithfully(graph, opset)
     runtime = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     assert runtime.run(None, {"x0": random_inputs(graph)[0]})[0].shape == (1, 5, 6)
+
+
+@pytest.mark.parametrize("stated", [None, QType.of(INT32, 0.5)])
+def test_an_integer_bias_has_the_scale_of_the_sums(stated):
+    build = Builder()
+    x, weights = build.input(2, 9, qtype=QType.of(INT8, 0.02)), build.weights(4, 9, qtype=QType.of(INT8, 0.01))
+    bias = constant(np.int32([900, -4000, 0, 70]), INT32, stated)
+    assert_written_faithfully(build.graph(fully_connected(x, weights, bias, qtype=QType.of(INT8, 0.1))), steps=1)

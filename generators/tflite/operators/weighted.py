@@ -6,12 +6,11 @@ from attrs import evolve
 from graphrewrite.core.matcher import require
 from graphrewrite.core.node import Value, qrec_of
 from graphrewrite.core.terminals import constant
-from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, QType, TensorType
+from graphrewrite.core.types import FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, TensorType
 from graphrewrite.importers.tflite.layer import folded
 from graphrewrite.importers.tflite.operators.weighted import BIASES, WEIGHTS
 from graphrewrite.importers.tflite.signs import negated
-from graphrewrite.ops.accumulation import Accumulating
-from graphrewrite.ops.conversion import reinterpret
+from graphrewrite.ops.accumulation import Accumulating, with_scale_of_sums
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 
 
@@ -79,5 +78,4 @@ def _checked_bias(node: Accumulating, y: TensorType, x: Value, weights: Value, b
         return bias or constant(np.zeros(y.shape[-1]), FLOAT32)
     if bias is None:
         bias = constant(np.zeros(y.shape[-1]), INT64 if node.wide(qrec_of([x, weights], [])) else INT32)
-    scales = np.maximum(x.qtype.scale * np.array(weights.qtype.scales), np.finfo(np.float32).tiny)
-    return reinterpret(bias, QType.of(bias.dtype, scales, axis=0))
+    return with_scale_of_sums(bias, x.qtype, weights.qtype)
