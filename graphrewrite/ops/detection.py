@@ -91,6 +91,7 @@ class DetectionPostProcessParameters(Parameters):
         fits = encodings.shape[:2] == scores.shape[:2] == (1, anchors.shape[0]) and encodings.shape[2] >= 4
         check(fits, f"encodings {encodings} and scores {scores} don't fit anchors {anchors}")
         check(self.classes > 0 and scores.shape[2] - self.classes in (0, 1), f"{scores} is not {self.classes} classes")
+        check(len(self.scales) == 4, f"it has {len(self.scales)} scales for the four encodings of a box")
         check(self.per_class is None or self.per_class > 0, "it keeps no box of any class")
         listed = TensorType((1, self.max_detections))
         return TensorType((1, self.max_detections, 4)), listed, listed, TensorType((1,))

@@ -13,6 +13,7 @@ from graphrewrite.core.node import OPERATORS
 from graphrewrite.importers.grw.codec import VERSION
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.composite import Subgraph
+from graphrewrite.ops.detection import DetectionPostProcessParameters
 from graphrewrite.testing import Builder
 from tests.support.c import assert_matches_executor
 from tests.support.cli import FLOAT_MODEL
@@ -119,6 +120,12 @@ def test_a_missing_field_has_its_default(tmp_path):
 def test_a_file_can_say_only_what_the_format_allows(old, new, message, tmp_path):
     with pytest.raises(ModelError, match=f"bad.grw: .*{message}"):
         edited(old, new, tmp_path)
+
+
+def test_a_detection_layer_needs_a_scale_for_each_encoding():
+    layer = DetectionPostProcessParameters(1, 1, 0.5, 0.4, (9.0, 5.0, 6.0))
+    with pytest.raises(ModelError, match="3 scales for the four encodings"):
+        layer.apply(placeholder("boxes", [1, 8, 4]), placeholder("scores", [1, 8, 1]), placeholder("anchors", [8, 4]))
 
 
 def test_an_archive_bomb_is_refused(tmp_path):
