@@ -40,7 +40,9 @@ def test_a_profile_gives_each_layer_its_own_cycles(options):
     profile = graphrewrite.profile(layers.build.graph(x), "cortex-m4", **options)
     assert profile["modelled_cycles"] == sum(layer["modelled_cycles"] for layer in profile["layers"])
     for layer in profile["layers"]:
-        assert 1.1 < (layer["modelled_cycles"] - layer["flash_stalls"]) / layer["instructions"] < 1.8
+        # A border only copies, and one LDM or STM takes up to nine cycles.
+        most = 3 if layer["kind"] == "Pad" else 1.8
+        assert 1.1 < (layer["modelled_cycles"] - layer["flash_stalls"]) / layer["instructions"] < most
 
 
 @pytest.mark.parametrize("number_format", ["int8", "float32"])

@@ -92,7 +92,8 @@ class Stage:
         (stream,), (extent, stride, _) = self.streams, tiling.columns
         border = max((tiling.output.columns - 1) * stride + extent - tiling.input.columns, 0)
         wider = stream.reach.extent * border * stream.row_bytes // tiling.input.columns
-        if wider >= scratch or not (narrow := self._with_border(widened=False)):
+        # Padding that is only above and below needs no patches.
+        if not 0 < wider < scratch or not (narrow := self._with_border(widened=False)):
             return None
         needed = wider + max(stream.row_bytes - self.row_bytes, narrow[1].call.kernel.scratch)
         return narrow if needed < scratch else None
