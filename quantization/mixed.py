@@ -49,11 +49,13 @@ class Search:
 
     def meet(self, plan: Plan, free: Collection[Parameters], min_sqnr: float | None, limit: FlashLimit | None) -> Plan:
         """The plan, changed at some of the free layers so that it meets both goals. Raises if none is found."""
-        if limit is not None:
-            narrowed = self._narrowed(plan, free, limit)
-            plan, free = narrowed, [node for node in free if narrowed[node] is plan[node]]
-        if min_sqnr is None or (widened := self._widened(plan, free, min_sqnr)) is plan:
-            return plan
+        narrowed = plan if limit is None else self._narrowed(plan, free, limit)
+        if min_sqnr is None:
+            return narrowed
+        unchanged = [node for node in free if narrowed[node] is plan[node]]
+        free, short_of_flash = unchanged, len(unchanged) < len(free)
+        if (widened := self._widened(narrowed, free, min_sqnr, short_of_flash)) is narrowed:
+            return narrowed
         if limit is not None and (used := self._footprint(widened, limit)).excess > 0:
             with contextlib.suppress(RequestError):
                 if self._sqnr(narrowed := self._narrowed(widened, free, limit)) >= min_sqnr:
@@ -86,13 +88,14 @@ class Search:
         ranked = sorted(moves.items(), key=lambda move: -noises[move[0]])
         return _shortest(plan, ranked, lambda tried: self._sqnr(tried) >= min_sqnr)
 
-    def _widened(self, plan: Plan, free: Collection[Parameters], min_sqnr: float) -> Plan:
+    def _widened(self, plan: Plan, free: Collection[Parameters], min_sqnr: float, short_of_flash: bool) -> Plan:
         while (worst := self._worst(plan)).sqnr_db < min_sqnr:
             movable = [node for node in free if plan[node].wider]
             if not movable:
                 advice = "; integer inputs and outputs limit it, so try --io float" * bool(
                     self._interface.activation_bits
                 )
+                advice = ", with the bits that fit the flash" if short_of_flash else advice
                 most = f"the most is {worst.sqnr_db:.1f} dB for {worst.place}"
                 raise RequestError(f"an SQNR of {min_sqnr:g} dB is out of reach: {most}{advice}")
             narrowest = min(_bits(plan[node]) for node in movable)

@@ -126,7 +126,7 @@ def quantize(
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
     result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
     result.metadata[HAS_CODEBOOKS] = converted.has_codebooks
-    summary["notes"] += narrowing_notes(converted, plan, summary.get("sqnr_db"), linked=callable(max_flash))
+    summary["notes"] += narrowing_notes(converted, plan, summary.get("sqnr_db"), isinstance(max_flash, int))
     if states:
         summary["notes"].append(widening_note(calibration.graph, states, "they carry a recurrent layer's state"))
     summary["notes"] += pcm_notes(result, pcm)

@@ -55,15 +55,15 @@ def widening_note(graph: NNGraph, widened: Sequence[Parameters], cause: str) -> 
     return f"16 bits were given to {listed}, since {cause}.{''.join(ways)}"
 
 
-def narrowing_notes(converted: Converted, wanted: Plan, sqnr_db: float | None, linked: bool) -> Iterator[str]:
-    """What was done to fit the flash, for commands that show no table of layers."""
+def narrowing_notes(converted: Converted, wanted: Plan, sqnr_db: float | None, for_files: bool) -> Iterator[str]:
+    """What was done to fit the flash, for commands that show no table of layers. `for_files` is with no target."""
     schemes = (scheme for node, scheme in converted.schemes.items() if scheme.bits < wanted.get(node, scheme).bits)
     counts = Counter(scheme.name for scheme in sorted(schemes, key=lambda scheme: -scheme.bits))
     listed = ", ".join(f"{count} {name}" for name, count in counts.items())
     if counts:
         left = "" if sqnr_db is None else f" The SQNR is {sqnr_db:.1f} dB."
         yield f"To fit the flash, layers got fewer bits: {listed}.{left}"
-    if converted.has_codebooks and not linked:
+    if converted.has_codebooks and for_files:
         yield "Only generated C stores codebooks as indices. A model file has a byte for each of their weights."
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite.core.builder import Builder
-from graphrewrite.core.errors import FlashError
+from graphrewrite.core.errors import FlashError, RequestError
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.quantization.narrowing import _cheapest
 from graphrewrite.quantization.quantize import quantize
@@ -43,6 +43,8 @@ def test_with_no_target_codebooks_come_only_after_four_bits(tmp_path):
     quantized, report = quantize(graph, samples, max_flash=four_bits - 100)
     assert report["weights_bytes"] <= four_bits - 100 and schemes_of(report)["middle"].startswith("codebook")
     assert "Only generated C" in report["notes"][-1]
+    with pytest.raises(RequestError, match=r"out of reach.*with the bits that fit the flash"):
+        quantize(graph, samples, max_flash=four_bits - 100, min_sqnr=60)
     assert_executor_matches(quantized)
     graphrewrite.save(quantized, tmp_path / "model.grw")
     assert coded_layers(compile_c(graphrewrite.load(tmp_path / "model.grw")).report) >= 1

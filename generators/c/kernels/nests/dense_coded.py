@@ -48,8 +48,8 @@ def with_codebook(layer: Layer[Any], schedule: DenseSchedule, join: Join | None)
     overlapping = 0 if layer.striped or layer.tiled else min(each.type.nbytes for each in tensors(layer, join))
     step = count if micro.records.nbytes <= room + overlapping else balanced(count, max(room // record_bytes, 1))
     tiles, words = math.ceil(count / step), layout.epilogue_at - layout.weights_at
-    values = {"bits": coded.bits, "encoding": layout.encoding, "entry_type": c_type(coded.codebook.dtype)}
-    decode = _SOURCES.define("decode.c.j2", f"decode_{coded.bits}_bits", **values)
+    values: dict[str, Any] = {"bits": coded.bits, "entry_type": c_type(coded.codebook.dtype)}
+    decode = _SOURCES.define("decode.c.j2", f"decode_{coded.bits}_bits", encoding=layout.encoding, **values)
     function = _SOURCES.define(
         "dense_coded.c.j2",
         "with_codebook",
