@@ -9,7 +9,7 @@ from graphrewrite.core.footprint import Footprint
 from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.plan.schedule import Budget, Plan
 from graphrewrite.generators.c.plan.shrinking import smallest
-from graphrewrite.generators.c.plan.spending import flash_of, offers, spent
+from graphrewrite.generators.c.plan.spending import flash_of, keeps_code, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
 
 _FREE_RAM, _FREE_FLASH = 0.045, 0.04
@@ -45,8 +45,9 @@ def within_budgets(
         return write(plan)
     lean = measured(write(plan), flash)
     spare = flash - lean.report["flash_bytes"]
-    for _ in range(_MOST_LINKS if offered else 0):
-        if (faster := spent(plan, offered, limit, spare, copy_cost)) is plan:
+    # Sizes are estimates, so the last try takes only what can't grow.
+    for candidates in [offered] * _MOST_LINKS + [[offer for offer in offered if keeps_code(plan, offer)]]:
+        if (faster := spent(plan, candidates, limit, spare, copy_cost)) is plan:
             break
         try:
             return measured(write(faster), flash)

@@ -10,10 +10,11 @@ import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import FlashError, RequestError
 from graphrewrite.ops.accumulation import Weighted
+from graphrewrite.ops.linear import fully_connected
 from graphrewrite.quantization.narrowing import _cheapest
 from graphrewrite.quantization.quantize import quantize
 from tests.c_planning.test_codebooks import coded_layers
-from tests.quantization.test_quantize import classifier, layer, samples_of, schemes_of, unseen_sqnr
+from tests.quantization.test_quantize import classifier, layer, parameters, samples_of, schemes_of, unseen_sqnr
 from tests.support.c import compile_c
 from tests.support.cli import attempt
 from tests.support.tflite import assert_executor_matches
@@ -62,6 +63,14 @@ def test_the_linked_total_meets_the_budget(tmp_path):
     words = tmp_path / "model.onnx", "--calibration", data, "--target", "cortex-m4", "--max-flash", budget
     ended = attempt("run", *words, "--input", data, "--check")
     assert "matches the executor" in ended.out and "codebook" in ended.out + ended.err
+
+
+def test_with_no_ram_for_decoding_weights_get_four_bits():
+    build = Builder()
+    graph = build.graph(fully_connected(build.input(1, 256), *parameters(build, 48, 256)))
+    options = {"target": "cortex-m4", "max_flash": 11_000}
+    roomy, tight = (graphrewrite.quantize(graph, samples_of(graph, 4), ram=ram, **options) for ram in (8000, 400))
+    assert len(np.unique(largest_weights(roomy))) > 16 and np.abs(largest_weights(tight)).max() == 7
 
 
 def test_external_weights_keep_their_bits(tmp_path):

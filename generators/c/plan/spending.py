@@ -45,7 +45,8 @@ def offers(schedule: Schedule, ram: int, with_flash: bool, copy_cost: float) -> 
     spares = [ram - schedule.reserved - need for need in needs]
     found: list[Offer] = []
     shrunk = with_flash and schedule.program.shrunk
-    for flags in ({}, *(_TAKING_FLASH if with_flash else ()), *(_UNSHRINKING if shrunk else ())):
+    rounds: list[Mapping[str, bool]] = [{}, *(_TAKING_FLASH if with_flash else ()), *(_UNSHRINKING if shrunk else ())]
+    for flags in rounds:
         batch = [
             *_faster(schedule, dict(enumerate(spares[: len(schedule.tasks)])), flags),
             *(() if flags else _roomier(schedule, spares, copy_cost)),
@@ -94,6 +95,12 @@ def _roomier(schedule: Schedule, spares: Sequence[int], copy_cost: float) -> Ite
             faster = within_room(task.stripes, task.stripes.workspace_bytes + spare, copy_cost)
             if (gain := cost_of(task.stripes, copy_cost) - cost_of(faster, copy_cost)) > 0:
                 yield Offer(time, schedule.memory.striped(faster), gain)
+
+
+def keeps_code(plan: Plan, offer: Offer) -> bool:
+    """Whether it only gives the same functions more RAM, as for a larger tile of decoded weights."""
+    old, new = ([call.kernel.function for call in task.calls] for task in (plan.schedule.tasks[offer.time], offer.task))
+    return old == new
 
 
 def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cost: float) -> Plan:
