@@ -21,7 +21,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
         op.axis == x.rank - 1 and x.shape[-1] >= vectors.RECORD_CHANNELS and op.beta > 0,
         "its rows fill no vector, or are not the last axis",
     )
-    plain = portable.softmax(layer)
+    plain = portable.softmax_rows(layer)
     if x.qtype:
         require(
             x.dtype.bits <= 8 and x.shape[-1] < 2**SUM_BITS and y.dtype.numpy.name in vectors.NARROW_TYPES,
