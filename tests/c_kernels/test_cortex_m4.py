@@ -143,7 +143,7 @@ def sliding_layer(layers):
     groups, depth, each = layers.pick(
         (1, 1, 7), (1, 2, 5), (1, 3, 4), (6, 1, 1), (5, 1, 1), (3, 1, 2), (3, 4, 4), (2, 5, 3)
     )
-    x = layers.input(layers.pick(1, 1, 2), layers.between(7, 14), layers.between(8, 21), groups * depth)
+    x = layers.input(layers.pick(1, 1, 2), layers.between(12, 19), layers.between(14, 27), groups * depth)
     kernel = layers.pick((5, 5), (7, 7), (3, 3), (4, 2), (1, 5), (7, 8))
     window = {"strides": layers.pick((1, 1), (2, 2), (1, 2), (3, 1)), "pads": layers.pick("same", "same", 0)}
     dilations = (2 if kernel[0] < 5 and window["strides"] == (1, 1) else 1, 1)
@@ -161,10 +161,12 @@ def test_few_channels_slide_along_widened_planes(seed, number_format, count, bui
     assert_matches_executor(graph, "cortex-m4", **ROOMY, **build)
 
 
-@pytest.mark.parametrize(("depth", "channels", "groups", "stride"), [(40, 40, 40, 1), (40, 40, 40, 2), (1, 24, 1, 2)])
-def test_planes_go_in_bands_and_in_place_by_default(depth, channels, groups, stride):
+@pytest.mark.parametrize(
+    ("depth", "channels", "groups", "size", "stride"), [(40, 40, 40, 5, 1), (48, 48, 48, 7, 2), (1, 24, 1, 5, 2)]
+)
+def test_planes_go_in_bands_and_in_place_by_default(depth, channels, groups, size, stride):
     layers = Layers(6)
-    y = layers.conv(layers.input(1, 41, 18, depth), channels, (5, 5), groups=groups, strides=(stride, stride))
+    y = layers.conv(layers.input(1, 41, 18, depth), channels, (size, size), groups=groups, strides=(stride, stride))
     graph = layers.build.graph(y)
     rows = re.search(r"widened for (\d+) rows", kernels_of(graph, max_flash=1 << 20))
     assert 0 < int(rows[1]) < y.shape[1]

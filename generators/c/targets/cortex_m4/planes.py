@@ -42,6 +42,8 @@ _LONGEST_RUN = 48
 """The most weights in a row of the window. With more, the code for one row would overflow the cache."""
 _LOW_BAND = 8
 """Rows of output. A higher band has more padding to fill than it may save in calls."""
+_WINNING_SHARE = 0.96
+"""Of the other kernel's cycles. A smaller gain is within the error of the estimates."""
 _NEST_BYTES = 450
 """The code that runs between two bands, roughly."""
 _TURN_COST, _SPAN_COST, _ROW_COST, _CALL_COST = 7, 15, 12, 45
@@ -207,7 +209,7 @@ def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
     filters, epilogue = quickest_epilogue(filters)
     costs = {plan: plan.cost(layer.cpu.flash, epilogue.cost, layer.cpu.copy_cost) for plan in _plans(layer, geometry)}
     plan = min(costs, key=costs.__getitem__, default=None)
-    if plan is None or costs[plan] >= (usual.cost or 0):
+    if plan is None or costs[plan] >= _WINNING_SHARE * (usual.cost or 0):
         return usual
     encoding = HALVES if filters.weight_bits == 16 else BYTES
     cells = operand_cells([segment.operands for segment in plan.span.segments], encoding is BYTES)
