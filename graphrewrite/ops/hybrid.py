@@ -24,7 +24,7 @@ def _on_grid(x: Array, axis: int, asymmetric: bool) -> tuple[Array, Array]:
     low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
     if not asymmetric:
         reach = np.where(low == high, 1, np.maximum(-low, high))
-        return round_half_away(x * (127 / reach)).astype(x.dtype), reach / 127
+        return np.clip(round_half_away(x * (127 / reach)), -127, 127).astype(x.dtype), reach / 127
     exact_scale = np.where(low == high, 1, (high.astype(float) - low) / 255)
     zero_point, scale = round_half_away(-128 - low / exact_scale).astype(x.dtype), exact_scale.astype(x.dtype)
     return np.clip(round_half_away(zero_point + x * (1 / scale)), -128, 127).astype(x.dtype) - zero_point, scale

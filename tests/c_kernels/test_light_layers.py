@@ -183,6 +183,13 @@ def test_hybrid_layers_that_share_an_input_sum_integers():
     assert_matches_executor(graph, "cortex-m3")
 
 
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_rounding_keeps_a_tiny_input_tiny(asymmetric):
+    build = Builder()
+    graph = build.graph(DynamicRoundParameters(1, asymmetric)(build.input(1, 3)))
+    assert np.abs(graphrewrite.run(graph, [np.float32([[1e-38, -5e-39, 0]])])[0]).max() < 2e-38
+
+
 def test_a_hybrid_layer_passes_on_what_is_no_number():
     build = Builder()
     weights = build.weights(3, 4, qtype=QType.of(INT8, 0.01))
