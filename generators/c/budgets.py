@@ -17,49 +17,49 @@ _FREE_RAM, _FREE_FLASH = 0.045, 0.04
 _MOST_LINKS = 3
 
 
-def fastest_that_fits(program: Program, build: Callable[[Program], Compiled]) -> Compiled:
+def fastest_that_fits(program: Program, build: Callable[[Program], Compiled], flash: int) -> Compiled:
     """A program that takes too much flash is built again in its smallest form, which `build` may speed up in parts."""
+    if (usual := footprint_of(compiled := build(program), flash)).excess <= 0:
+        return compiled
     try:
-        return build(program)
-    except FlashError as error:
-        too_large = error
-    try:
-        return build(smallest(program))
-    except FlashError:
-        raise
+        compiled = build(smallest(program))
     except RequestError as error:
-        raise RequestError(f"{too_large}, and with smaller code and weights {error}") from error
+        raise RequestError(f"{FlashError(usual)}, and with smaller code and weights {error}") from error
+    if (least := footprint_of(compiled, flash)).excess > 0:
+        raise FlashError(least)
+    return compiled
 
 
 def within_budgets(
     plan: Plan, write: Callable[[Plan], Compiled], ram: Budget, flash: int | None, copy_cost: float
 ) -> Compiled:
-    """`plan` is within `ram`, and spends nothing on speed. Only a linker can tell whether it is within `flash`."""
+    """`plan` is within `ram`, and spends nothing on speed. If it is over `flash`, so is the result."""
     limit = ram if isinstance(ram, int) else int(plan.arena_bytes * (1 if ram else 1 + _FREE_RAM))
     # Several memories and fetched weights have placements of their own.
     simple = not (isinstance(ram, tuple) or plan.schedule.program.external_weights)
-    offered = offers(plan.schedule, limit, flash is not None, copy_cost) if simple else []
     if flash is None:
-        if offered:
+        if simple and (offered := offers(plan.schedule, limit, False, copy_cost)):
             plan = spent(plan, offered, limit, _FREE_FLASH * flash_of(plan.schedule.calls), copy_cost)
         return write(plan)
-    lean = measured(write(plan), flash)
+    lean = measured(write(plan))
     spare = flash - lean.report["flash_bytes"]
+    offered = offers(plan.schedule, limit, True, copy_cost) if simple and spare >= 0 else []
     # Sizes are estimates, so the last try takes only what can't grow.
     for candidates in [offered] * _MOST_LINKS + [[offer for offer in offered if keeps_code(plan, offer)]]:
-        if (faster := spent(plan, candidates, limit, spare, copy_cost)) is plan:
+        if not candidates or (faster := spent(plan, candidates, limit, spare, copy_cost)) is plan:
             break
-        try:
-            return measured(write(faster), flash)
-        except FlashError as error:
-            spare -= 2 * error.footprint.excess + spare // 16
+        if (excess := (compiled := measured(write(faster))).report["flash_bytes"] - flash) <= 0:
+            return compiled
+        spare -= 2 * excess + spare // 16
     return lean
 
 
-def measured(compiled: Compiled, budget: int) -> Compiled:
+def measured(compiled: Compiled) -> Compiled:
     """With `flash_bytes` in its report."""
     with workshop(compiled) as shop:
-        needed = shop.measure_flash()
-    if needed > budget:
-        raise FlashError(Footprint(needed, compiled.report["weights_bytes"] - compiled.external_bytes, budget))
-    return evolve(compiled, report={**compiled.report, "flash_bytes": needed})
+        return evolve(compiled, report={**compiled.report, "flash_bytes": shop.measure_flash()})
+
+
+def footprint_of(compiled: Compiled, budget: int) -> Footprint:
+    """Of a build that has been measured."""
+    return Footprint(compiled.report["flash_bytes"], compiled.report["weights_bytes"] - compiled.external_bytes, budget)

@@ -10,14 +10,14 @@ from typing import Any, ClassVar, Protocol
 from attrs import evolve
 
 from graphrewrite.core.builder import random_inputs
-from graphrewrite.core.errors import FlashError, ModelError, RequestError
+from graphrewrite.core.errors import ModelError, RequestError
 from graphrewrite.core.executor import conform
 from graphrewrite.core.footprint import HAS_CODEBOOKS, Footprint
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.target import Build, CompileOptions, Needs, Target
 from graphrewrite.core.types import Array
-from graphrewrite.generators.c.budgets import fastest_that_fits, measured, within_budgets
+from graphrewrite.generators.c.budgets import fastest_that_fits, footprint_of, measured, within_budgets
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.firmware import firmware_files
 from graphrewrite.generators.c.emit.model import emit_model
@@ -83,9 +83,11 @@ class ProcessorTarget(Target):
         interface = Interface.of(graph, options)
         lowered = lower(graph, options, self.cpu, self.tiled)
         program = Selection(lowered, self.cpu, self.tiled).program()
-        if graph.metadata.get(HAS_CODEBOOKS) and not self.flash_budget(options):
-            program = with_codebooks(program)
-        compiled = fastest_that_fits(program, lambda each: self._bounded(each, interface, options))
+        if flash := self.flash_budget(options):
+            compiled = fastest_that_fits(program, lambda each: self._linked(each, interface, options), flash)
+        else:
+            program = with_codebooks(program) if graph.metadata.get(HAS_CODEBOOKS) else program
+            compiled = self.realize(program, interface, options)
         extras = firmware_files(compiled.interface, self.cpu, lowered)
         return evolve(compiled, files={**compiled.files, **extras}, report={"target": self.name, **compiled.report})
 
@@ -94,22 +96,17 @@ class ProcessorTarget(Target):
 
     def footprint(self, graph: NNGraph, options: CompileOptions) -> Footprint:
         program = Selection(lower(graph, options, self.cpu, self.tiled), self.cpu, self.tiled).program()
-        try:
-            # A budget that nothing meets has nothing to spend on speed.
-            self._bounded(smallest(program), Interface.of(graph, options), evolve(options, max_flash=1))
-        except FlashError as error:
-            return error.footprint._replace(budget=self.flash_budget(options) or 0)
-        raise AssertionError("a model fits in one byte")
+        # A budget that nothing meets has nothing to spend on speed.
+        compiled = self._linked(smallest(program), Interface.of(graph, options), evolve(options, max_flash=1))
+        return footprint_of(compiled, self.flash_budget(options) or 0)
 
-    def _bounded(self, program: Program, interface: Interface, options: CompileOptions) -> Compiled:
+    def _linked(self, program: Program, interface: Interface, options: CompileOptions) -> Compiled:
         compiled = self.realize(program, interface, options)
-        if options.max_flash and "flash_bytes" not in compiled.report:
-            return self.measured(compiled, options.max_flash)
-        return compiled
+        return compiled if "flash_bytes" in compiled.report else self.measured(compiled)
 
-    def measured(self, compiled: Compiled, flash: int) -> Compiled:
-        """With `flash_bytes` in its report, which is at most `flash`."""
-        return measured(compiled, flash)
+    def measured(self, compiled: Compiled) -> Compiled:
+        """With `flash_bytes` in its report."""
+        return measured(compiled)
 
     def realize(self, program: Program, interface: Interface, options: CompileOptions) -> Compiled:
         """Plans the program and writes it out."""

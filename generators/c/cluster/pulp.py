@@ -29,9 +29,9 @@ class PulpTarget(ClusterTarget):
     description = "A PULP cluster, as on GAP8 and GAP9, with SIMD kernels for CORE-V and Xpulp, run on its cores' RTL"
     default_chip = Chip(dma_setup_cycles=20, dma_line_cycles=1, dma_bytes_per_cycle=8, fork_cycles=200)
 
-    def measured(self, compiled: Compiled, flash: int) -> Compiled:
+    def measured(self, compiled: Compiled) -> Compiled:
         """The size is that of the cores' code. The platform of `compiled` would build the twins for this computer."""
-        return evolve(compiled, report=super().measured(evolve(compiled, platform=_CORES), flash).report)
+        return evolve(compiled, report=super().measured(evolve(compiled, platform=_CORES)).report)
 
     def execute(self, compiled: Compiled, samples: Sequence[Sequence[Array]], stream: bool = False) -> Simulation:
         return simulate(compiled, evolve(self.chip, cores=compiled.report["cores"]), samples, stream)
