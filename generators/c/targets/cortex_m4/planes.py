@@ -201,8 +201,11 @@ def planar_convolution(layer: Layer[ConvParameters]) -> Kernel:
     require(
         all(each.dtype in (INT8, INT16) for each in (layer.inputs[0], *layer.outputs)), "it is not of int8 or int16"
     )
+    has_room = layer.spare_ram or layer.widened
+    # To take a layer of one group now would part it from its residual add. Its own nest asks for spare RAM anyway.
+    require(has_room or groups > 1, "it has no room for a band")
     usual = portable_kernels().select(layer)
-    if not (layer.spare_ram or layer.widened):
+    if not has_room:
         return evolve(usual, can_spend=True)
     filters = filters_of(layer)
     filters = evolve(filters, weights=filters.weights.reshape(filters.channels, geometry.rows.taps, -1))
