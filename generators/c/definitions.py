@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from attrs import evolve
@@ -31,9 +32,11 @@ class Sources(Templates):
         **values: object,
     ) -> Definition:
         """Renders a function called `{{ name }}`: `stem` and a digest of its text, so that equal variants are one."""
-        return named(stem, _tidied(self.render(template, name=_PLACEHOLDER, **values)), needs, headers)
+        lines = self.render(template, name=_PLACEHOLDER, **values).split("\n")
+        return named(stem, "\n".join(map(_tidied, lines)), needs, headers)
 
 
+@lru_cache(1 << 14)
 def _tidied(text: str) -> str:
     """Spares the reader the likes of `2 * 1 + 0`, which templates leave wherever a stride or an offset is trivial."""
     for _ in range(2):
@@ -69,7 +72,7 @@ def assembly(twin: Definition | str, parameters: Sequence[str], condition: Defin
     `listing` is the whole body, with its return. A line that starts with `//` is a comment. A function that is
     called only where `condition` is true needs no twin, and gives the stem of its name instead.
     """
-    lines = [re.sub(r"\s+", " ", line.strip()) for line in listing.splitlines() if line.strip()]
+    lines = [" ".join(words) for line in listing.splitlines() if (words := line.split())]
     if isinstance(twin, str):
         twin = Definition(f"{twin}_", "")
     portable = twin.text.replace(twin.name, _PLACEHOLDER)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from attrs import field, frozen
 from numpy.typing import DTypeLike, NDArray
 
 from graphrewrite.core.errors import ModelError
+
+_WRITTEN = ("name", "text", "needs", "headers", "listing")
 
 
 @frozen
@@ -27,6 +29,23 @@ class Definition:
     headers: Sequence[str] = field(default=(), eq=False)
     listing: Sequence[str] = field(default=(), eq=False)
     """The lines of assembly in `text`, if it is such a function."""
+    _write: Callable[[], Definition] | None = field(default=None, init=False, eq=False, repr=False)
+
+    @classmethod
+    def deferred(cls, write: Callable[[], Definition]) -> Definition:
+        """What `write` gives, once anything of it is read. Most kernels that the planner prices are never written."""
+        definition = object.__new__(cls)
+        object.__setattr__(definition, "_write", write)
+        return definition
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _WRITTEN:
+                written = self._write()
+                for each in _WRITTEN:
+                    object.__setattr__(self, each, getattr(written, each))
+            return object.__getattribute__(self, name)
 
 
 @frozen(eq=False)

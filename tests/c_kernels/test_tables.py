@@ -91,3 +91,16 @@ def test_a_microkernel_that_declines_passes_the_layer_on():
     graph = layers.build.graph(layers.conv(layers.input(1, 3, 3, 8), 8))
     for dense, name in [((picky, wide), "dense_3x4"), ((picky,), "dense_2x4")]:
         assert name in compile_c(graph, Cpu("mine", microkernels=Microkernels(dense=dense))).files["model_kernels.h"]
+
+
+def test_a_deferred_definition_is_written_once_and_only_when_read():
+    written = []
+
+    def write():
+        written.append(Definition("f", "static void f(void) {}", headers=["math.h"]))
+        return written[-1]
+
+    deferred = Definition.deferred(write)
+    assert not written
+    assert (deferred.name, deferred.headers) == ("f", ["math.h"])
+    assert [deferred] == written

@@ -43,7 +43,7 @@ def dense_nest(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) ->
         beside=beside(layer, join),
     )
     return Kernel(
-        _function(layer, schedule, join),
+        Definition.deferred(lambda: _function(layer, schedule, join)),
         [TILE, *tensors(layer, join), WEIGHTS, SCRATCH],
         scratch=scratch_bytes(schedule, join),
         weights=lambda channels: _records(schedule),

@@ -153,7 +153,7 @@ def _microkernel(plan: _Plan) -> DenseMicrokernel:
 
     within_reach = (tile.pixels - 1) * filters.channels * filters.result.itemsize <= LARGEST_OFFSET
     return DenseMicrokernel(
-        function(None, tile.pixels),
+        Definition.deferred(lambda: function(None, tile.pixels)),
         tile.pixels,
         tile.channels,
         records.pack(groups),
