@@ -51,6 +51,7 @@ class MergeDynamicSiblings(WeightFolding):
         require(self.needs.dispatches, "the split would cost the target a copy, and save it nothing")
         require_floats(step, *reals, *scales, *biases, *y)
         require(step.dtype is FLOAT32 and zero.rank == step.rank == 0, "the input hasn't one float32 scale")
+        require(x.rank > 1, "the input is a vector")
         require({(w.rank, w.dtype) for w in weights} == {(2, weights[0].dtype)}, "the weights aren't alike matrices")
         require(all(each.rank <= 1 for each in (*zeros, *scales, *biases)), "a constant varies between the rows")
         sizes = [w.shape[1] for w in weights]

@@ -310,19 +310,27 @@ def test_uint8_activations_hold_the_same_numbers(middle, tmp_path):
     assert "QLinearConv" in kernels(result, tmp_path)
 
 
-@pytest.mark.parametrize("each", [(), (5,)], ids=["per tensor", "per channel"])
-def test_dynamically_quantized_siblings_are_one_product(each, tmp_path):
+def dynamically_quantized_siblings(rows, each):
     layers = " ".join(
         f"""{n}1 = MatMulInteger(i, {n}w, zero, {n}z)  {n}2 = Cast<to = 1>({n}1)  {n}3 = Mul(step, {n}s)
         {n}4 = Mul({n}2, {n}3)  {n} = Add({n}b, {n}4)"""
         for n in "qkv"
     )
-    outputs = ", ".join(f"float[N, S, 5] {n}" for n in "qkv")
+    outputs = ", ".join(f"float[{rows} 5] {n}" for n in "qkv")
     constants = {f"{n}{k}": floats(*shape) for n in "qkv" for k, shape in (("s", each), ("b", (5,)))}
     constants |= {
         n + k: (floats(*shape) * 50).astype(np.int8) for n in "qkv" for k, shape in (("w", (8, 5)), ("z", each))
     }
-    text = f"(float[N, S, 8] x) => ({outputs}) {{ i, step, zero = DynamicQuantizeLinear(x)  {layers} }}"
-    result, x = optimized(model := parsed(text, **constants)), floats(2, 3, 8)
+    text = f"(float[{rows} 8] x) => ({outputs}) {{ i, step, zero = DynamicQuantizeLinear(x)  {layers} }}"
+    return parsed(text, **constants)
+
+
+def test_dynamically_quantized_siblings_may_read_a_vector():
+    kinds_left(dynamically_quantized_siblings("", ()), None, [floats(8)])
+
+
+@pytest.mark.parametrize("each", [(), (5,)], ids=["per tensor", "per channel"])
+def test_dynamically_quantized_siblings_are_one_product(each, tmp_path):
+    result, x = optimized(model := dynamically_quantized_siblings("N, S,", each)), floats(2, 3, 8)
     np.testing.assert_array_equal(run_onnx(result, [x]), run_onnx(model, [x]))
     assert kernels(result, tmp_path) == ["DynamicQuantizeMatMul", "Split"]
