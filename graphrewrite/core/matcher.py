@@ -215,20 +215,25 @@ class Matcher(Rule):
         require(replacements, "it would change nothing")
         self.check_replacements(match, replacements)
         if len(match.roots) > 1:
-            require(not _would_loop(graph, replacements), "one of its outputs is needed to compute another")
+            require(not _would_loop(graph, match, replacements), "one of its outputs is needed to compute another")
         return replacements
 
     def check_replacements(self, match: Match, replacements: Replacements) -> None:
         self.check_faithful_enough(replacements)
 
 
-def _would_loop(graph: NNGraph, replacements: Replacements) -> bool:
+def _would_loop(graph: NNGraph, match: Match, replacements: Replacements) -> bool:
     """Whether a replacement reads something that is computed from a replaced value."""
     replaced = {old.node for old in replacements}
     new = list(replacements.values())
     read = [value for draft in drafts_behind(new) for value in draft.operands] + new
-    # A node that all replaced nodes read can't depend on any of them, so the walk stops there.
-    safe = set.intersection(*({value.node for value in graph.operands(node)} for node in replaced))
+    matched = set(match.nodes)
+
+    def feeding(root: Parameters) -> set[Parameters]:
+        return set(post_order([root], lambda node: graph.nx.predecessors(node) if node in matched else ())) - {root}
+
+    # A node that feeds all replaced nodes can't depend on any of them, so the walk stops there.
+    safe = set.intersection(*map(feeding, replaced))
     starts = [value.node for value in read if value.draft is None and value.node not in replaced]
     ancestors = post_order(starts, lambda node: () if node in safe else graph.nx.predecessors(node))
     return not replaced.isdisjoint(ancestors)

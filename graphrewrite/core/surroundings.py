@@ -60,9 +60,8 @@ class Siblings(Around):
         graph = search.graph
         for own in self.inner.match(value, {}, search):
             common = {name: own[name] for name in self.common if name in own}
-            anchors = [found.node for found in common.values() if isinstance(found, Value)]
             fits = {}
-            for node in downstream(graph, anchors[:1], self.depth):
+            for node in () if outside_user(graph, own, [value.node]) else self._candidates(graph, common):
                 for fit in self.inner.match(graph.results(node)[0], common, search) if graph.results(node) else ():
                     if node in fit and not outside_user(graph, fit, [node]):
                         fits[node] = fit
@@ -75,6 +74,12 @@ class Siblings(Around):
                 search.miss(
                     own, f"{value.node} has no sibling with the same {' and '.join(self.common)}", decisive=True
                 )
+
+    def _candidates(self, graph: NNGraph, common: Captures) -> list[Parameters]:
+        """The nodes behind the least used of the common values, so that lone layers don't each scan all others."""
+        values = [found for found in common.values() if isinstance(found, Value)]
+        least_used = min(values, key=lambda value: len(graph.successors(value.node)), default=None)
+        return downstream(graph, graph.users(least_used), max(self.depth - 1, 0)) if least_used else []
 
     def match(self, value: Value, captures: Captures, search: Search) -> Iterator[Captures]:
         return (captures | found for _, found in self.families(value, search))

@@ -9,6 +9,7 @@ import pytest
 
 import graphrewrite
 from graphrewrite import DType, GraphRewriteError, Matcher, Op, QType, Rest, analysis, attributes_of, ops, require, rule
+from graphrewrite.core import matcher, surroundings
 from graphrewrite.core.engine import rewrite
 from graphrewrite.core.explaining import explain, nearest
 from graphrewrite.core.node import OPERATORS
@@ -146,6 +147,37 @@ def test_declined_siblings_are_asked_once_and_not_once_each():
 
     rewrite(build.graph(*(X * float(factor) for factor in range(50))), [never])
     assert asked == [50]
+
+
+def nodes_walked(monkeypatch, module, name):
+    """A list that collects all that this function of the module returns."""
+    nodes, walk = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *args: nodes.extend(found := list(walk(*args))) or found)
+    return nodes
+
+
+@rule("siblings(x * const(c) + y, x, y)")
+def merge_scaled(x, y, c):
+    scaled = ops.concat([x * each for each in c], 0) + ops.concat([y] * len(c), 0)
+    return ops.split(scaled, 0, [x.shape[0]] * len(c))
+
+
+@pytest.mark.parametrize("apart", ["another y", "another piece", "an inner output"])
+def test_layers_that_have_no_sibling_do_not_each_look_at_all_the_others(apart, monkeypatch):
+    walked, y = nodes_walked(monkeypatch, surroundings, "downstream"), build.input(2)
+    xs = ops.split(build.input(100), 0, [2] * 50) if apart == "another piece" else [build.input(2)] * 50
+    products = [x * float(factor) for factor, x in enumerate(xs)]
+    sums = [product + (build.input(2) if apart == "another y" else y) for product in products]
+    rewrite(build.graph(*sums, *products * (apart == "an inner output")), [merge_scaled])
+    assert len(walked) < 10 * len(sums)
+
+
+def test_merging_deep_siblings_does_not_walk_back_to_the_input(monkeypatch):
+    walked, x, y = nodes_walked(monkeypatch, matcher, "post_order"), build.input(2), build.input(2)
+    for _ in range(50):
+        x = ops.maximum(x * 2.0 + y, x * 3.0 + y)
+    assert kinds(graphrewrite.optimize(build.graph(x), [merge_scaled])).count("Split") == 50
+    assert len(walked) < 50 * 30
 
 
 def test_two_transposes_into_one_in_three_lines():
