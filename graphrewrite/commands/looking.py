@@ -9,6 +9,7 @@ from graphrewrite.commands import arguments
 from graphrewrite.commands.command import Argument, Scope, command, output
 from graphrewrite.commands.queries import is_of_kind, is_pattern, kind_names, match_rows
 from graphrewrite.commands.session import Session
+from graphrewrite.core.collector import collector_paused
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.nesting import find_node
 from graphrewrite.core.node import Parameters
@@ -41,6 +42,7 @@ def _is_named(node: Parameters, text: str) -> bool:
     arguments.target("say which kernel takes each layer on this target, and which layers none takes"),
     arguments.JSON,
 )
+@collector_paused()
 def show(session: Session, args: Namespace) -> None:
     """Lists the model's inputs, outputs and layers."""
     graph, out = session.graph, session.out
@@ -115,6 +117,7 @@ def cost(session: Session, args: Namespace) -> None:
 @command(
     Scope.GRAPH, 'find "Relu(Conv(x, const, ...))"', Argument("query", metavar="TEXT", nargs="+", completes=kind_names)
 )
+@collector_paused()
 def find(session: Session, args: Namespace) -> None:
     """Finds layers by name or operator, or by a pattern.
 
