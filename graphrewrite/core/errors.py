@@ -68,5 +68,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> RequestError:
     nearest = difflib.get_close_matches(name.lower(), names) or [s for s in names if name.lower() in s][:3]
     if nearest:
         return RequestError(f"no {kind} {name!r}; did you mean {' or '.join(names[s] for s in nearest)}?")
-    choices = f"; choose from {', '.join(names.values())}" if 0 < len(names) <= 12 else ""
+    choices = f"; choose from {', '.join(names.values())}" if 0 < len(names) <= 24 else ""
     return RequestError(f"no {kind} {name!r}{choices}")

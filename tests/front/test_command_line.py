@@ -78,6 +78,8 @@ def test_find(query, count):
         (["expect", FLOAT_MODEL, "no", "Transpos"], 1, "did you mean Transpose"),
         (["match", FLOAT_MODEL, "remove-noop-slise", "-o", "out.onnx"], 1, "did you mean remove-noop-slice"),
         (["compile", INT8_MODEL, "--target", "cortexm4", "-o", "out"], 1, "did you mean cortex-m4"),
+        (["compile", INT8_MODEL, "--target", "stm32", "-o", "out"], 1, "cortex-m4, "),
+        (["show", INT8_MODEL, "--transform", "xyz"], 1, "append-nms, "),
         (["show", FLOAT_MODEL, "--outputs", "flaten"], 1, "did you mean flatten"),
         (["show", FLOAT_MODEL, "--bind", "imag=1"], 1, "did you mean image"),
         (["show", FLOAT_MODEL, "--input-shape", "image=1,9,9"], 1, "image"),
