@@ -11,6 +11,8 @@ import attrs
 
 from graphrewrite import kernels, public, testing
 from graphrewrite.core.node import OPERATORS, Parameters
+from graphrewrite.core.patterns import Pattern
+from graphrewrite.core.target import CompileOptions
 from graphrewrite.core.vocabulary import fields_of
 from graphrewrite.ops import builders
 from graphrewrite.reports.describe import summary_of
@@ -148,6 +150,8 @@ def entry(name, found):
     if issubclass(found, enum.Enum):
         return [f"### {name}", prose(found.__doc__), ", ".join(f"`{member.name}`" for member in found)]
     is_made = attrs.has(found) or "__init__" in vars(found) or issubclass(found, tuple)
+    if issubclass(found, Pattern):  # A rule only builds patterns. Their members are the engine's.
+        return [f"### {name}", call(name, found), prose(found.__doc__)]
     methods = list(members(found))
     return [
         f"### {name}",
@@ -168,7 +172,14 @@ def api():
             *(text for name in sorted(module.__all__, key=str.swapcase) for text in entry(name, getattr(module, name))),
         )
     ]
-    return page("# The Python API", f"{GENERATED} `graphrewrite.ops` has [a page of its own](operators.md).", *sections)
+    return page(
+        "# The Python API",
+        f"{GENERATED} `graphrewrite.ops` has [a page of its own](operators.md).",
+        *sections,
+        "## CompileOptions",
+        "The keyword arguments of `compile` and `profile`. `graphrewrite compile --help` has them as options.",
+        field_table(CompileOptions, declared(CompileOptions), "Option"),
+    )
 
 
 def page(*sections):
