@@ -1,5 +1,7 @@
 """Writes an .onnx file."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from graphrewrite.core import progress
 from graphrewrite.core.errors import RequestError
 from graphrewrite.core.formats import WRITERS, WriteOptions, Writer
 from graphrewrite.core.graph import NNGraph
-from graphrewrite.core.node import Parameters
+from graphrewrite.core.node import Parameters, Value
 from graphrewrite.core.target import Needs
 from graphrewrite.core.types import FLOAT32, Layout
 from graphrewrite.core.unsupported import refuse_opaque
@@ -22,12 +24,16 @@ from graphrewrite.generators.onnx.table import WIDE_QUANTIZATION_SINCE, Dialect
 from graphrewrite.generators.onnx.translation import is_one_node
 from graphrewrite.generators.rounding import note_rounding
 from graphrewrite.importers.onnx.schemas import NEWEST_OPSET
+from graphrewrite.matchers.analysis.padding import CHANNEL_BLOCK
 from graphrewrite.ops.activation import ClipParameters
 from graphrewrite.ops.convolution import ConvParameters
+from graphrewrite.ops.movement import PadParameters
 from graphrewrite.ops.normalization import BatchNormParameters
 from graphrewrite.ops.pooling import MaxPoolParameters
 
 OLDEST_OPSET = 13
+_MOST_ROUNDED_UP = 1.2
+"""The factor by which rounding channels up may grow the filters before 2-D kernels lose to 1-D ones."""
 
 
 def dialect_for(graph: NNGraph, opset: int | None) -> Dialect:
@@ -84,15 +90,25 @@ def _window_rank(graph: NNGraph) -> int | None:
     depthwise = sum(node.groups > 1 and node.channels(w.shape) == 1 for node, w in weights)
     floats = all(w.data is not None and w.dtype is FLOAT32 for _, w in weights)
     chained = sum(_follows_convolution(graph, node) for node in layers)
-    gains = (depthwise > 1 and 4 * depthwise >= len(layers)) or (chained > 1 and 2 * chained >= len(layers))
-    return 2 if floats and gains else None
+    separable = depthwise > 1 and 4 * depthwise >= len(layers)
+    plain = floats and chained > 1 and 2 * chained >= len(layers) and _fill_their_blocks([w for _, w in weights])
+    return 2 if floats and (separable or plain) else None
+
+
+def _fill_their_blocks(filters: Sequence[Value]) -> bool:
+    rounded_up = sum(math.ceil(w.shape[0] / CHANNEL_BLOCK) * CHANNEL_BLOCK * math.prod(w.shape[1:]) for w in filters)
+    return rounded_up <= _MOST_ROUNDED_UP * sum(w.size for w in filters)
 
 
 def _follows_convolution(graph: NNGraph, node: Parameters) -> bool:
-    """With nothing between them that makes the runtime change the layout."""
-    while isinstance(node := graph.operands(node)[0].node, ClipParameters | BatchNormParameters | MaxPoolParameters):
+    """With nothing between them that makes the runtime change the layout. A border of zeros will be folded away."""
+    node = graph.operands(node)[0].node
+    if isinstance(node, PadParameters) and node.mode == "constant" and node.value == 0:
+        node = graph.operands(node)[0].node
+    while isinstance(node, ClipParameters | BatchNormParameters | MaxPoolParameters):
         if len(graph.successors(node)) > 1:
             return False
+        node = graph.operands(node)[0].node
     return isinstance(node, ConvParameters)
 
 

@@ -5,6 +5,9 @@ from graphrewrite.ops.movement import PadParameters, Pads
 from graphrewrite.ops.pooling import Pool
 from graphrewrite.ops.window import Window
 
+CHANNEL_BLOCK = 16
+"""ONNX Runtime rounds a convolution's channels up to a multiple of this, with AVX-512."""
+
 
 def joined_pads(border: PadParameters, window: Window) -> Pads:
     """The window's padding with the border added."""

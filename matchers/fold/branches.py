@@ -12,15 +12,13 @@ from graphrewrite.core.terminals import constant
 from graphrewrite.core.types import Array, Layout
 from graphrewrite.matchers.analysis.affine import Affine, finite_constant
 from graphrewrite.matchers.analysis.idioms import require_floats
+from graphrewrite.matchers.analysis.padding import CHANNEL_BLOCK
 from graphrewrite.matchers.analysis.sharing import WeightFolding
 from graphrewrite.matchers.bases import batch_norm
 from graphrewrite.ops.binary import add
 from graphrewrite.ops.convolution import ConvParameters, conv
 from graphrewrite.ops.linear import fully_connected
 from graphrewrite.ops.movement import SplitParameters, split
-
-_CHANNEL_BLOCK = 16
-"""ONNX Runtime rounds a convolution's channels up to a multiple of this, with AVX-512."""
 
 
 class MergeSiblingLayers(WeightFolding):
@@ -65,7 +63,7 @@ class MergeNarrowConvs(WeightFolding):
     ) -> Sequence[Value]:
         require(self.needs.dispatches, "the split would cost the target a copy, and save it nothing")
         sizes = [each.shape[0] for each in weights]
-        require(sum(sizes) <= _CHANNEL_BLOCK, "together they have more channels than a runtime computes at once")
+        require(sum(sizes) <= CHANNEL_BLOCK, "together they have more channels than a runtime computes at once")
         windows = {(layer.signature(), w.shape[1:]) for layer, w in zip(layers, weights, strict=True)}
         require(len(windows) == 1, "their windows differ")
         require_floats(x, *weights, *biases, *y)

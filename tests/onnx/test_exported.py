@@ -162,14 +162,23 @@ def test_separable_convolutions_get_a_second_axis():
     assert {len(each.dims) for each in optimized(model).graph.initializer if each.data_type == 1} == {4}
 
 
-@pytest.mark.parametrize(("activation", "filters"), [("Relu", [8, 8, 1, 3]), ("Sin", [8, 8, 3])])
-def test_a_chain_of_convolutions_works_on_an_image_of_one_row(activation, filters):
-    text = f"""(float[N, 8, T] x) => (float[N, 8, ?] y) {{
-        a = Conv<pads = [2, 0], dilations = [2]>(x, w)  r = {activation}(a)  b = Conv<strides = [2]>(r, w)
-        s = {activation}(b)  p = MaxPool<kernel_shape = [2]>(s)  y = Conv<pads = [1, 1]>(p, w) }}"""
-    model = parsed(text, w=floats(8, 8, 3))
-    kinds_left(model, None, [floats(1, 8, 7)], [floats(2, 8, 20)])
-    assert all(each.dims == filters for each in optimized(model).graph.initializer if each.data_type == 1)
+@pytest.mark.parametrize(
+    ("between", "channels", "window"),
+    [
+        ("Relu({})", 16, [1, 3]),
+        ("Pad({}, border)", 16, [1, 3]),
+        ("Sin({})", 16, [3]),
+        ("Relu({})", 4, [3]),
+        ("Relu({})", 20, [3]),
+    ],
+)
+def test_a_chain_of_convolutions_with_full_channel_blocks_works_on_an_image_of_one_row(between, channels, window):
+    text = f"""(float[N, {channels}, T] x) => (float[N, {channels}, ?] y) {{
+        a = Conv<pads = [2, 0], dilations = [2]>(x, w)  r = {between.format("a")}  b = Conv<strides = [2]>(r, w)
+        p = MaxPool<kernel_shape = [2]>(b)  s = {between.format("p")}  y = Conv<pads = [1, 1]>(s, w) }}"""
+    model = parsed(text, w=floats(channels, channels, 3), border=ints(0, 0, 1, 0, 0, 0))
+    kinds_left(model, None, [floats(1, channels, 7)], [floats(2, channels, 20)])
+    assert [each.dims[2:] for each in optimized(model).graph.initializer if each.data_type == 1] == [window]
 
 
 def test_a_gather_that_saves_a_node_is_a_slice_again_for_other_targets():
