@@ -104,16 +104,39 @@ class EluParameters(Unary):
 
 @operator
 class Squashing(UnaryFunction):
-    """Trait: its results are at most 1 in size, and its integer form gives them in a fixed quantization."""
+    """Trait: its results are at most 1 in size, and TFLite's integer form gives them in a fixed quantization.
+
+    Other 16-bit operands, and ONNX's, have an integer form that is about as precise as a float.
+    """
 
     exact_powers: ClassVar[range]
+    steepness: ClassVar[int]
+    """The `k` for which it is `k * sigmoid(k * x) - (k - 1)`."""
     monotone = True
     approximated = True
 
     def has_integer_form(self, qrec: QRec) -> bool:
-        x = qrec.inputs[0]
-        fixed = super().has_integer_form(qrec) and qrec.out_q() == self.fixed_outputs.get(x.dtype)
-        return fixed and qrec.in_q().scale < 4 and (x.dtype is INT8 or qrec.in_q().zero_point == 0)
+        if not super().has_integer_form(qrec):
+            return False
+        wide = qrec.inputs[0].dtype is qrec.output.dtype is INT16
+        return self.has_tflites_form(qrec) or (wide and qrec.out_q().scale >= sigmoids.FINEST_STEP)
+
+    def has_tflites_form(self, qrec: QRec) -> bool:
+        x, y = qrec.inputs[0].qtype, qrec.output.qtype
+        if not (x and y and x.axis is None and y == self.fixed_outputs.get(x.dtype)):
+            return False
+        return not y.nearest and x.scale < sigmoids.COARSE and (x.dtype is INT8 or x.zero_point == 0)
+
+    def precise_rescales(self, qrec: QRec) -> tuple[Rescale, Rescale]:
+        """To the operand of `sigmoids.precise_rise`, and from its result."""
+        x, y = qrec.in_q(), qrec.out_q()
+        # One step of 31 saturates it already.
+        return Rescale.of(min(self.steepness * x.scale, 31) * 2**26), Rescale.of(2**-30 / y.scale, y.nearest)
+
+    def compute_precisely(self, qrec: QRec, x: Array) -> Array:
+        inward, outward = self.precise_rescales(qrec)
+        rise = sigmoids.precise_rise(inward(centred(x, qrec.in_q())))
+        return stored(outward(rise if self.steepness == 2 else (rise >> 1) + 2**29), qrec.out_q())
 
     def table_steps(self, qrec: QRec) -> tuple[int, int]:
         """For int16: what `sigmoids.sigmoid_16` and `tanh_16` take."""
@@ -127,8 +150,11 @@ class SigmoidParameters(Squashing):
     function = _logistic
     fixed_outputs: ClassVar[dict[DType, QType]] = {INT8: sigmoids.UNIT_8, INT16: sigmoids.UNIT_16}
     exact_powers = range(-12, -11)
+    steepness = 1
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
+        if not self.has_tflites_form(qrec):
+            return self.compute_precisely(qrec, x)
         if qrec.output.dtype is INT16:
             return sigmoids.sigmoid_16(x, self.table_steps(qrec))
         return stored(sigmoids.sigmoid_8(centred(x, qrec.in_q()), qrec.in_q().scale), qrec.out_q())
@@ -141,8 +167,11 @@ class TanhParameters(Squashing):
     function = np.tanh
     fixed_outputs: ClassVar[dict[DType, QType]] = {INT8: sigmoids.SIGNED_UNIT_8, INT16: sigmoids.UNIT_16}
     exact_powers = range(-12, -10)
+    steepness = 2
 
     def compute_quantized(self, qrec: QRec, x: Array) -> Array:
+        if not self.has_tflites_form(qrec):
+            return self.compute_precisely(qrec, x)
         if qrec.output.dtype is INT16:
             return sigmoids.tanh_16(x, self.table_steps(qrec))
         return stored(sigmoids.tanh_8(centred(x, qrec.in_q()), qrec.in_q().scale), qrec.out_q())

@@ -13,6 +13,8 @@ UNIT_8, SIGNED_UNIT_8, UNIT_16 = QType.of(INT8, 2**-8, -128), QType.of(INT8, 2**
 """The quantizations that TFLite gives results between 0, or -1, and 1."""
 COARSE = 4
 """From this scale on, both functions saturate within 3 steps of zero, and TFLite's kernels lose their accuracy."""
+FINEST_STEP = 2**-21
+"""The least scale of a result that `precise_rise` gives to within a step."""
 
 
 def _in_q4(steps: Array, scale: float) -> tuple[Array, Array]:
@@ -80,3 +82,23 @@ def tanh_16(x: Array, steps: tuple[int, int]) -> Array:
     """The tanh in UNIT_16, given the operand's `table_steps`, as 2 * sigmoid(2 * x) - 1."""
     upper, positive = _looked_up(x, steps, 8, 0xFFFF << 8)
     return np.asarray(np.where(positive, upper - 2**23 + 2**7, 2**23 - upper + 2**7 - 1) >> 8)
+
+
+@cache
+def rise_table() -> Array:
+    """sigmoid(i / 8) - 1/2 in units of 2**-32, for i up to 160. The last is as near to 1/2 as a float can tell."""
+    return np.rint(2**31 * np.tanh(np.arange(161) / 16)).astype(np.int32)
+
+
+def precise_rise(x: Array) -> Array:
+    """2 * sigmoid(x) - 1 in units of 2**-30, for x in units of 2**-26, to within 2e-7.
+
+    It is a Taylor series around the nearest entry of `rise_table`, from which the derivatives follow.
+    """
+    size = np.minimum(np.abs(x), 20 << 26)
+    index = (size + 2**22) >> 23
+    offset, rise = (size - (index << 23)) << 6, rise_table().astype(np.int64)[index]
+    slope = 2**30 - (rise * rise >> 32)
+    half_bend = (offset * (2**32 // 6 - slope) >> 33) - (rise >> 1)
+    linear = offset * slope >> 32
+    return np.asarray(np.sign(x) * ((rise >> 1) + ((linear + (linear * (2 * offset * half_bend >> 32) >> 32)) >> 1)))

@@ -35,7 +35,7 @@ from graphrewrite.ops.reduction import (
     ReduceSumParameters,
 )
 from graphrewrite.ops.resize import ResizeParameters
-from graphrewrite.ops.sigmoids import UNIT_16
+from graphrewrite.ops.sigmoids import FINEST_STEP, UNIT_16
 from graphrewrite.ops.softmax import SoftmaxParameters
 
 _SUM_HEADROOM_BITS = {INT8: 20, INT16: 15}
@@ -216,9 +216,10 @@ def _reduction(node: Arithmetic, qtype: QType, x: Value) -> Value:
 
 @_form.register
 def _function(node: Unary, qtype: QType, x: Value) -> Value:
-    if (fixed := fixed_output(node, x.dtype)) and _no_finer(qtype, fixed) and not _at_once(qtype):
+    if (fixed := fixed_output(node, x.dtype)) and _no_finer(qtype, fixed) and not qtype.nearest:
         return requantized(node.but(qtype=fixed)(x), qtype)
-    require(x.dtype is INT8 or isinstance(node, LeakyReluParameters), f"{node.kind} has no 16-bit form")
+    precise = fixed and qtype.nearest and qtype.scale >= FINEST_STEP
+    require(x.dtype is INT8 or precise or isinstance(node, LeakyReluParameters), f"{node.kind} has no 16-bit form")
     return node.but(qtype=qtype)(x)
 
 

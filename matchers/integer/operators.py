@@ -27,7 +27,7 @@ from graphrewrite.matchers.analysis.integer_forms import (
 )
 from graphrewrite.matchers.building import folded
 from graphrewrite.ops.accumulation import Weighted
-from graphrewrite.ops.activation import ClipParameters, HardSwishParameters, SigmoidParameters, clip, relu
+from graphrewrite.ops.activation import ClipParameters, HardSwishParameters, SigmoidParameters, Squashing, clip, relu
 from graphrewrite.ops.arithmetic import Arithmetic, Binary
 from graphrewrite.ops.binary import add, mul
 from graphrewrite.ops.conversion import DequantizeParameters, QuantizeParameters, dequantize, quantize
@@ -189,7 +189,10 @@ class IntegerOperator(Matcher):
 
 def _in_integers(node: Arithmetic, operands: Sequence[Value], wanted: QType) -> Value:
     qtype = signed(wanted)
-    require(not (qtype.dtype is INT16 and fixed_output(node, INT16)), "its 16-bit form is coarser than one step")
+    precise = isinstance(node, Squashing) and qtype.nearest
+    require(
+        precise or not (qtype.dtype is INT16 and fixed_output(node, INT16)), "its 16-bit form is coarser than one step"
+    )
     require(any(value.qtype and value.data is None for value in operands), "no activation is quantized")
     if isinstance(node, Weighted):
         result = integer_form(node, operands, qtype)

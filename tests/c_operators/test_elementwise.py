@@ -169,6 +169,23 @@ def test_the_fast_activations_keep_their_relative_precision(op):
     np.testing.assert_allclose(found, op.compute(x.astype(np.float64)), rtol=4e-7)
 
 
+@pytest.mark.parametrize("target", ["generic", "cortex-m4"])
+def test_16_bit_squashing_is_exact_and_within_a_step_at_any_scale(target):
+    build, every = Builder(), np.arange(-(2**15), 2**15).astype(np.int16)
+    cases = [(2**-12, 0, 2**-15, 0), (7e-4, 900, 3.3e-5, -7), (1e-6, 0, 2**-21, -32768), (40, 3, 1.6e-5, -32768)]
+    outputs = [
+        kind(qtype=QType.of(INT16, step, zero, None, nearest))(build.input(2**16, qtype=QType.of(INT16, scale, centre)))
+        for kind in (activation.SigmoidParameters, activation.TanhParameters)
+        for (scale, centre, step, zero), nearest in zip(cases, (True, False, True, False), strict=True)
+    ]
+    graph = build.graph(*outputs)
+    assert "math.h" not in "".join(compile_c(graph, target).files.values())
+    (results,) = assert_matches_executor(graph, target, [[every] * len(outputs)]).outputs
+    for x, y, found in zip(graph.inputs, graph.outputs, results, strict=True):
+        real = y.node.compute(((every.astype(float) - x.qtype.zero_point) * x.qtype.scale).clip(-99, 99))
+        assert np.abs(found - (real / y.qtype.scale + y.qtype.zero_point).clip(-32768, 32767)).max() < 0.8
+
+
 def test_selecting_among_quantized_values_needs_no_floats():
     build, qtype = Builder(), QType.of(INT16, 3e-4)
     left, right = build.input(7, 5, qtype=qtype), build.input(5, qtype=qtype)

@@ -96,7 +96,8 @@ def test_a_loop_that_comes_back_from_onnx_stays_a_loop(node, tmp_path):
     loaded = graphrewrite.load(tmp_path / "loop.onnx")
     compiled, samples = compile_c(loaded), samples_of(loaded, 2)
     assert [layer["kind"] for layer in compiled.report["layers"]].count("Scan") == 1
-    # The gates are computed in floats, so a result may be a step off.
+    assert "logisticf" not in compiled.files["model_kernels.h"]
+    # The loaded model computes in floats between its steps, so a result may be a step off.
     assert_outputs_match(loaded, samples, run_compiled(compiled, samples).outputs, tolerance=0.02)
 
 

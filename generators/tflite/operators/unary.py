@@ -54,6 +54,8 @@ def write_function(node: Unary, y: TensorType, x: Value) -> Value:
 
 @writes(activation.SigmoidParameters, activation.TanhParameters)
 def write_squashing(node: Squashing, y: TensorType, x: Value) -> Value:
+    if x.qtype and not node.has_tflites_form(qrec_of([x], [node(x)])):
+        return through_floats(node, y, x)
     return _emitted("TANH" if isinstance(node, activation.TanhParameters) else "LOGISTIC", node, y, x, (INT8, INT16))
 
 

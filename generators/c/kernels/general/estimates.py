@@ -15,6 +15,7 @@ _CALLS = {
     7: "requantize_small requantize betweenf",
     14: "requantize_wide requantize_even rounding_quotient whole_part_float from_half to_half sqrtf",
     20: "nearest_step sigmoid_16 tanh_16 scaled_by ceilf floorf truncf rintf nearbyintf",
+    28: "precise_rise",
     72: "logisticf hyperbolic_tangentf",
     115: "expf expm1f logf log1pf erff fmodf atanf asinf acosf tanhf sinhf coshf scaled_quotient",
     240: "inverse_sqrt sinf cosf tanf powf asinhf acoshf atanhf",

@@ -138,6 +138,11 @@ def inverse_root(site: Site[unary.RsqrtParameters]) -> str:
 @integer_form(activation.SigmoidParameters, activation.TanhParameters)
 def squashing(site: Site[activation.Squashing]) -> str:
     require(site.qrec.output.dtype is INT16, "8-bit operands take a table")
+    if not site.op.has_tflites_form(site.qrec):
+        inward, outward = site.op.precise_rescales(site.qrec)
+        table, x = site.table(sigmoids.rise_table()), rescaled(site.centred(0), inward, 17)
+        rise = site.let(INT32, f"precise_rise({table}, {x})")
+        return site.stored(rescaled(rise if site.op.steepness == 2 else f"({rise} >> 1) + {2**29}", outward))
     multiplier, shift = site.op.table_steps(site.qrec)
     table = site.table(sigmoids.sigmoid_table())
     return f"{site.op.kind.lower()}_16({table}, {site.operands[0]}, {multiplier}, {shift})"
