@@ -62,7 +62,8 @@ def declared(cls):
 def field_table(cls, names, heading):
     fields = declared(cls)
     rows = [(f"`{name}`", f"`{fields[name][0]}`", fields[name][1]) for name in names if name in fields]
-    return table([heading, "Type", "Means"], rows) if rows else ""
+    width = 3 if any(means for *_, means in rows) else 2
+    return table([heading, "Type", "Means"][:width], [row[:width] for row in rows]) if rows else ""
 
 
 class Shown(str):

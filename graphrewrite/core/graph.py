@@ -103,6 +103,7 @@ class NNGraph(Wiring):
 
     @property
     def states(self) -> tuple[State, ...]:
+        """What lasts from run to run: the value that is read, the one that is written, and the first contents."""
         return tuple(State(read, self.operands(write)[0], initial) for read, write, initial in self._states)
 
     # The structure
@@ -121,6 +122,7 @@ class NNGraph(Wiring):
         return any(isinstance(use.node, OutputParameters) for use in self.uses(value))
 
     def node(self, name: str) -> Parameters:
+        """The node of this name, or an error that offers the nearest names."""
         if name not in self._named:
             raise unknown("node", name, self._named)
         return self._named[name]
@@ -132,6 +134,7 @@ class NNGraph(Wiring):
         return by_node | {v.name: v for v in results} | self.named_outputs
 
     def value(self, name: str) -> Value:
+        """The value of this name, or an error that offers the nearest names."""
         if name not in (values := self.values()):
             raise unknown("tensor", name, values)
         return values[name]

@@ -103,8 +103,10 @@ class Parameters:
 
     name: str = field(default="", kw_only=True)
     origin: Origin = field(default=NO_ORIGIN, kw_only=True)
+    """The source model's layers that it came from, and the matchers that made it."""
 
     commutative: ClassVar[bool] = False
+    """Whether its two operands may swap places."""
     other_kinds: ClassVar[tuple[str, ...]] = ()
     """What `kind` may be besides the class's name."""
     takes_unknown_shapes: ClassVar[bool] = False
@@ -279,6 +281,7 @@ class Value(Infix):
     label: str = ""
     """The tensor's name in the source model, if it has one."""
     draft: Draft | None = None
+    """Its node's operands and results, as long as it is in no graph."""
 
     @property
     def name(self) -> str:
@@ -306,10 +309,12 @@ class Value(Infix):
 
     @property
     def per_tensor(self) -> bool:
+        """Whether it is quantized, with one scale."""
         return self.type.per_tensor
 
     @property
     def per_channel(self) -> bool:
+        """Whether it is quantized, with a scale for each channel."""
         return self.type.per_channel
 
     @property

@@ -40,26 +40,35 @@ class CompileOptions:
     skip: tuple[str, ...] = ()
     """Matchers or groups to leave out."""
     verify: bool = False
+    """Whether each rewrite is evaluated before it is made."""
 
     ram: int | tuple[int, ...] | None = None
     """A bound on the arena, in bytes. Several give it a part in each memory, the fastest first."""
     least_ram: bool = False
+    """Whether to take the smallest arena, as `--ram min` does."""
     max_flash: int | None = None
     """A bound on the linked code and constants, in bytes. What is spare may be spent on speed."""
     keep_inputs: bool = False
+    """Whether a run must leave its inputs as they were."""
     caller_owns: Sequence[str] = ()
     """The inputs and outputs that are in the caller's buffers, and not in the arena."""
     row_input: Sequence[str] = ()
     """The inputs that a callback gives, a few rows at a time."""
     self_test: bool = False
+    """Whether to add a self-test with golden vectors."""
     l1: int | None = None
+    """A cluster's scratchpad, in bytes."""
     cores: int | None = None
+    """The number of a cluster's cores."""
 
     cycles: int | None = None
-    """For each frame."""
+    """The most cycles that an FPGA design may take for each frame."""
     fps: float | None = None
+    """The least frames a second of an FPGA design."""
     clock_mhz: float = 100.0
+    """For an FPGA design, and for a profile's milliseconds."""
     part: str | None = None
+    """The FPGA to fit."""
     folding: Mapping[str, tuple[int, int]] = field(factory=dict)
     """PE and SIMD of the layers that the user has pinned."""
     port_bits: int | None = None

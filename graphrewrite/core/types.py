@@ -253,12 +253,15 @@ class QRec:
 
     @property
     def quantized(self) -> bool:
+        """Whether any operand or result is quantized."""
         return any(tensor.qtype for tensor in self.inputs + self.outputs)
 
     def in_q(self, index: int = 0) -> QType:
+        """An operand's quantization. It is an error if it has none."""
         return _qtype_of(self.inputs[index], f"input {index}")
 
     def out_q(self, index: int = 0) -> QType:
+        """A result's quantization. It is an error if it has none."""
         return _qtype_of(self.outputs[index], f"output {index}")
 
 
