@@ -113,7 +113,7 @@ def _function(layer: Layer[Any], schedule: DenseSchedule, join: Join | None) -> 
     shorter = {count: micro.shorter(count) for count in schedule.tails if micro.shorter and not swept}
     sweeps = _sweeps(schedule)
     needs = [*sweeps.values(), *([] if swept else [micro.function]), *shorter.values()]
-    if schedule.gather == "shifted" and schedule.geometry.tiled:
+    if schedule.copies and schedule.geometry.tiled:
         needs += filter(None, [helper_named("copy_bytes")])
     return _SOURCES.define(
         "dense_swept.c.j2" if swept else "dense.c.j2",

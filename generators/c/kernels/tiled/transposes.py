@@ -20,7 +20,8 @@ from graphrewrite.generators.c.tiling import Axis, Box
 from graphrewrite.ops import movement
 from graphrewrite.ops.region import ShuffleParameters
 
-_ELEMENT_COST, _LINE_COST = 4, 20
+_MOVE_COST, _LINE_COST = 4, 20
+"""A move is of one element, or of a word where the last axis stays last."""
 _SMALL_IMAGE = 256
 """Up to so many bytes, the cores take whole images each, with the plain kernel."""
 
@@ -46,11 +47,13 @@ def transpose(layer: Layer[Parameters]) -> Kernel:
     order = sorted(Axis, key=lambda axis: -turned[axis][1])
     output, source = Box(*(length for length, _ in turned)), Box(*(turned[axis][0] for axis in order))
     steps = dict(zip(order, ("tile->in_row_stride", "tile->in_pixel_stride", "1"), strict=True))
-    element = c_type(x.dtype.numpy)
-    body = SOURCES.render("tiled_transpose.c.j2", strides=[steps[axis] for axis in Axis], element=element)
+    element, line_bytes = c_type(x.dtype.numpy), output.channels * x.dtype.numpy.itemsize
+    by_words = order[-1] is Axis.CHANNELS and line_bytes >= 4
+    body = SOURCES.render("tiled_transpose.c.j2", strides=[steps[a] for a in Axis], element=element, by_words=by_words)
     parameters = ["const tile_t *tile", f"const {element} *x", f"{c_type(y.dtype.numpy)} *restrict y"]
     tiling = Viewed(source, output, operands={0: View(source, tuple(order))}, pixel_cost=_LINE_COST)
-    return Kernel(function("transpose", parameters, body), [TILE, x, y], tiling=tiling, cost=_ELEMENT_COST * y.size)
+    cost = _MOVE_COST * (y.type.nbytes / 4 if by_words else y.size)
+    return Kernel(function("transpose", parameters, body), [TILE, x, y], tiling=tiling, cost=cost)
 
 
 def _in_passes(layer: Layer[Parameters], shape: Sequence[int], order: Sequence[int]) -> Kernel:
