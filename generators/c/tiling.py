@@ -103,6 +103,8 @@ class Windowed:
     """Parts start at a multiple of this."""
     sum_bytes: int = 4
     """The size of one accumulator."""
+    record_cost: float = 0
+    """On a cluster, the cycles that a call spends on each record, however few pixels it computes."""
 
     @property
     def depth(self) -> int:

@@ -19,8 +19,9 @@ from graphrewrite.ops.softmax import SoftmaxParameters
 from graphrewrite.ops.spectrogram import SpectrogramParameters
 from graphrewrite.ops.streaming import QuantizedLSTMParameters, SVDFParameters
 from tests.c_planning.test_cluster import checked_report
+from tests.c_planning.test_codebooks import clustered, marked
 from tests.c_planning.test_pulp import PULP, assert_right_on_the_rtl
-from tests.support.c import random_samples
+from tests.support.c import compile_c, random_samples
 from tests.support.layers import Layers
 
 WEIGHTS = QType.of(INT8, 0.002)
@@ -175,6 +176,43 @@ def test_the_model_is_near_for_portable_kernels():
     for graph in quantized_gru(), attention(tokens=13):
         profile = PULP.profile(graph, CompileOptions(cores=4))
         assert profile["modelled_cycles"] == pytest.approx(profile["cycles"], rel=0.2)
+
+
+def lines_that_stay_whole():
+    build = Builder()
+    return build.graph(
+        transpose(build.input(30, 4, 33, dtype=INT8), (1, 0, 2)), transpose(build.input(9, 3, 17), (1, 0, 2))
+    )
+
+
+def windows_that_are_copied_tap_by_tap():
+    layers = Layers(format="int16x8")
+    return layers.build.graph(layers.conv(layers.input(1, 6, 8, 7), 8, (5, 5)))
+
+
+def sums_of_64_bits():
+    layers = Layers(format="int16x8")
+    return layers.build.graph(layers.fully_connected(layers.input(1, 1800), 8))
+
+
+def weights_in_a_codebook():
+    layers = Layers()
+    return marked(layers.build.graph(clustered(layers, layers.fully_connected(layers.input(1, 403), 32), 8)))
+
+
+@pytest.mark.parametrize(
+    "make", [lines_that_stay_whole, windows_that_are_copied_tap_by_tap, sums_of_64_bits, weights_in_a_codebook]
+)
+def test_the_model_is_near_off_the_usual_paths(make):
+    profile = PULP.profile(make(), CompileOptions(l1=8192, cores=4))
+    assert profile["modelled_cycles"] == pytest.approx(profile["cycles"], rel=0.2)
+
+
+def test_filters_come_in_parts_where_whole_ones_would_leave_cores_idle():
+    layers = Layers(format="int16x8")
+    graph = layers.build.graph(layers.fully_connected(layers.input(1, 2500), 32))
+    (layer,) = compile_c(graph, "pulp", l1=65536, cores=8).report["layers"]
+    assert layer["cores"] == 8
 
 
 def test_on_the_rtl():

@@ -135,12 +135,12 @@ def _fitting(call: Call, chip: Chip, alignment: int) -> Call:
 
 
 def _solver(call: Call, chip: Chip, capacity: int, alignment: int) -> Solver | Copier | None:
-    """Partial sums cost time and room, so they are for layers that need them to leave the solver any choice."""
+    """Partial sums cost time and room, so they are tried only where L1 can't hold a smallest tile for each core."""
     if call.kernel.can_fail or isinstance(call.kernel, Scan):  # Only the controller can return a status.
         return None
     if (job := make_job(call)).copies:
         return Copier(job, chip, alignment)
-    if 2 * (solver := Solver(job, chip, alignment)).least_bytes() <= capacity:
+    if max(chip.cores, 2) * (solver := Solver(job, chip, alignment)).least_bytes() <= capacity:
         return solver
     if call.in_parts:
         in_parts = Solver(make_job(call.in_parts), chip, alignment)

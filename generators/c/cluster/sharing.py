@@ -95,7 +95,9 @@ def _kernel_cycles(job: Job, counts: Sequence[Grid], shares: Sequence[Sequence[G
     per_output = job.call.cost / (rounded(whole.rows * whole.columns, block) * rounded(whole.channels, record))
     calls = counts[Loop.CHANNELS] * counts[Loop.DEPTH] * job.call.batches
     if not isinstance(job.tiling, Viewed):
-        return np.asarray(pixels * (outputs * per_output + calls * _window_cycles(job, counts, shares)))
+        records = counts[Loop.ROWS] * counts[Loop.COLUMNS] * job.call.batches * outputs / record
+        per_pixel = outputs * per_output + calls * _window_cycles(job, counts, shares)
+        return np.asarray(pixels * per_pixel + records * job.tiling.record_cost)
     lines = sum(count * height for height, count in rows) * counts[Loop.COLUMNS] * job.call.batches
     per_pixel = outputs * per_output + calls * job.tiling.pixel_cost
     return np.asarray(pixels * per_pixel + lines * outputs * job.tiling.channel_cost)

@@ -20,6 +20,7 @@ from graphrewrite.generators.c.kernels.nests.dense_schedule import DenseSchedule
 from graphrewrite.generators.c.microkernels.interface import DenseMicrokernel, balanced
 from graphrewrite.generators.c.plan.memory import round_up
 from graphrewrite.generators.c.source import c_type
+from graphrewrite.generators.c.tiling import Windowed
 
 _SOURCES = Sources(__file__)
 _MOST_BITS = 6
@@ -69,7 +70,7 @@ def with_codebook(layer: Layer[Any], schedule: DenseSchedule, join: Join | None)
     # Each tile finds and widens the windows again. No tile waits for flash, since it is in RAM.
     blocks = math.ceil(schedule.geometry.pixels / micro.pixels)
     computing = blocks * (schedule.block_cost + (tiles - 1) * schedule.pointing_cost)
-    return evolve(
+    coded_nest = evolve(
         nest,
         function=function,
         arguments=[TILE, *tensors(layer, join), WEIGHTS, coded.codebook, step * layout.channels, SCRATCH],
@@ -82,6 +83,11 @@ def with_codebook(layer: Layer[Any], schedule: DenseSchedule, join: Join | None)
         passes=None,
         can_spend=tiles > 1,
     )
+    if not (layer.tiled and isinstance(nest.tiling, Windowed)):
+        return coded_nest
+    # A core decodes only the channels of its own share.
+    tiling = evolve(nest.tiling, record_cost=decoding / count)
+    return evolve(coded_nest, tiling=tiling, cost=computing, call_cost=nest.call_cost)
 
 
 def _coded(micro: DenseMicrokernel) -> _Coded | None:

@@ -32,10 +32,15 @@ _FLOAT_STEPS |= dict.fromkeys(("Gelu", "Erf", "Mish"), 5000)
 _PLAIN_STEP, _INTEGER_STEP, _RESCALING, _FLOAT_STEP, _FLOAT_MAC = 3, 10, 13, 110, 200
 _THROUGH_FLOATS = 520
 """What it adds to convert an integer to a float and back."""
+_WIDE_MAC = 5
+"""What it adds to sum a product in 64 bits."""
+_DECODING = 1.3
+"""How many times its estimate it takes to decode weights from a codebook."""
 _BY_THRESHOLDS = 33
+"""To quantize a float by comparing its bits with a table."""
 _FACTORS = {"Softmax": (1.7, 1, 17), "Spectrogram": (1.9, 1.9, 1), "Resize": (1.25, 1.25, 35)}
+"""What a kernel's own estimate is multiplied by: on bytes, on wider integers, and with floats."""
 _OTHER_FACTORS = 1.1, 1.1, 4
-"""Of a kernel's own estimate: on bytes, on wider integers, and with floats."""
 _POOLS = {True: ((0.9, 6.5, 45), (4, 10, 10)), False: ((1.6, 4, 100), (32, 26, 170))}
 """For maxima and for sums, by the same types: the cycles of a tap, and of an output."""
 _LONE_TAP = 8
@@ -47,7 +52,7 @@ def retimed(layer: Layer[Parameters]) -> Kernel:
     if kernel.cost is None or isinstance(kernel, Scan):
         return kernel
     if isinstance(op, RegionParameters | Elementwise | Conversion):
-        if "thresholds" in kernel.function.text:  # It quantizes floats by their bits.
+        if "thresholds" in kernel.function.text:
             return evolve(kernel, cost=qrec.output.size * _BY_THRESHOLDS)
         # The general loop has a variable for each step. Other kernels on integers know their own cost better.
         if " v0 = " not in kernel.function.text and not qrec.inputs[0].dtype.is_float:
@@ -63,8 +68,16 @@ def retimed(layer: Layer[Parameters]) -> Kernel:
     if (macs := op.macs(qrec)) and floats:
         return evolve(kernel, cost=kernel.cost + _FLOAT_MAC * macs)
     if macs and op.kind not in _FACTORS:
-        return kernel
+        return _on_integers(kernel, kernel.cost, macs)
     return evolve(kernel, cost=kernel.cost * _FACTORS.get(op.kind, _OTHER_FACTORS)[numbers])
+
+
+def _on_integers(kernel: Kernel, cost: float, macs: int) -> Kernel:
+    if not isinstance(tiling := kernel.tiling, Windowed):
+        return kernel
+    wide = (kernel.layout.accumulator.itemsize if kernel.layout else tiling.sum_bytes) == 8
+    tiling = evolve(tiling, record_cost=tiling.record_cost * _DECODING)
+    return evolve(kernel, cost=cost + _WIDE_MAC * macs * wide, tiling=tiling)
 
 
 def _pool(kernel: Kernel, tiling: Windowed, layer: Layer[Parameters], numbers: int) -> Kernel:
