@@ -81,6 +81,18 @@ def test_softmax_in_other_types_and_along_other_axes(target):
     assert_matches_executor(build.graph(*outputs), target)
 
 
+@pytest.mark.parametrize("number_format", ["float32", "int8"])
+def test_a_strided_softmax_overwrites_no_row_that_it_has_yet_to_read(number_format):
+    """The floats are placed a little before their operand, and the integers are wider than theirs."""
+    layers = Layers(0, number_format)
+    x = layers.conv(layers.input(1, 7, 9, 3), 4, (3, 3))
+    if number_format == "float32":
+        y = layers.conv(SoftmaxParameters(1)(x), 7)
+    else:
+        y = SoftmaxParameters(1, qtype=QType.of(INT16, 2**-16, -32768))(x)
+    assert_matches_executor(layers.build.graph(y), flags=("-O0",))
+
+
 def test_large_tables_are_copied_to_spare_ram():
     build = Builder()
     x = build.input(40, 50, qtype=QType.of(INT8, 0.05))

@@ -22,7 +22,10 @@ def lead_of(call: Call, port: Port, rows: tuple[int, int] | None = None) -> Lead
         return None
     growth = max(target.size - source.size, 0)
     if tiling is None:
-        return Lead(growth, 1) if source.count == target.count else None
+        if source.count != target.count or (overlap.per_channel and source.size != target.size):
+            return None
+        # Such a kernel's pixels are its elements.
+        return Lead(growth, overlap.period * source.dtype.itemsize if overlap.per_channel else 1)
     output = tiling.output
     box, down, across = (output, Reach(), Reach()) if port.index else (tiling.input, tiling.rows, tiling.columns)
     if rows:

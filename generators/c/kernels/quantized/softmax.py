@@ -76,4 +76,6 @@ def softmax_rows(layer: Layer[SoftmaxParameters]) -> Kernel:
     cost = x.size * (
         (17 + 13 * layer.small_code if x.dtype.bits <= 8 else 155 if x.dtype.is_float else 52) + 150 / length
     )
-    return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(length * stride), overlap=Overlap(), cost=cost)
+    # Strided rows lie among each other, so a result may only take the place of an operand of its own row.
+    overlap = Overlap(per_channel=stride > 1, period=stride)
+    return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(length * stride), overlap=overlap, cost=cost)
