@@ -9,7 +9,7 @@ from graphrewrite.commands import arguments
 from graphrewrite.commands.command import Argument, Scope, command, list_of
 from graphrewrite.commands.session import Session, nodes_in
 from graphrewrite.core import engine
-from graphrewrite.core.errors import MatcherError
+from graphrewrite.core.errors import MatcherError, RequestError
 from graphrewrite.core.explaining import explain, nearest
 from graphrewrite.core.formats import WRITERS, WriteOptions
 from graphrewrite.core.graph import NNGraph, is_layer
@@ -166,6 +166,15 @@ def why(session: Session, args: Namespace) -> None:
 
 @command(Scope.GRAPH, "origin conv_2", NODE)
 def origin(session: Session, args: Namespace) -> None:
-    """Says which of the source model's layers a node came from, and by which matchers."""
-    history = find_node(session.graph, args.node)[1].origin
+    """Says which of the source model's layers a node came from, and by which matchers.
+
+    For a source layer that is gone, it says which nodes do its work.
+    """
+    try:
+        history = find_node(session.graph, args.node)[1].origin
+    except RequestError:
+        if not (heirs := [node.name for node in session.graph.layers() if args.node in node.origin.layers]):
+            raise
+        session.out.pairs({"now part of": ", ".join(heirs)})
+        return
     session.out.pairs({"layers": ", ".join(history.layers), "matchers": ", ".join(history.matchers) or "none"})

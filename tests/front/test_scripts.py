@@ -106,6 +106,7 @@ def test_steering(script):
             "match fold",
             "expect FullyConnected == 2",
             "log",
+            "origin logits_bias",
             "py \"print('source:', graph.layers()[-2].origin.layers)\"",
             'py "graph = graphrewrite.optimize(graph)"',
             "expect Transpose <= 1",
@@ -114,6 +115,7 @@ def test_steering(script):
         ),
     )
     assert "Relu 'relu' is not Slice" in out
+    assert "now part of" in out
     assert "logits_bias" in next(line for line in out.splitlines() if line.startswith("source:"))
 
 
