@@ -7,6 +7,7 @@ import numpy as np
 
 from graphrewrite.core import engine
 from graphrewrite.core.errors import located
+from graphrewrite.core.footprint import HAS_CODEBOOKS
 from graphrewrite.core.graph import NNGraph, State
 from graphrewrite.core.matcher import Declined, require, select
 from graphrewrite.core.node import Parameters, Value
@@ -53,10 +54,6 @@ class Converted(NamedTuple):
     """Why layers stayed float against the plan."""
 
     @property
-    def has_codebooks(self) -> bool:
-        return any(scheme.index_bits for scheme in self.schemes.values())
-
-    @property
     def weights_bytes(self) -> int:
         return flash_bytes(self.graph) - saved_by_codebooks(self.source, self.schemes)
 
@@ -70,6 +67,7 @@ def convert(calibration: Calibration, plan: Plan, interface: Scheme) -> Converte
         converter = _Converter(calibration, plan, interface, states)
     graph = converter.graph()
     engine.optimize(graph, select(_TIDYING))
+    graph.metadata[HAS_CODEBOOKS] = any(scheme.index_bits for scheme in converter.schemes.values())
     return Converted(graph, calibration.graph, converter.schemes, converter.refusals)
 
 

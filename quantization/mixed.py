@@ -106,7 +106,7 @@ class Search:
         return plan
 
     def _narrowed(self, plan: Plan, free: Collection[Parameters], limit: FlashLimit) -> Plan:
-        if (wanted := self._footprint(plan, limit).excess) <= 0:
+        if (whole := self._footprint(plan, limit)).excess <= 0:
             return plan
 
         def weigh(layers: Plan) -> dict[Parameters, float]:
@@ -116,20 +116,21 @@ class Search:
         plain, coded = (Narrowing(self._reference, plan, free, codebooks, weigh) for codebooks in (False, True))
         if isinstance(limit, int):
             # Other runtimes store 4-bit weights as such, but a codebook's as bytes.
-            return self._least_narrowed(plain if plain.most >= wanted else coded, wanted, limit)
+            return self._least_narrowed(plain if plain.most >= whole.excess else coded, whole, limit)
         try:
-            return self._least_narrowed(coded, wanted, limit)
+            return self._least_narrowed(coded, whole, limit)
         except FlashError:
             raise
         except RequestError as error:
             # Decoding takes RAM, which may be short too.
-            with contextlib.suppress(RequestError):
-                return self._least_narrowed(plain, wanted, limit)
-            raise RequestError(f"the flash is met only with codebooks, and with those {error}") from error
+            try:
+                return self._least_narrowed(plain, whole, limit)
+            except FlashError as least:
+                raise RequestError(f"{FlashError(least.footprint)}, and with codebooks {error}") from error
 
-    def _least_narrowed(self, narrowing: Narrowing, wanted: int, limit: FlashLimit) -> Plan:
+    def _least_narrowed(self, narrowing: Narrowing, whole: Footprint, limit: FlashLimit) -> Plan:
         """Code changes with the weights, so each plan is measured, and the next saves what that one was off by."""
-        best, least_saved, most_failed, margin = None, narrowing.most + 1, 0, 0
+        best, least_saved, most_failed, margin, wanted = None, narrowing.most + 1, 0, 0, whole.excess
         for attempt in itertools.count(1):
             tried, saved = narrowing.saving(max(wanted, most_failed + 1))
             if best is not None and (saved >= least_saved or attempt > MOST_MEASUREMENTS):
@@ -140,7 +141,8 @@ class Search:
                 if -used.excess <= UNUSED_SHARE * used.budget:
                     break
             elif saved == narrowing.most:
-                raise _too_large(used, limit)
+                # Decoders may take more than they save, as they do for weights in external flash.
+                raise _too_large(min(used, whole), limit)
             else:
                 most_failed = saved
             wanted = saved + used.excess + margin

@@ -7,7 +7,6 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from graphrewrite.core.errors import RequestError, unknown
-from graphrewrite.core.footprint import HAS_CODEBOOKS
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.types import INT16, UINT8
@@ -23,7 +22,7 @@ from graphrewrite.quantization.normalize import normalized
 from graphrewrite.quantization.observe import Sample
 from graphrewrite.quantization.poles import near_poles
 from graphrewrite.quantization.prepare import computes_reals, prepared
-from graphrewrite.quantization.report import narrowing_notes, report, some_of, widening_note
+from graphrewrite.quantization.report import narrowing_notes, report, some_of, unused_notes, widening_note
 from graphrewrite.quantization.samples import check_samples, divided
 from graphrewrite.quantization.schemes import FLOAT, INNER, LAYER_SCHEMES, SCHEMES, Scheme
 from graphrewrite.quantization.units import MixedUnitsError, Separation, separation
@@ -107,33 +106,33 @@ def quantize(
     judge = Judge(reference)
     search = Search(calibration, judge, [used, held_out] if held_out else [used], interface)
 
-    def carry_out(plan: Plan) -> tuple[Converted, dict[str, Any]]:
-        converted = convert(calibration, search.meet(plan, free, min_sqnr, max_flash), interface)
+    def carry_out(plan: Plan, limit: FlashLimit | None) -> tuple[Converted, dict[str, Any]]:
+        converted = convert(calibration, search.meet(plan, free, min_sqnr, limit), interface)
         converted.refusals.update({n: reasons[n.name] for n in layers if n.name in reasons and n.name not in asked})
         return converted, report(judge, converted, used, held_out)
 
-    converted, summary = carry_out(plan)
+    # Whether 8 bits ruin the model is judged with no budget, since wider activations don't make up for narrow weights.
+    converted, summary = carry_out(plan, None if may_widen else max_flash)
+    widened: list[Parameters] = []
     if may_widen and (cause or summary.get("sqnr_db", math.inf) < RUINED_DB):
         ends = [] if io else [node for node in _real_ends(calibration.graph) if node not in plan]
         rescue = Search(calibration, judge, [some_of(reference, used)], interface)
         plan = {**plan, **{node: wide if node.name in mixed_ends else interface for node in ends}}
-        rescued = rescue.rescued(plan, free, ends)
-        if widened := [node for node in (*ends, *free) if rescued[node] is wide]:
-            cause = cause or f"8 would give only {summary['sqnr_db']:.1f} dB"
-            converted, summary = carry_out(rescued)
-            summary["notes"].insert(0, widening_note(calibration.graph, widened, cause))
+        plan = rescue.rescued(plan, free, ends)
+        widened = [node for node in (*ends, *free) if plan[node] is wide]
+        cause = cause or f"8 would give only {summary['sqnr_db']:.1f} dB"
+    if widened or (may_widen and max_flash is not None):
+        converted, summary = carry_out(plan, max_flash)
+    # The budget may have taken a layer's 16 bits away again.
+    if widened := [node for node in widened if node not in free or converted.schemes[node].activation_bits != 8]:
+        summary["notes"].insert(0, widening_note(calibration.graph, widened, cause))
 
     result = with_io(converted.graph, io) if io and io_type(io) is UINT8 else converted.graph
     result.metadata |= {GAINS: gains, NORMALIZATIONS: [list(each) for each in apart.normalizations]}
-    result.metadata[HAS_CODEBOOKS] = converted.has_codebooks
     summary["notes"] += narrowing_notes(converted, plan, summary.get("sqnr_db"), isinstance(max_flash, int))
     if states:
         summary["notes"].append(widening_note(calibration.graph, states, "they carry a recurrent layer's state"))
-    summary["notes"] += pcm_notes(result, pcm)
-    if unused := ", ".join(map(repr, sorted(apart.unused))):
-        summary["notes"].append(
-            f"These channels hardly leave zero, so they count as unused and may round to it: {unused}."
-        )
+    summary["notes"] += [*pcm_notes(result, pcm), *unused_notes(apart.unused)]
     return Quantized(result, {"scheme": default.name} | summary)
 
 

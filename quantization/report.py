@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from graphrewrite.core.footprint import HAS_CODEBOOKS
 from graphrewrite.core.graph import NNGraph, is_layer
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.progress import track
@@ -63,8 +64,13 @@ def narrowing_notes(converted: Converted, wanted: Plan, sqnr_db: float | None, f
     if counts:
         left = "" if sqnr_db is None else f" The SQNR is {sqnr_db:.1f} dB."
         yield f"To fit the flash, layers got fewer bits: {listed}.{left}"
-    if converted.has_codebooks and for_files:
+    if converted.graph.metadata[HAS_CODEBOOKS] and for_files:
         yield "Only generated C stores codebooks as indices. A model file has a byte for each of their weights."
+
+
+def unused_notes(channels: Iterable[str]) -> Iterator[str]:
+    if unused := ", ".join(map(repr, sorted(channels))):
+        yield f"These channels hardly leave zero, so they count as unused and may round to it: {unused}."
 
 
 def _layers(converted: Converted) -> Iterator[dict[str, str]]:

@@ -10,7 +10,11 @@ import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import FlashError, RequestError
 from graphrewrite.ops.accumulation import Weighted
+from graphrewrite.ops.activation import relu
+from graphrewrite.ops.binary import add
 from graphrewrite.ops.linear import fully_connected
+from graphrewrite.ops.normalization import LayerNormParameters
+from graphrewrite.quantization.mixed import RUINED_DB
 from graphrewrite.quantization.narrowing import _cheapest
 from graphrewrite.quantization.quantize import quantize
 from tests.c_planning.test_codebooks import coded_layers
@@ -71,6 +75,8 @@ def test_with_no_ram_for_decoding_weights_get_four_bits():
     options = {"target": "cortex-m4", "max_flash": 11_000}
     roomy, tight = (graphrewrite.quantize(graph, samples_of(graph, 4), ram=ram, **options) for ram in (8000, 400))
     assert len(np.unique(largest_weights(roomy))) > 16 and np.abs(largest_weights(tight)).max() == 7
+    with pytest.raises(RequestError, match=r"takes \d+ bytes of flash.*and with codebooks no schedule fits in 400"):
+        graphrewrite.quantize(graph, samples_of(graph, 4), ram=400, target="cortex-m4", max_flash=100)
 
 
 def test_external_weights_keep_their_bits(tmp_path):
@@ -86,6 +92,16 @@ def test_external_weights_keep_their_bits(tmp_path):
     assert json.loads((tmp_path / "out/report.json").read_text())["external_bytes"] > 3000
 
 
+def test_a_refusal_names_the_least_flash_even_where_fewer_bits_take_more(tmp_path):
+    build, target = Builder(), tmp_path / "chip.toml"
+    target.write_text('blocks = "cortex-m4"\n[external]')
+    graph = build.graph(fully_connected(build.input(1, 256), *parameters(build, 48, 256)))
+    with pytest.raises(FlashError) as refusal:
+        graphrewrite.quantize(graph, samples_of(graph, 4), target=target, max_flash=100)
+    with pytest.raises(FlashError):
+        graphrewrite.quantize(graph, samples_of(graph, 4), target=target, max_flash=refusal.value.footprint.total - 1)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_knapsack_finds_what_trying_everything_does(seed):
     random = np.random.default_rng(seed)
@@ -97,3 +113,16 @@ def test_the_knapsack_finds_what_trying_everything_does(seed):
 
     enough = [picks for picks in itertools.product(range(4), repeat=4) if total(savings, picks) >= wanted]
     assert tuple(_cheapest(savings, costs, wanted)) == min(enough, key=lambda picks: total(costs, picks))
+
+
+def test_the_noise_of_narrow_weights_gives_no_layer_16_bits():
+    build = Builder()
+    x = build.input(4, 32)
+    for _ in range(3):
+        x = relu(fully_connected(x, *parameters(build, 32, 32)))
+    x = LayerNormParameters((1,))(add(x, build.input(4, 1)))
+    graph = build.graph(fully_connected(x, *parameters(build, 32, 32)))
+    samples = [[x, 2 * y] for x, y in samples_of(graph, 16)]
+    assert quantize(graph, samples).report["sqnr_db"] > RUINED_DB
+    tight = quantize(graph, samples, max_flash=3660).report
+    assert tight["sqnr_db"] < RUINED_DB and "int16x8" not in schemes_of(tight).values()
