@@ -114,12 +114,15 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
     require(all(len(kind) > 1 for kind in kinds), "a window has one row of input at most")
     looped = {kind for kind, count in kinds.items() if count > 1 and layer.stripe_rows != 1}
 
-    def function(existing: range) -> Definition:
+    def row_for(existing: range) -> _Row:
         long = layer.spare_flash or (len(existing) == _TAPS and columns.stride == 1)
         room = LARGEST_OFFSET - (len(existing) - 1) * columns.inputs * channels
         turns = (_LONG_TURN, _SHORT_TURN) if long else (_SHORT_TURN,)
         reachable = [row for turn in turns if (row := _Row(columns, channels, turn)).reach <= room]
         require(reachable, "its rows are too long for a load's offset")
+        return reachable[0]
+
+    def function(existing: range, row: _Row) -> Definition:
         values: dict[str, Any] = {
             "records": records,
             "geometry": geometry,
@@ -127,21 +130,19 @@ def depthwise_rows(layer: Layer[ConvParameters], least_stride: int) -> Kernel:
             "several": existing in looped,
         }
         twin = SOURCES.define("depthwise_row.c.j2", "depthwise_row", records.needs, parameters=_PARAMETERS, **values)
-        return assemble("depthwise_row.S.j2", twin, _PARAMETERS, row=reachable[0], parts=reachable[0].parts(), **values)
+        return assemble("depthwise_row.S.j2", twin, _PARAMETERS, row=row, parts=row.parts(), **values)
 
-    functions = {kind: function(kind) for kind in kinds}
+    def write() -> Definition:
+        functions = {kind: function(kind, row) for kind, row in code.items()}
+        values: dict[str, Any] = {"geometry": geometry, "functions": functions, "looped": looped}
+        return SOURCES.define("depthwise_rows.c.j2", "depthwise", [*functions.values()], **values)
+
+    code = {kind: row_for(kind) for kind in kinds}
     packed = records.pack()
     per_call = 40 + (24 if looped else 16) * channels + layer.cpu.flash.rereading(packed.nbytes)
     per_row = 8 + columns.outputs * ((13 if columns.stride == 1 else 18) + epilogue.cost)
     return Kernel(
-        SOURCES.define(
-            "depthwise_rows.c.j2",
-            "depthwise",
-            [*functions.values()],
-            geometry=geometry,
-            functions=functions,
-            looped=looped,
-        ),
+        Definition.deferred(write),
         [TILE, layer.inputs[0], layer.outputs[0], WEIGHTS],
         weights=lambda _: packed,
         tiling=geometry.tiling(channelwise=True),
