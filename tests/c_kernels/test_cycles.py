@@ -41,7 +41,7 @@ def test_a_profile_gives_each_layer_its_own_cycles(options):
     assert profile["modelled_cycles"] == sum(layer["modelled_cycles"] for layer in profile["layers"])
     for layer in profile["layers"]:
         # A border only copies, and one LDM or STM takes up to nine cycles.
-        most = 3 if layer["kind"] == "Pad" else 1.8
+        most = 2 if layer["kind"] == "Pad" else 1.8
         assert 1.1 < (layer["modelled_cycles"] - layer["flash_stalls"]) / layer["instructions"] < most
 
 
