@@ -19,7 +19,7 @@ from graphrewrite.core.target import TARGETS, CompileOptions
 from graphrewrite.generators.c.cluster.chip import Chip
 from graphrewrite.generators.c.cluster.plan import plan_cluster
 from graphrewrite.generators.c.lowering import Selection, lower
-from graphrewrite.generators.c.plan.schedule import make_plan
+from graphrewrite.generators.c.plan.planner import make_plan
 from tests.support.c import assert_outputs_match, compile_c, random_samples, run_compiled
 from tests.support.models import MODELS
 from tests.support.networks import Networks

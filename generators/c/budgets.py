@@ -6,14 +6,15 @@ from attrs import evolve
 
 from graphrewrite.core.errors import FlashError, RequestError
 from graphrewrite.core.footprint import Footprint
+from graphrewrite.generators.c.plan.planner import Budget
 from graphrewrite.generators.c.plan.program import Program
-from graphrewrite.generators.c.plan.schedule import Budget, Plan
+from graphrewrite.generators.c.plan.schedule import Plan
 from graphrewrite.generators.c.plan.shrinking import smallest
-from graphrewrite.generators.c.plan.spending import flash_of, keeps_code, offers, spent
+from graphrewrite.generators.c.plan.spending import free_flash, keeps_code, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
 
-_FREE_RAM, _FREE_FLASH = 0.045, 0.04
-"""Without a budget, the shares by which the arena and the flash may grow for the sake of speed."""
+_FREE_RAM = 0.045
+"""Without a budget, the share by which the arena may grow for the sake of speed."""
 _MOST_LINKS = 3
 
 
@@ -39,7 +40,7 @@ def within_budgets(
     simple = not (isinstance(ram, tuple) or plan.schedule.program.external_weights)
     if flash is None:
         if simple and (offered := offers(plan.schedule, limit, False, copy_cost)):
-            plan = spent(plan, offered, limit, _FREE_FLASH * flash_of(plan.schedule.calls), copy_cost)
+            plan = spent(plan, offered, limit, free_flash(plan.schedule), copy_cost)
         return write(plan)
     lean = measured(write(plan))
     spare = flash - lean.report["flash_bytes"]

@@ -23,8 +23,9 @@ from graphrewrite.generators.c.emit.firmware import firmware_files
 from graphrewrite.generators.c.emit.model import emit_model
 from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.lowering import Selection, lower, needs_of
+from graphrewrite.generators.c.plan.planner import Budget, make_plan
 from graphrewrite.generators.c.plan.program import Program
-from graphrewrite.generators.c.plan.schedule import Budget, Plan, make_plan
+from graphrewrite.generators.c.plan.schedule import Plan
 from graphrewrite.generators.c.plan.shrinking import smallest, with_codebooks
 from graphrewrite.generators.c.plan.terminals import with_terminals
 from graphrewrite.generators.c.report import plan_report

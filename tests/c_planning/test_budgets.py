@@ -7,10 +7,11 @@ from graphrewrite.core.errors import RequestError
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import TARGETS
 from graphrewrite.core.types import Layout
-from graphrewrite.generators.c.plan.schedule import make_plan
-from graphrewrite.ops.movement import concat, reshape, sliced, split
+from graphrewrite.generators.c.plan.planner import make_plan
+from graphrewrite.ops.movement import PadParameters, concat, reshape, sliced, split
 from graphrewrite.ops.pooling import AveragePoolParameters, pool
 from tests.support.c import assert_matches_executor, assert_outputs_match, compile_c, random_samples, run_compiled
+from tests.support.layers import Layers
 from tests.support.networks import Networks
 
 
@@ -45,6 +46,15 @@ def test_a_budget_that_is_too_small_is_told_the_least_and_its_layers():
     with pytest.raises(RequestError, match=rf"the smallest takes {least}, set by the layers? '"):
         compile_c(graph, ram=least - 1)
     assert arena(graph, ram=least) == least
+
+
+def test_the_least_keeps_no_room_for_the_kernels_of_stripes_that_it_does_without():
+    layers = Layers()
+    y = layers.conv(layers.input(1, 24, 22, 1), 32, (3, 3))
+    graph = layers.build.graph(PadParameters(((0, 0), (1, 0), (0, 0), (0, 0)))(y))
+    least = arena(graph, "cortex-m4", least_ram=True, row_input=graph.input_names)
+    with pytest.raises(RequestError, match=f"takes {least},"):
+        compile_c(graph, "cortex-m4", ram=least - 1, row_input=graph.input_names)
 
 
 @pytest.mark.parametrize("target", ["generic", "cluster"])

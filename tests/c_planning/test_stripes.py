@@ -4,11 +4,13 @@ import random
 
 import pytest
 
+import graphrewrite
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.target import TARGETS
 from graphrewrite.generators.c.plan.lines import lay_out
-from graphrewrite.generators.c.plan.schedule import make_plan
+from graphrewrite.generators.c.plan.planner import make_plan
 from graphrewrite.generators.c.plan.spare_stripes import within_room
+from graphrewrite.generators.c.plan.spending import keeps_code, offers
 from graphrewrite.generators.c.plan.stripes import Stripes
 from graphrewrite.ops.movement import reshape
 from tests.support.c import assert_matches_executor, compile_c
@@ -96,6 +98,31 @@ def test_a_layer_in_stripes_gets_a_faster_kernel_where_ram_is_spare():
     tight, roomy = (assert_matches_executor(graph, "cortex-m4", ram=ram).time for ram in (smallest, smallest + 800))
     assert "stripe_rows" in compile_c(graph, "cortex-m4", ram=smallest + 800).report["layers"][0]
     assert roomy < 0.9 * tight
+
+
+def residual_network():
+    build = Networks()
+    image = build.image(16, 16, 3)
+    x = build.conv(image, 16, (3, 3))
+    x = build.add(x, build.conv(build.conv(x, 16, (3, 3)), 16, (3, 3)))
+    x = build.add(build.conv(build.conv(x, 32, (3, 3), stride=2), 32, (3, 3)), build.conv(x, 32, stride=2))
+    return NNGraph([image], [build.mean(x)])
+
+
+def test_a_larger_budget_is_not_slower():
+    """The second has room for kernels that take too much flash, and the third for whole tensors but no weights."""
+    graph = residual_network()
+    first, *larger = (
+        graphrewrite.profile(graph, "cortex-m4", ram=ram, row_input=graph.input_names)["modelled_cycles"]
+        for ram in (5000, 5500, 6500)
+    )
+    assert max(larger) < 1.02 * first
+
+
+def test_a_group_uses_spare_ram_where_no_flash_is_spare():
+    plan = make_plan(TARGETS["cortex-m4"].select(residual_network()).program(), "min", False, 0.5)
+    offered = offers(plan.schedule, plan.arena_bytes + 4000, False, 0.5)
+    assert {keeps_code(plan, offer) for offer in offered if offer.task.stripes} == {False, True}
 
 
 def test_weights_wait_in_output_rows_that_are_yet_to_be_written():

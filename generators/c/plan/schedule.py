@@ -1,31 +1,23 @@
-"""From a program to a plan: order, subviews, stripes and offsets."""
+"""Schedules of tasks, and plans, which give their buffers offsets."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
 
 from attrs import evolve, frozen
 
 from graphrewrite.core.errors import RequestError
-from graphrewrite.generators.c.plan.fetching import in_one_part, with_staging
-from graphrewrite.generators.c.plan.grouping import Grouping
 from graphrewrite.generators.c.plan.homes import Subviews
-from graphrewrite.generators.c.plan.memories import heat, spread
 from graphrewrite.generators.c.plan.memory import Buffer, Moment, Usage, lifetimes, live_bytes, round_up, total_size
 from graphrewrite.generators.c.plan.order import order_for_memory
 from graphrewrite.generators.c.plan.placement import Move, Placement, Stop, place, place_within
 from graphrewrite.generators.c.plan.program import Call, Program, Tensor, copy_call
-from graphrewrite.generators.c.plan.sharing import with_shared_weights, with_tied_tables
 from graphrewrite.generators.c.plan.tasks import Memory, Task
 
-Budget: TypeAlias = int | tuple[int, ...] | Literal["min"] | None
 MEMORY_SPAN = 2**32
-_BUDGET_STEPS = 8
 _TIME_FOR_SLIDING = 0.01
 """The share of the run that may go into sliding buffers, unless a budget demands more."""
 
@@ -110,93 +102,6 @@ class Plan:
             born = {buffer: base + offset for base, stop in pairs for buffer, offset in stop.born.items()}
             merged.append(Stop(tuple(move for move in moves if move.buffer.size), born))
         return merged
-
-
-def make_plan(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float) -> Plan:
-    """The fastest plan within `ram`, which may be the sizes of several memories. Without it, nothing is striped."""
-    if program.external_weights:
-        program = evolve(program, calls=list(map(in_one_part, program.calls)))
-        return _plan_in_steps(program, ram, keep_inputs, copy_cost)
-    program = with_tied_tables(program)
-    # Layers that share weights need more RAM, so they do so only where there is room.
-    if ram != "min" and (shared := with_shared_weights(program)) is not program:
-        with contextlib.suppress(RequestError):
-            return _plan_in_steps(shared, ram, keep_inputs, copy_cost)
-    return _plan_in_steps(program, ram, keep_inputs, copy_cost)
-
-
-def _plan_in_steps(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float) -> Plan:
-    """Schedules know neither fetched weights nor the borders between memories, so ever smaller ones are tried."""
-    choose = _Chooser(program, keep_inputs, copy_cost).within
-    if not (program.external_weights or isinstance(ram, tuple)):
-        schedule = choose(ram)
-        if ram is None:
-            return place_freely(schedule, copy_cost)
-        return place_in_budget(schedule, ram if isinstance(ram, int) else schedule.bound)
-
-    def staged(budget: int | Literal["min"] | None) -> Schedule:
-        schedule = choose(budget)
-        tasks = with_staging(schedule.tasks, program.alignment) if program.external_weights else schedule.tasks
-        return schedule.with_tasks(tasks)
-
-    if ram is None:
-        return place_freely(staged(None), copy_cost)
-    whole, least = staged(None), choose("min").bound
-    sizes = () if isinstance(ram, str) else ram if isinstance(ram, tuple) else (ram,)
-    most = min(sum(sizes) or whole.bound, whole.bound)
-    budgets = {least + (most - least) * step // _BUDGET_STEPS for step in range(_BUDGET_STEPS + 1)} | {*sizes, least}
-    tried = []
-    for budget in (None, *sorted((budget for budget in budgets if least <= budget <= max(most, least)), reverse=True)):
-        tried.append(whole if budget is None else staged(budget))
-        if sizes and (plan := _spread(tried[-1], sizes)):
-            return plan
-    smallest = min(tried, key=lambda schedule: schedule.bound)
-    if sizes:
-        needs = live_bytes(smallest.moments)[1:-1]
-        culprit = smallest.tasks[needs.index(max(needs))] if needs else None
-        raise too_small(" + ".join(map(str, sizes)), smallest.bound, culprit)
-    return place_in_budget(smallest, smallest.bound)
-
-
-def _spread(schedule: Schedule, sizes: Sequence[int]) -> Plan | None:
-    alignment = schedule.program.alignment
-    free = [sizes[0] - schedule.reserved, *(size - schedule.overread for size in sizes[1:])]
-    free = [size // alignment * alignment for size in free]
-    if min(sizes) < alignment or min(free) < 0 or not (parts := spread(schedule.moments, heat(schedule.tasks), free)):
-        return None
-    first, *further = (place_within(part, alignment, size) for part, size in zip(parts, free, strict=True))
-    return Plan(schedule, first, further)
-
-
-class _Chooser:
-    """Finds schedules for one program under any budgets, and simulates no group twice."""
-
-    def __init__(self, program: Program, keep_inputs: bool, copy_cost: float) -> None:
-        self._whole, self._copy_cost = list(schedules(program, keep_inputs)), copy_cost
-
-    def within(self, ram: int | Literal["min"] | None) -> Schedule:
-        """The fastest. Without a budget, it is the smallest that has no stripes."""
-        if ram is None:
-            return min(self._whole, key=lambda schedule: schedule.bound)
-        if ram != "min" and (fitting := next((each for each in self._whole if each.bound <= ram), None)):
-            return fitting
-        if ram != "min" and (fitting := self._striped(ram)):
-            return fitting
-        needs = ((schedule.reserved, *grouping.least_bytes()) for schedule, grouping in self._groupings)
-        least, culprit = min(((reserved + need, task) for reserved, need, task in needs), key=lambda found: found[0])
-        if (ram == "min" or least <= ram) and (fitting := self._striped(least if ram == "min" else ram)):
-            return fitting
-        raise too_small(ram, least, culprit)
-
-    @functools.cached_property
-    def _groupings(self) -> list[tuple[Schedule, Grouping]]:
-        pairs = [(each, Grouping(each.tasks, each.moments, each.memory, self._copy_cost)) for each in self._whole]
-        return [(schedule.with_room_for(grouping.calls), grouping) for schedule, grouping in pairs]
-
-    def _striped(self, ram: int) -> Schedule | None:
-        found = [(schedule, grouping.fastest(ram - schedule.reserved)) for schedule, grouping in self._groupings]
-        fitting = [(path[0], schedule.with_tasks(path[1])) for schedule, path in found if path]
-        return min(fitting, key=lambda pair: pair[0])[1] if fitting else None
 
 
 def too_small(ram: object, least: int, culprit: Task | None) -> RequestError:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from graphrewrite.generators.c.plan.memory import live_bytes
 from graphrewrite.generators.c.plan.program import Call
 from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_in_budget
-from graphrewrite.generators.c.plan.spare_stripes import cost_of, within_room
+from graphrewrite.generators.c.plan.spare_stripes import Kernels, cost_of, within_room
 from graphrewrite.generators.c.plan.tasks import Task
 from graphrewrite.generators.c.source import Definition, arrays_in
 
 _BYTES_PER_INSTRUCTION = 3.6
 _BYTES_PER_STATEMENT = 10
+_FREE_FLASH = 0.04
 _LEAST_GAIN = 0.01
 """The share of a layer's time that is worth another kernel."""
 _UNSHRINKING = ({"small_code": False}, {"small_code": False, "codebook": False})
@@ -42,18 +43,13 @@ class _Piece(NamedTuple):
 def offers(schedule: Schedule, ram: int, with_flash: bool, copy_cost: float) -> list[Offer]:
     """Each fits an arena of `ram` bytes, whichever others are taken."""
     needs = live_bytes(schedule.moments)[1:]
-    spares = [ram - schedule.reserved - need for need in needs]
-    found: list[Offer] = []
+    spares = {time: ram - schedule.reserved - need for time, need in enumerate(needs[: len(schedule.tasks)])}
     shrunk = with_flash and schedule.program.shrunk
-    rounds: list[Mapping[str, bool]] = [{}, *(_TAKING_FLASH if with_flash else ()), *(_UNSHRINKING if shrunk else ())]
-    for flags in rounds:
-        batch = [
-            *_faster(schedule, dict(enumerate(spares[: len(schedule.tasks)])), flags),
-            *(() if flags else _roomier(schedule, spares, copy_cost)),
-        ]
-        found += _fitting(schedule, batch, ram, max(needs))
-        found += _fitting(schedule, [] if flags else list(_lean(schedule, spares, batch)), ram, max(needs))
-    return found
+    first = [*_faster(schedule, spares, {}), *_roomier(schedule, spares, copy_cost, "any")]
+    rounds = (*(_TAKING_FLASH if with_flash else ()), *(_UNSHRINKING if shrunk else ()))
+    taking_flash = (list(_faster(schedule, spares, flags)) for flags in rounds)
+    batches = (first, *_thriftier(schedule, spares, first, copy_cost), *taking_flash)
+    return [offer for batch in batches for offer in _fitting(schedule, batch, ram, max(needs))]
 
 
 def _fitting(schedule: Schedule, batch: Sequence[Offer], ram: int, peak: int) -> list[Offer]:
@@ -66,14 +62,18 @@ def _fitting(schedule: Schedule, batch: Sequence[Offer], ram: int, peak: int) ->
     return [offer for offer in batch if trial.reserved + needs[offer.time] <= ram]
 
 
-def _lean(schedule: Schedule, spares: Sequence[int], batch: Sequence[Offer]) -> Iterator[Offer]:
-    """Second offers, for the tasks whose first has larger weights."""
-    grown = {
-        time
-        for time, task, _ in batch
-        if task.calls[0].packed_weights().nbytes > schedule.tasks[time].calls[0].packed_weights().nbytes
-    }
-    return _faster(schedule, {time: spares[time] for time in sorted(grown)}, {"lean": True})
+def _thriftier(
+    schedule: Schedule, spares: Mapping[int, int], first: Sequence[Offer], copy_cost: float
+) -> Iterator[list[Offer]]:
+    """Further offers, in case flash has no room for the first: with no larger weights, and with no new kernels."""
+    grown = {time: spares[time] for time, task, _ in first if _weights(task) > _weights(schedule.tasks[time])}
+    yield [*_faster(schedule, grown, {"lean": True}), *_roomier(schedule, grown, copy_cost, "lean")]
+    changed = {time: spares[time] for time, task, _ in first if task.calls != schedule.tasks[time].calls}
+    yield list(_roomier(schedule, changed, copy_cost, "same"))
+
+
+def _weights(task: Task) -> int:
+    return sum(call.packed_weights().nbytes for call in task.calls)
 
 
 def _faster(schedule: Schedule, spares: Mapping[int, int], flags: Mapping[str, bool]) -> Iterator[Offer]:
@@ -89,11 +89,11 @@ def _faster(schedule: Schedule, spares: Mapping[int, int], flags: Mapping[str, b
             yield Offer(time, schedule.memory.whole(variant), gain)
 
 
-def _roomier(schedule: Schedule, spares: Sequence[int], copy_cost: float) -> Iterator[Offer]:
-    for time, (task, spare) in enumerate(zip(schedule.tasks, spares, strict=False)):
-        if task.stripes:
-            faster = within_room(task.stripes, task.stripes.workspace_bytes + spare, copy_cost)
-            if (gain := cost_of(task.stripes, copy_cost) - cost_of(faster, copy_cost)) > 0:
+def _roomier(schedule: Schedule, spares: Mapping[int, int], copy_cost: float, kernels: Kernels) -> Iterator[Offer]:
+    for time, spare in spares.items():
+        if stripes := schedule.tasks[time].stripes:
+            faster = within_room(stripes, stripes.workspace_bytes + spare, copy_cost, kernels)
+            if (gain := cost_of(stripes, copy_cost) - cost_of(faster, copy_cost)) > 0:
                 yield Offer(time, schedule.memory.striped(faster), gain)
 
 
@@ -105,8 +105,23 @@ def keeps_code(plan: Plan, offer: Offer) -> bool:
 
 def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cost: float) -> Plan:
     """The plan with the offers that gain most for their bytes, until it has grown by `flash` bytes."""
-    tasks, pieces = plan.schedule.tasks, functools.cache(_pieces)
-    stored = Counter(piece for call in plan.schedule.calls for piece in pieces(call))
+    if not (taken := _best(plan.schedule, offered, flash)):
+        return plan
+    faster = place_in_budget(_with_offers(plan.schedule, taken), ram)
+    sliding = (faster.placement.moved_bytes - plan.placement.moved_bytes) * copy_cost
+    return faster if sliding < sum(offer.gain for offer in taken) else plan
+
+
+def cost_after_spending(schedule: Schedule, ram: int, copy_cost: float) -> float:
+    """Estimated cycles, with the offers that it would take without a budget of flash."""
+    taken = _best(schedule, offers(schedule, ram, False, copy_cost), free_flash(schedule))
+    costs = (cost_of(task.stripes, copy_cost) if task.stripes else task.calls[0].cost for task in schedule.tasks)
+    return sum(costs) - sum(offer.gain for offer in taken)
+
+
+def _best(schedule: Schedule, offered: Sequence[Offer], flash: float) -> list[Offer]:
+    tasks, pieces = schedule.tasks, functools.cache(_pieces)
+    stored = Counter(piece for call in schedule.calls for piece in pieces(call))
 
     def change(old: Task, new: Task) -> tuple[Counter[_Piece], float]:
         counts = Counter(piece for call in new.calls for piece in pieces(call))
@@ -122,17 +137,18 @@ def spent(plan: Plan, offered: Sequence[Offer], ram: int, flash: float, copy_cos
         if offer.gain > rival.gain and grown <= max(flash, 0):
             taken[offer.time], flash = offer, flash - grown
             stored.update(counts)
-    if not taken:
-        return plan
-    faster = place_in_budget(_with_offers(plan.schedule, list(taken.values())), ram)
-    sliding = (faster.placement.moved_bytes - plan.placement.moved_bytes) * copy_cost
-    return faster if sliding < sum(offer.gain for offer in taken.values()) else plan
+    return list(taken.values())
 
 
 def _with_offers(schedule: Schedule, taken: Sequence[Offer]) -> Schedule:
     tasks = {offer.time: offer.task for offer in taken}
     changed = schedule.with_tasks([tasks.get(time, task) for time, task in enumerate(schedule.tasks)])
     return changed.with_room_for(call for task in tasks.values() for call in task.calls)
+
+
+def free_flash(schedule: Schedule) -> float:
+    """The bytes that may be spent without a budget: a share of the code and constants."""
+    return _FREE_FLASH * flash_of(schedule.calls)
 
 
 def flash_of(calls: Iterable[Call]) -> float:
