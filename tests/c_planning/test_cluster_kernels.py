@@ -215,6 +215,14 @@ def test_filters_come_in_parts_where_whole_ones_would_leave_cores_idle():
     assert layer["cores"] == 8
 
 
+def test_the_model_is_near_for_shallow_filters_in_parts():
+    layers = Layers()
+    graph = layers.build.graph(layers.conv(layers.input(1, 5, 4, 7), 8, (5, 5)))
+    profile = PULP.profile(graph, CompileOptions(l1=1200, cores=4))
+    assert profile["layers"][0]["kernel"].startswith("partial_product")
+    assert profile["modelled_cycles"] == pytest.approx(profile["cycles"], rel=0.2)
+
+
 def test_on_the_rtl():
     assert_right_on_the_rtl(integer_lstms(units=13), l1=2048, cores=4)
     assert_right_on_the_rtl(quantized_gru(), cores=4)

@@ -23,6 +23,8 @@ _CONFLICTS = 0.03
 """What eight or more cores lose at the banks of L1, as a share of their time."""
 _PIXEL_CYCLES, _TAP_CYCLES, _BORDER_CYCLES, _BORDER_TAP_CYCLES = 18, 2, 40, 8
 """What a call spends to find a pixel's window, however few channels it computes, and what padding adds."""
+_TAP_IN_PARTS_CYCLES = 80
+"""To find a tap, which filters that arrive in parts do again for each record and each part."""
 _TAPS_OF_A_ROW = 1.5
 """What a row of a window counts as, where it is found in one piece."""
 _SPARED_FORK = 0.6
@@ -97,6 +99,9 @@ def _kernel_cycles(job: Job, counts: Sequence[Grid], shares: Sequence[Sequence[G
     if not isinstance(job.tiling, Viewed):
         records = counts[Loop.ROWS] * counts[Loop.COLUMNS] * job.call.batches * outputs / record
         per_pixel = outputs * per_output + calls * _window_cycles(job, counts, shares)
+        if job.tiling.reduces is Axis.CHANNELS:
+            taps = job.call.macs / (whole.size * job.tiling.depth)
+            per_pixel = per_pixel + outputs / record * counts[Loop.DEPTH] * taps * _TAP_IN_PARTS_CYCLES
         return np.asarray(pixels * per_pixel + records * job.tiling.record_cost)
     lines = sum(count * height for height, count in rows) * counts[Loop.COLUMNS] * job.call.batches
     per_pixel = outputs * per_output + calls * job.tiling.pixel_cost
