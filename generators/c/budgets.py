@@ -1,6 +1,7 @@
 """Holds a plan to its budgets of RAM and flash, and makes it as fast as they allow."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable
 
 from attrs import evolve
 
@@ -9,26 +10,41 @@ from graphrewrite.core.footprint import Footprint
 from graphrewrite.generators.c.plan.planner import Budget
 from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.plan.schedule import Plan
-from graphrewrite.generators.c.plan.shrinking import smallest
+from graphrewrite.generators.c.plan.shrinking import coded_forms, with_small_code
 from graphrewrite.generators.c.plan.spending import free_flash, keeps_code, offers, spent
 from graphrewrite.generators.c.running.harness import Compiled, workshop
 
 _FREE_RAM = 0.045
 """Without a budget, the share by which the arena may grow for the sake of speed."""
 _MOST_LINKS = 3
+_Build = Callable[[Program], Compiled]
 
 
-def fastest_that_fits(program: Program, build: Callable[[Program], Compiled], flash: int) -> Compiled:
+def fastest_that_fits(program: Program, build: _Build, flash: int, least_ram: bool) -> Compiled:
     """A program that takes too much flash is built again in its smallest form, which `build` may speed up in parts."""
     if (usual := footprint_of(compiled := build(program), flash)).excess <= 0:
         return compiled
+    small = with_small_code(program)
     try:
-        compiled = build(smallest(program))
+        compiled = first_in_ram(coded_forms(small, least_ram), build)
     except RequestError as error:
+        with contextlib.suppress(RequestError):
+            if (usual := footprint_of(compiled := build(small), flash)).excess <= 0:
+                return compiled
         raise RequestError(f"{FlashError(usual)}, and with smaller code and weights {error}") from error
     if (least := footprint_of(compiled, flash)).excess > 0:
-        raise FlashError(least)
+        raise FlashError(min(least, usual))
     return compiled
+
+
+def first_in_ram(forms: Iterable[Program], build: _Build) -> Compiled:
+    """The build of the first form that fits the RAM. If none does, the last one's error is raised."""
+    for form in forms:
+        try:
+            return build(form)
+        except RequestError as error:
+            refusal = error
+    raise refusal
 
 
 def within_budgets(

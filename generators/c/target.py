@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, ClassVar, Protocol
 
 from attrs import evolve
@@ -17,7 +18,7 @@ from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Parameters
 from graphrewrite.core.target import Build, CompileOptions, Needs, Target
 from graphrewrite.core.types import Array
-from graphrewrite.generators.c.budgets import fastest_that_fits, footprint_of, measured, within_budgets
+from graphrewrite.generators.c.budgets import fastest_that_fits, first_in_ram, footprint_of, measured, within_budgets
 from graphrewrite.generators.c.cpu import Cpu
 from graphrewrite.generators.c.emit.firmware import firmware_files
 from graphrewrite.generators.c.emit.model import emit_model
@@ -26,7 +27,7 @@ from graphrewrite.generators.c.lowering import Selection, lower, needs_of
 from graphrewrite.generators.c.plan.planner import Budget, make_plan
 from graphrewrite.generators.c.plan.program import Program
 from graphrewrite.generators.c.plan.schedule import Plan
-from graphrewrite.generators.c.plan.shrinking import smallest, with_codebooks
+from graphrewrite.generators.c.plan.shrinking import coded_forms, with_small_code
 from graphrewrite.generators.c.plan.terminals import with_terminals
 from graphrewrite.generators.c.report import plan_report
 from graphrewrite.generators.c.running.cycles import Cycles
@@ -85,9 +86,12 @@ class ProcessorTarget(Target):
         lowered = lower(graph, options, self.cpu, self.tiled)
         program = Selection(lowered, self.cpu, self.tiled).program()
         if flash := self.flash_budget(options):
-            compiled = fastest_that_fits(program, lambda each: self._linked(each, interface, options), flash)
+            build = functools.partial(self._linked, interface, options)
+            compiled = fastest_that_fits(program, build, flash, options.least_ram)
+        elif graph.metadata.get(HAS_CODEBOOKS):
+            forms = coded_forms(program, options.least_ram)
+            compiled = first_in_ram(forms, lambda form: self.realize(form, interface, options))
         else:
-            program = with_codebooks(program) if graph.metadata.get(HAS_CODEBOOKS) else program
             compiled = self.realize(program, interface, options)
         extras = firmware_files(compiled.interface, self.cpu, lowered)
         return evolve(compiled, files={**compiled.files, **extras}, report={"target": self.name, **compiled.report})
@@ -97,11 +101,15 @@ class ProcessorTarget(Target):
 
     def footprint(self, graph: NNGraph, options: CompileOptions) -> Footprint:
         program = Selection(lower(graph, options, self.cpu, self.tiled), self.cpu, self.tiled).program()
+        small = with_small_code(program)
+        # Codebooks that the quantizer has paid for with noise must be used. Those that are there by chance need not.
+        uncoded = () if graph.metadata.get(HAS_CODEBOOKS) else (small, program)
         # A budget that nothing meets has nothing to spend on speed.
-        compiled = self._linked(smallest(program), Interface.of(graph, options), evolve(options, max_flash=1))
+        build = functools.partial(self._linked, Interface.of(graph, options), evolve(options, max_flash=1))
+        compiled = first_in_ram(chain(coded_forms(small, options.least_ram), uncoded), build)
         return footprint_of(compiled, self.flash_budget(options) or 0)
 
-    def _linked(self, program: Program, interface: Interface, options: CompileOptions) -> Compiled:
+    def _linked(self, interface: Interface, options: CompileOptions, program: Program) -> Compiled:
         compiled = self.realize(program, interface, options)
         return compiled if "flash_bytes" in compiled.report else self.measured(compiled)
 

@@ -101,3 +101,21 @@ def test_a_lack_of_ram_for_decoding_is_named():
     graph = layers.build.graph(clustered(layers, layers.fully_connected(layers.input(1, 2000), 16), 8))
     with pytest.raises(RequestError, match="20000, and with smaller code and weights no schedule fits in 2500"):
         compile_c(graph, "cortex-m4", max_flash=20_000, ram=2500)
+
+
+def test_tiles_shrink_to_one_record_where_ram_is_short():
+    layers = Layers()
+    graph = layers.build.graph(clustered(layers, layers.fully_connected(layers.input(1, 100), 64), 8))
+    least = compile_c(graph, "cortex-m4", least_ram=True, max_flash=5000).report["arena_bytes"]
+    assert least < 1500
+    assert_matches_executor(graph, "cortex-m4", ram=least, max_flash=5000)
+    assert coded_layers(compile_c(marked(graph), "cortex-m4", ram=least).report) == 1
+
+
+def test_small_code_alone_serves_where_no_record_fits_the_ram():
+    layers = Layers()
+    y = clustered(layers, layers.fully_connected(layers.input(1, 2000), 16), 8)
+    graph = layers.build.graph(AddParameters(qtype=layers.qtype())(y, layers.input(1, 16)))
+    least = least_flash(graph, ram=2500)
+    report = compile_c(graph, "cortex-m4", ram=2500, max_flash=least).report
+    assert coded_layers(report) == 0 and "To fit the flash" in report["notes"][0]

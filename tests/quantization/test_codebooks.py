@@ -9,6 +9,8 @@ import pytest
 import graphrewrite
 from graphrewrite.core.builder import Builder
 from graphrewrite.core.errors import FlashError, RequestError
+from graphrewrite.core.terminals import constant
+from graphrewrite.core.types import FLOAT32
 from graphrewrite.ops.accumulation import Weighted
 from graphrewrite.ops.activation import relu
 from graphrewrite.ops.binary import add
@@ -126,3 +128,11 @@ def test_the_noise_of_narrow_weights_gives_no_layer_16_bits():
     assert quantize(graph, samples).report["sqnr_db"] > RUINED_DB
     tight = quantize(graph, samples, max_flash=3660).report
     assert tight["sqnr_db"] < RUINED_DB and "int16x8" not in schemes_of(tight).values()
+
+
+def test_weights_that_are_clustered_already_need_no_ram_for_decoding():
+    build = Builder()
+    weights = constant(build.random.choice([-0.1, 0, 0.1], (16, 2000)), FLOAT32)
+    graph = build.graph(fully_connected(build.input(1, 2000), weights))
+    quantized = graphrewrite.quantize(graph, samples_of(graph, 4), target="cortex-m4", ram=2500, max_flash=1 << 20)
+    assert np.unique(largest_weights(quantized)).tolist() == [-127, 0, 127]

@@ -1,7 +1,7 @@
 """Gives up speed for flash, where a budget demands it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from attrs import evolve
@@ -12,12 +12,17 @@ from graphrewrite.generators.c.plan.spending import flash_of
 _MOST_VALUES = 64
 
 
-def smallest(program: Program) -> Program:
+def with_small_code(program: Program) -> Program:
     small = _with_smaller(program, lambda call: call.variant(small_code=True), lambda call: flash_of([call]))
-    return evolve(with_codebooks(small), shrunk=True)
+    return evolve(small, shrunk=True)
 
 
-def with_codebooks(program: Program) -> Program:
+def coded_forms(program: Program, least_ram: bool) -> Iterator[Program]:
+    """The program with codebooks, first with the usual tiles of decoded weights and then with one record in each."""
+    return (_with_codebooks(program, spare_ram) for spare_ram in ((1,) if least_ram else (0, 1)))
+
+
+def _with_codebooks(program: Program, spare_ram: int) -> Program:
     """Weights that several layers read stay as they are, so that they can be stored once."""
     constants = (tensor.data for call in program.calls for tensor in call.inputs if tensor.data is not None)
     readers = Counter(data.tobytes() for data in constants)
@@ -26,7 +31,7 @@ def with_codebooks(program: Program) -> Program:
         weights = call.inputs[1].data if call.kernel.weights else None
         if weights is None or readers[weights.tobytes()] > 1 or len(np.unique(weights)) > _MOST_VALUES:
             return None
-        return call.variant(codebook=True)
+        return call.variant(codebook=True, spare_ram=spare_ram)
 
     def stored(call: Call) -> float:
         return call.packed_weights().nbytes or np.inf

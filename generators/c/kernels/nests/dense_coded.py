@@ -27,7 +27,7 @@ _MOST_BITS = 6
 _DECODING_BYTES = 128
 """The code that a layer takes for decoding, roughly."""
 _TILE_BYTES = 2048
-"""The scratch for records, unless a single one is larger or RAM is spare."""
+"""The scratch for records, unless a single one is larger or the planner names the RAM that it has."""
 _CELL_COST = 6
 
 
@@ -44,7 +44,7 @@ def with_codebook(layer: Layer[Any], schedule: DenseSchedule, join: Join | None)
         return None
     nest, count = dense_nest(layer, schedule, join), len(micro.records)
     records_at, record_bytes = round_up(nest.scratch, layer.cpu.alignment), micro.records[0].nbytes
-    room = max(_TILE_BYTES, layer.spare_ram - records_at)
+    room = max(layer.spare_ram - records_at, 0) if layer.spare_ram else _TILE_BYTES
     # With a single tile, the output may still lie over the input, which saves more RAM than the tile takes.
     overlapping = 0 if layer.striped or layer.tiled else min(each.type.nbytes for each in tensors(layer, join))
     step = count if micro.records.nbytes <= room + overlapping else balanced(count, max(room // record_bytes, 1))
