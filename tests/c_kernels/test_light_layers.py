@@ -15,7 +15,9 @@ from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.hybrid import DynamicRoundParameters
 from graphrewrite.ops.linear import MatMulParameters, fully_connected
 from graphrewrite.ops.resize import ResizeParameters
+from graphrewrite.ops.sigmoids import UNIT_8
 from graphrewrite.ops.softmax import SoftmaxParameters
+from tests.c_planning.test_codebooks import least_flash
 from tests.support.c import (
     assert_matches_executor,
     assert_outputs_match,
@@ -91,6 +93,13 @@ def test_a_strided_softmax_overwrites_no_row_that_it_has_yet_to_read(number_form
     else:
         y = SoftmaxParameters(1, qtype=QType.of(INT16, 2**-16, -32768))(x)
     assert_matches_executor(layers.build.graph(y), flags=("-O0",))
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "x86-avx2"])
+def test_softmax_in_the_least_flash(target):
+    build = Builder()
+    graph = build.graph(SoftmaxParameters(1, qtype=UNIT_8)(build.input(5, 37, qtype=QType.of(INT8, 0.3))))
+    assert_matches_executor(graph, target, max_flash=least_flash(graph, target), sanitizers="")
 
 
 def test_large_tables_are_copied_to_spare_ram():

@@ -34,10 +34,11 @@ _GREATEST_BYTE = Definition("greatest_byte", _SOURCES.render("greatest_byte.c.j2
 
 @kernel(SoftmaxParameters)
 def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
-    return looking_up(layer, softmax_rows(layer), 2 * layer.inputs[0].size)
+    return looking_up(layer, softmax_rows(layer, layer.small_code), 2 * layer.inputs[0].size)
 
 
-def softmax_rows(layer: Layer[SoftmaxParameters]) -> Kernel:
+def softmax_rows(layer: Layer[SoftmaxParameters], small: bool = False) -> Kernel:
+    """Unless it is `small`, an 8-bit layer's table has all 256 entries, which the targets' own functions rely on."""
     (x,), (y,), op, qrec = layer.inputs, layer.outputs, layer.op, qrec_of(layer.inputs, layer.outputs)
     require(x.size, "it is empty")
     length, stride = x.shape[op.axis], math.prod(x.shape[op.axis + 1 :])
@@ -63,7 +64,7 @@ def softmax_rows(layer: Layer[SoftmaxParameters]) -> Kernel:
             needs = [CLAMP, LEADING_ZEROS, RECIPROCAL]
             table = op.exponentials(qrec).astype(np.int32)
             # Where flash is short, one zero stands for all those at the table's end.
-            last, turn = (min(np.count_nonzero(table), 255), 1) if layer.small_code else (255, 4)
+            last, turn = (min(np.count_nonzero(table), 255), 1) if small else (255, 4)
             shape = {"last": last, "turn": turn}
             function = define("softmax_8.c.j2", needs, factor=factor, bits=bits, sum_bits=SUM_BITS, **shape)
             tables = [table[last::-1]]
@@ -73,9 +74,7 @@ def softmax_rows(layer: Layer[SoftmaxParameters]) -> Kernel:
             needs += [requantizer(conversion.rounding)] if conversion else []
             function = define("softmax_16.c.j2", needs, rescale=op.difference_rescale(qrec), conversion=conversion)
             tables = list(softmax_tables_16())
-    cost = x.size * (
-        (17 + 13 * layer.small_code if x.dtype.bits <= 8 else 155 if x.dtype.is_float else 52) + 150 / length
-    )
+    cost = x.size * ((17 + 13 * small if x.dtype.bits <= 8 else 155 if x.dtype.is_float else 52) + 150 / length)
     # Strided rows lie among each other, so a result may only take the place of an operand of its own row.
     overlap = Overlap(per_channel=stride > 1, period=stride)
     return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(length * stride), overlap=overlap, cost=cost)

@@ -105,6 +105,7 @@ def softmax(layer: Layer[SoftmaxParameters]) -> Kernel:
         x.dtype.bits == 8 and layer.op.axis == len(x.shape) - 1 and length < 2**SUM_BITS,
         "it is not of 8 bits along a short last axis",
     )
+    require(not layer.small_code, "its table can't be trimmed")
     portable = softmax_rows(layer)
     pointers = [f"const {c_type(x.dtype.numpy)} *in", f"{c_type(y.dtype.numpy)} *out"]
     parameters = [*pointers, "int32_t count", "const int32_t *exponentials"]
