@@ -90,6 +90,15 @@ def test_large_windows_slide_along_widened_rows(columns, channels, flags, monkey
     assert_matches_executor(graph, "cortex-m4", flags=flags, **least(graph))
 
 
+def test_the_least_ram_has_no_widened_rows_without_row_input():
+    layers = Layers(4)
+    x = layers.conv(layers.input(1, 30, 44, 1), 2, (3, 3))
+    graph = layers.build.graph(layers.conv(layers.conv(x, 24, (9, 8)), 2, strides=(2, 2)))
+    calls = [stage.call for stripes in groups_of(graph) for stage in stripes.stages]
+    assert "Pad" in [call.kind for call in calls]
+    assert not any(call.kernel.widened for call in calls)
+
+
 def test_a_layer_in_stripes_gets_a_faster_kernel_where_ram_is_spare():
     layers = Layers(5)
     y = layers.conv(layers.input(1, 40, 40, 1), 8, (10, 8), strides=(2, 2))

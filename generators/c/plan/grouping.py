@@ -84,6 +84,8 @@ class Grouping:
         arrival, *needs, departure = live_bytes(moments)
         self._floor = max(arrival, departure)
         self._stages = find_stages([task.calls[0] for task in tasks], memory.homes)
+        # Widened rows take more RAM, so they are kept to models that save far more by never holding an input whole.
+        self._widens = any(stage and not stage.streams for stage in self._stages)
         self._singles = [
             _Edge(time, time + 1, 0, need, task.calls[0].cost, task)
             for time, (task, need) in enumerate(zip(tasks, needs, strict=True))
@@ -93,7 +95,7 @@ class Grouping:
     @property
     def calls(self) -> list[Call]:
         """The calls that may run in stripes, with the kernels that they would have."""
-        forms = ((stage, *(stage.bordered or ()), *(stage.widened or ())) for stage in self._stages if stage)
+        forms = ((stage, *_form(stage, False), *_form(stage, self._widens)) for stage in self._stages if stage)
         return [each.call for stages in forms for each in stages]
 
     def least_bytes(self) -> tuple[int, Task | None]:
@@ -150,7 +152,7 @@ class Grouping:
             stage = self._stages[start]
             if stage is None or (start < last and not self._is_inner(stage, start, last, readers[stage.output])):
                 return
-            leanest = (stage.widened or stage.bordered or [stage])[-1]
+            leanest = _form(stage, self._widens)[-1]
             lasting, brief, copied = _line_estimate(stage, readers[stage.output], height)
             kept, passing = kept + lasting, max(passing, brief + leanest.call.kernel.scratch)
             if kept + passing > budget:
@@ -180,7 +182,7 @@ class Grouping:
 
     def _simulate(self, edge: _Edge) -> None:
         stages = [stage for stage in self._stages[edge.start : edge.stop] if stage]
-        options = dict.fromkeys(_with_borders(stages, widened) for widened in (False, True))
+        options = dict.fromkeys(_with_borders(stages, widened) for widened in (False, self._widens))
         # Widened rows must save a greater share of the group's time than they add to its RAM.
         stripes = min(
             (simulate(each, edge.height, self._memory.alignment) for each in options),
@@ -202,8 +204,13 @@ def _with_borders(stages: Sequence[Stage], widened: bool) -> tuple[Stage, ...]:
     """A border pays only where it takes the place of a line buffer, which no other layer reads."""
     readers = Counter(stream.port.tensor for stage in stages for stream in stage.streams)
     alone = {stage.output for stage in stages if readers[stage.output] == 1}
-    pairs = (stage.tensors[0] in alone and ((widened and stage.widened) or stage.bordered) for stage in stages)
-    return tuple(each for stage, pair in zip(stages, pairs, strict=True) for each in pair or [stage])
+    forms = (_form(stage, widened) if stage.tensors[0] in alone else [stage] for stage in stages)
+    return tuple(each for form in forms for each in form)
+
+
+def _form(stage: Stage, widened: bool) -> Sequence[Stage]:
+    """A border and the stage that reads it, if the stage has such a form."""
+    return (stage.widened if widened else None) or stage.bordered or [stage]
 
 
 def _line_estimate(stage: Stage, readers: Sequence[_Reader], height: int) -> tuple[int, int, float]:
