@@ -17,7 +17,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from attrs import Factory, frozen
 from numpy.typing import NDArray
@@ -160,6 +160,8 @@ class Kernel:
     """Whether `Layer.spare_ram` may make it faster, so that the planner should ask again."""
     can_fail: bool = False
     """Whether the function returns an `int` that is not 0 for invalid operands. It must then have no `tiling`."""
+    method: Literal["", "steps", "thresholds"] = ""
+    """How an elementwise kernel works, for a target that prices it anew: step by step, or by thresholds."""
 
 
 Builder = TypeVar("Builder", bound=Callable[[Layer[Any]], Kernel])

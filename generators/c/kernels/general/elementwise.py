@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from attrs import evolve
 
 from graphrewrite.core.executor import evaluate
 from graphrewrite.core.matcher import Declined, require
@@ -193,7 +194,7 @@ def elementwise(layer: Layer[Parameters]) -> Kernel:
     loop = routine(
         layer, text, tensors | code.tables, needs=code.needs, tiling=nest.tiling, overlap=Overlap(), cost=cost
     )
-    return looking_up(layer, loop, y.size * len(code.tables))
+    return looking_up(layer, evolve(loop, method="steps"), y.size * len(code.tables))
 
 
 @kernel(RegionParameters, takes=lambda op, qrec: False)

@@ -8,6 +8,7 @@ a rough product finds the step to within one, and a table of the least magnitude
 import math
 
 import numpy as np
+from attrs import evolve
 
 from graphrewrite.core.matcher import require
 from graphrewrite.core.types import FLOAT32, INT16, Array, QType
@@ -54,7 +55,8 @@ def quantize(layer: Layer[QuantizeParameters]) -> Kernel:
         offset=np.float32(2**qtype.dtype.bits + below + 0.5 + 4 / 2**fraction_bits),
     )
     cost = x.size * (13 if qtype.dtype.bits <= 8 else 16)
-    return Kernel(function, [x, y, COUNT, *tables], tiling=Flat(), overlap=Overlap(), cost=cost)
+    converting = Kernel(function, [x, y, COUNT, *tables], tiling=Flat(), overlap=Overlap(), cost=cost)
+    return evolve(converting, method="thresholds") if tabulated else converting
 
 
 def _thresholds(scale: float, count: int, ties_to_even: bool) -> Array:

@@ -52,10 +52,10 @@ def retimed(layer: Layer[Parameters]) -> Kernel:
     if kernel.cost is None or isinstance(kernel, Scan):
         return kernel
     if isinstance(op, RegionParameters | Elementwise | Conversion):
-        if "thresholds" in kernel.function.text:
+        if kernel.method == "thresholds":
             return evolve(kernel, cost=qrec.output.size * _BY_THRESHOLDS)
-        # The general loop has a variable for each step. Other kernels on integers know their own cost better.
-        if " v0 = " not in kernel.function.text and not qrec.inputs[0].dtype.is_float:
+        # The specialized kernels on integers know their own cost better.
+        if kernel.method != "steps" and not qrec.inputs[0].dtype.is_float:
             return evolve(kernel, cost=kernel.cost * (1.3 if qrec.output.dtype.bits > 8 else 1))
         body = body_of(op, layer.inputs, layer.activation)
         return evolve(kernel, cost=qrec.output.size * _element_cycles(body, layer))
