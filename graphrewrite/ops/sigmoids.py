@@ -87,7 +87,7 @@ def tanh_16(x: Array, steps: tuple[int, int]) -> Array:
 @cache
 def rise_table() -> Array:
     """sigmoid(i / 8) - 1/2 in units of 2**-32, for i up to 160. The last is as near to 1/2 as a float can tell."""
-    return np.rint(2**31 * np.tanh(np.arange(161) / 16)).astype(np.int32)
+    return np.asarray(np.rint(2**31 * np.tanh(np.arange(161) / 16)), np.int32)
 
 
 def precise_rise(x: Array) -> Array:
