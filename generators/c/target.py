@@ -26,7 +26,7 @@ from graphrewrite.generators.c.interface import Interface
 from graphrewrite.generators.c.lowering import Selection, lower, needs_of
 from graphrewrite.generators.c.plan.planner import Budget, make_plan
 from graphrewrite.generators.c.plan.program import Program
-from graphrewrite.generators.c.plan.schedule import Plan
+from graphrewrite.generators.c.plan.schedule import Plan, RamError
 from graphrewrite.generators.c.plan.shrinking import coded_forms, with_small_code
 from graphrewrite.generators.c.plan.terminals import with_terminals
 from graphrewrite.generators.c.report import plan_report
@@ -123,9 +123,21 @@ class ProcessorTarget(Target):
             raise RequestError(f"--l1 and --cores are for a cluster, and {self.name} is a single processor")
         program, interface = with_terminals(evolve(program, external_weights=self._external_weights), interface)
         ram, copy_cost = self.budget(options), self.cpu.copy_cost
-        plan = make_plan(program, ram, options.keep_inputs, copy_cost)
         write = functools.partial(self._write, interface)
-        return within_budgets(plan, write, ram, self.flash_budget(options), copy_cost)
+
+        def within(budget: Budget) -> Compiled:
+            plan = make_plan(program, budget, options.keep_inputs, copy_cost)
+            return within_budgets(plan, write, budget, self.flash_budget(options), copy_cost)
+
+        try:
+            return within(ram)
+        except RamError as error:
+            if not isinstance(ram, int):
+                raise
+            # A faster kernel may take less scratch, so the least is known only once the kernels are final.
+            if (least := within("min")).report["arena_bytes"] > ram:
+                raise RamError(ram, least.report["arena_bytes"], error.culprit) from None
+            return least
 
     def _write(self, interface: Interface, plan: Plan) -> Compiled:
         fetches = any(task.staging for task in plan.schedule.tasks)

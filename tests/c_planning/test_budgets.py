@@ -48,6 +48,19 @@ def test_a_budget_that_is_too_small_is_told_the_least_and_its_layers():
     assert arena(graph, ram=least) == least
 
 
+def test_the_least_can_be_asked_for_where_a_faster_kernel_has_lowered_it():
+    layers = Layers()
+    y = reshape(layers.conv(layers.input(1, 11, 3, 5), 2, (4, 2), strides=(2, 1), pads=((3, 0), (0, 1))), (1, 36))
+    for _ in range(5):  # Their weights make the flash that may be spent large enough.
+        y = layers.fully_connected(y, 64)
+    graph = layers.build.graph(y)
+    owned = {"caller_owns": graph.input_names}
+    least = arena(graph, "cortex-m4", least_ram=True, **owned)
+    assert arena(graph, "cortex-m4", ram=least, **owned) == least
+    with pytest.raises(RequestError, match=f"takes {least},"):
+        compile_c(graph, "cortex-m4", ram=least - 1, **owned)
+
+
 def test_the_least_keeps_no_room_for_the_kernels_of_stripes_that_it_does_without():
     layers = Layers()
     y = layers.conv(layers.input(1, 24, 22, 1), 32, (3, 3))

@@ -15,6 +15,7 @@ from graphrewrite.ops.pooling import MaxPoolParameters, pool
 from graphrewrite.ops.resize import ResizeParameters
 from tests.support.c import assert_matches_executor, compile_c, random_samples
 from tests.support.cli import DIGITS, INT8_MODEL, fail, succeed
+from tests.support.layers import Layers
 from tests.support.networks import Networks
 
 QUICK = {"flags": ("-O0",)}
@@ -137,6 +138,17 @@ def test_external_weights_are_fetched_a_layer_ahead(options, tmp_path):
     write_folder(tmp_path, {**compiled.files, "dma.c": SLOW_DMA})
     run_example(tmp_path, "-DMODEL_OWN_FETCH", '-DMODEL_EXTERNAL_SECTION=".external"')
     assert_matches_executor(graph, target, random_samples(graph, 1), **options)
+
+
+def test_no_budget_below_the_least_fits_with_external_weights(tmp_path):
+    (tmp_path / "chip.toml").write_text('blocks = "cortex-m4"\n[external]\n')
+    target, layers = graphrewrite.api.find_target(tmp_path / "chip.toml"), Layers()
+    x = layers.conv(layers.conv(layers.input(1, 29, 12, 4), 1, strides=(1, 2)), 1, (3, 3), strides=(2, 2))
+    x = pool(MaxPoolParameters, x, (2, 3), strides=(3, 1), pads=((0, 0), (1, 1)), layout=Layout.NHWC)
+    graph = layers.build.graph(layers.conv(x, 1, (3, 3), dilations=(1, 2)))
+    least = arena(graph, target, least_ram=True, row_input=graph.input_names)
+    with pytest.raises(RequestError, match=f"takes {least},"):
+        compile_c(graph, target, ram=least - 1, row_input=graph.input_names)
 
 
 def test_the_example_and_the_self_test_follow_the_interface(tmp_path):

@@ -23,7 +23,7 @@ from graphrewrite.generators.c.kernels.tiled.views import Viewed
 from graphrewrite.generators.c.plan.memory import Buffer, Usage, lifetimes, live_bytes, round_up, total_size
 from graphrewrite.generators.c.plan.placement import Stop, place_within
 from graphrewrite.generators.c.plan.program import Call, Program, Tensor
-from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_in_budget, schedules, too_small
+from graphrewrite.generators.c.plan.schedule import Plan, RamError, Schedule, place_in_budget, schedules
 from graphrewrite.generators.c.plan.tasks import Task
 
 _SPARE = 64
@@ -247,5 +247,5 @@ def _place_l2(schedule: Schedule, budget: int | Literal["min"] | None) -> Plan:
         return place_in_budget(schedule, schedule.bound)
     if budget is not None and budget < schedule.bound:
         needs = live_bytes(schedule.moments)
-        raise too_small(budget, schedule.bound, (None, *schedule.tasks, None)[needs.index(max(needs))])
+        raise RamError(budget, schedule.bound, (None, *schedule.tasks, None)[needs.index(max(needs))])
     return place_in_budget(schedule, sys.maxsize if budget is None else budget)

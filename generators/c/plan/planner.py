@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from attrs import evolve
@@ -16,7 +16,7 @@ from graphrewrite.generators.c.plan.memories import heat, spread
 from graphrewrite.generators.c.plan.memory import live_bytes
 from graphrewrite.generators.c.plan.placement import place_within
 from graphrewrite.generators.c.plan.program import Program
-from graphrewrite.generators.c.plan.schedule import Plan, Schedule, place_freely, place_in_budget, schedules, too_small
+from graphrewrite.generators.c.plan.schedule import Plan, RamError, Schedule, place_freely, place_in_budget, schedules
 from graphrewrite.generators.c.plan.sharing import with_shared_weights, with_tied_tables
 from graphrewrite.generators.c.plan.spending import cost_after_spending
 from graphrewrite.generators.c.plan.tasks import Task
@@ -58,20 +58,33 @@ def _plan_in_steps(program: Program, ram: Budget, keep_inputs: bool, copy_cost: 
     if ram is None:
         return place_freely(staged(None), copy_cost)
     whole, least = staged(None), choose("min").bound
-    sizes = () if isinstance(ram, str) else ram if isinstance(ram, tuple) else (ram,)
-    most = min(sum(sizes) or whole.bound, whole.bound)
-    budgets = {least + (most - least) * step // _BUDGET_STEPS for step in range(_BUDGET_STEPS + 1)} | {*sizes, least}
-    tried = []
-    for budget in (None, *sorted((budget for budget in budgets if least <= budget <= max(most, least)), reverse=True)):
-        tried.append(whole if budget is None else staged(budget))
-        if sizes and (plan := _spread(tried[-1], sizes)):
+
+    def descending(sizes: Sequence[int]) -> Iterator[Schedule]:
+        most = min(sum(sizes), whole.bound)
+        budgets = {least + (most - least) * step // _BUDGET_STEPS for step in range(_BUDGET_STEPS + 1)}
+        yield whole
+        for budget in sorted({*budgets, *sizes, least}, reverse=True):
+            if least <= budget <= max(most, least):
+                yield staged(budget)
+
+    if ram == "min":
+        # A smaller budget tries other schedules, so the search goes on until it finds no smaller one.
+        smallest = min(descending([whole.bound]), key=_bound)
+        while (smaller := min(descending([smallest.bound - 1]), key=_bound)).bound < smallest.bound:
+            smallest = smaller
+        return place_in_budget(smallest, smallest.bound)
+    sizes, smallest = ram if isinstance(ram, tuple) else (ram,), whole
+    for schedule in descending(sizes):
+        if plan := _spread(schedule, sizes):
             return plan
-    smallest = min(tried, key=lambda schedule: schedule.bound)
-    if sizes:
-        needs = live_bytes(smallest.moments)[1:-1]
-        culprit = smallest.tasks[needs.index(max(needs))] if needs else None
-        raise too_small(" + ".join(map(str, sizes)), smallest.bound, culprit)
-    return place_in_budget(smallest, smallest.bound)
+        smallest = min(smallest, schedule, key=_bound)
+    needs = live_bytes(smallest.moments)[1:-1]
+    culprit = smallest.tasks[needs.index(max(needs))] if needs else None
+    raise RamError(" + ".join(map(str, sizes)), smallest.bound, culprit)
+
+
+def _bound(schedule: Schedule) -> int:
+    return schedule.bound
 
 
 def _spread(schedule: Schedule, sizes: Sequence[int]) -> Plan | None:
@@ -93,14 +106,14 @@ class _Chooser:
     def within(self, ram: int | Literal["min"] | None) -> Schedule:
         """The fastest. Without a budget, it is the smallest that has no stripes."""
         if ram is None:
-            return min(self._whole, key=lambda schedule: schedule.bound)
+            return min(self._whole, key=_bound)
         if ram != "min" and (fitting := self._fastest(ram)):
             return fitting
         # The search for the least simulates groups, and some need less than their estimates.
         least, culprit = self._least
         if (ram == "min" or least <= ram) and (fitting := self._fastest(least if ram == "min" else ram)):
             return fitting
-        raise too_small(ram, least, culprit)
+        raise RamError(ram, least, culprit)
 
     def before_spending(self, ram: int) -> Schedule:
         """The fastest once it has spent what it leaves of `ram`. Stripes that fill it leave no room for weights."""

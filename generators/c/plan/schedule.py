@@ -104,10 +104,15 @@ class Plan:
         return merged
 
 
-def too_small(ram: object, least: int, culprit: Task | None) -> RequestError:
-    names = [repr(call.name) for call in culprit.calls] if culprit else []
-    cause = f"layers {names[0]} to {names[-1]}" if names[1:] else f"layer {names[0]}" if names else "inputs and outputs"
-    return RequestError(f"no schedule fits in {ram} bytes of RAM: the smallest takes {least}, set by the {cause}")
+class RamError(RequestError):
+    """A budget is below the `least` RAM, which the task `culprit` sets, or else the inputs and outputs."""
+
+    def __init__(self, ram: object, least: int, culprit: Task | None) -> None:
+        names = [repr(call.name) for call in culprit.calls] if culprit else []
+        layers = f"layers {names[0]} to {names[-1]}" if names[1:] else f"layer {names[0]}" if names else None
+        cause = f"the smallest takes {least}, set by the {layers or 'inputs and outputs'}"
+        super().__init__(f"no schedule fits in {ram} bytes of RAM: {cause}")
+        self.culprit = culprit
 
 
 def schedules(program: Program, keep_inputs: bool, strided_views: bool = True) -> Iterator[Schedule]:
