@@ -38,7 +38,7 @@ BUILDING = (
         "--ram",
         metavar="SIZE,...|min",
         type=_ram,
-        help="a bound on the arena: bytes, 64K, 1M, one for each memory from the fastest on, or the least possible",
+        help="a bound on the arena: bytes, 64K, 1M, one for each memory from the fastest on, or the least it can meet",
     ),
     arguments.names("--caller-owns", "inputs and outputs that stay in the caller's own buffers", default=[]),
     arguments.names("--row-input", "inputs that a callback gives a few rows at a time", default=[]),
