@@ -30,7 +30,8 @@ def by_lines(
     """
     tensors = dict(zip(("x", "scale", "offset"), layer.inputs, strict=False)) | {"y": layer.outputs[0]}
     x, reals = tensors["x"], Reals(layer, tensors)
-    outer, inner = across(x.shape, tensors, axes)
+    # In any other order, a result that overlaps x would overwrite elements that are yet to be read.
+    outer, inner = across(x.shape, tensors, sorted(axes))
     outer = outer.in_pieces(layer, reals.tensors)
     body = SOURCES.render(
         template,
