@@ -1,5 +1,5 @@
 import sys
 
-from graphrewrite.cli import main
+from graphrewrite.program import main
 
 sys.exit(main())

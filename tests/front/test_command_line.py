@@ -160,3 +160,8 @@ def test_cost_sees_through_simulated_quantization():
     )
     assert dense["macs int2 x int2"] == 784 * 64 + 2 * 64 * 64 + 64 * 10 > 2 * sparse["macs int2 x int2"]
     assert dense["weight_bytes"] < 20_000
+
+
+def test_the_program_sets_its_threads_before_numpy_loads():
+    code = "import sys, graphrewrite.program; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
