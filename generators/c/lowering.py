@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -185,7 +186,7 @@ class Selection:
             [_next_port(ports[each]) if isinstance(each, Value) else each for each in kernel.arguments],
             node.macs(layer.qrec),
             subviews_of(layer, inputs, outputs),
-            lambda **flags: self._try(node, evolve(layer, **flags)),
+            functools.cache(lambda **flags: self._try(node, evolve(layer, **flags))),
             lambda widened: self._bordered(node, evolve(layer, striped=True, widened=widened)),
         )
 
