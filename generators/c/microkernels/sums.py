@@ -24,6 +24,22 @@ def stream_parameters(qrec: QRec) -> list[str]:
     return [*operands, f"{c_type(qrec.output.dtype.numpy)} *y", "int32_t count"]
 
 
+@functools.lru_cache(1024)
+def _fitted(op: Additive, qrec: QRec, low: int, high: int) -> LinearFit | None:
+    """It tries all 65,536 pairs of operands, and the planner asks again for each variant of a layer."""
+    if qrec.output.size < _LEAST_FITTED or any(tensor.dtype.bits > 8 for tensor in qrec.inputs):
+        return None
+    a, b = np.ix_(*(np.arange(int(tensor.dtype.min), int(tensor.dtype.max) + 1) for tensor in qrec.inputs))
+    results = np.clip(op.compute_quantized(qrec, a, b), low, high).ravel()
+    left, right = (qrec.in_q(index).scale / qrec.out_q().scale for index in (0, 1))
+    a, b = (operand.ravel() for operand in np.broadcast_arrays(a, b))
+    cases = a, b, results, (left, -right if isinstance(op, SubParameters) else right), low, high
+    fit = linear_fit(*cases)
+    if qrec.out_q().nearest and (fit is None or fit.doubt):
+        return even_fit(*cases, [tensor.zero_point for tensor in (qrec.in_q(0), qrec.in_q(1), qrec.out_q())]) or fit
+    return fit
+
+
 @frozen(eq=False, slots=False)
 class Sum:
     """A quantized add or subtraction whose results are clamped to `low` and `high`."""
@@ -37,18 +53,7 @@ class Sum:
 
     @functools.cached_property
     def fit(self) -> LinearFit | None:
-        qrec = self.qrec
-        if qrec.output.size < _LEAST_FITTED or any(tensor.dtype.bits > 8 for tensor in qrec.inputs):
-            return None
-        a, b = np.ix_(*(np.arange(int(tensor.dtype.min), int(tensor.dtype.max) + 1) for tensor in qrec.inputs))
-        results = np.clip(self.op.compute_quantized(qrec, a, b), self.low, self.high).ravel()
-        left, right = (qrec.in_q(index).scale / qrec.out_q().scale for index in (0, 1))
-        a, b = (operand.ravel() for operand in np.broadcast_arrays(a, b))
-        cases = a, b, results, (left, -right if self.subtracts else right), self.low, self.high
-        fit = linear_fit(*cases)
-        if qrec.out_q().nearest and (fit is None or fit.doubt):
-            return even_fit(*cases, [tensor.zero_point for tensor in (qrec.in_q(0), qrec.in_q(1), qrec.out_q())]) or fit
-        return fit
+        return _fitted(self.op, self.qrec, self.low, self.high)
 
     @functools.cached_property
     def shifts(self) -> tuple[int, int, int] | None:
