@@ -10,7 +10,7 @@ from graphrewrite.ops.activation import SigmoidParameters, TanhParameters
 from graphrewrite.ops.binary import MulParameters
 from graphrewrite.ops.convolution import conv
 from graphrewrite.ops.movement import reshape
-from graphrewrite.ops.pooling import AveragePoolParameters, pool
+from graphrewrite.ops.pooling import AveragePoolParameters, MaxPoolParameters, pool
 from tests.c_kernels.test_filters import random_stage
 from tests.support.c import assert_matches_executor, compile_c, random_samples
 from tests.support.layers import Layers
@@ -114,3 +114,12 @@ def test_windows_of_whole_vectors(number_format, compiler):
     layers = Layers(4, number_format)
     graph = layers.build.graph(*whole_vector_layers(layers))
     assert_matches_executor(graph, "cortex-m55", random_samples(graph, 1), compiler=compiler)
+
+
+def test_a_striped_pool_of_whole_vectors_builds_without_warnings():
+    layers = Layers()
+    x = layers.build.input(1, 24, 10, 24)
+    y = pool(MaxPoolParameters, pool(MaxPoolParameters, x, 3, pads=1, layout=Layout.NHWC), 2, layout=Layout.NHWC)
+    graph = layers.build.graph(y)
+    assert "c += 1)" not in "".join(map(str, compile_c(graph, "cortex-m55", ram="min").files.values()))
+    assert_matches_executor(graph, "cortex-m55", random_samples(graph, 1), ram="min")

@@ -50,3 +50,5 @@ class PoolMicrokernel:
     """Estimated cycles for each element of a window."""
     lanes: int = 1
     """It may load up to the next multiple of this many channels."""
+    all_or_none: bool = False
+    """Whether it never does only some of the channels."""

@@ -24,4 +24,4 @@ def vector_pool(pooling: Pooling) -> PoolMicrokernel:
     reduce = assemble("pool.S.j2", f"{pooling.kind}_of_lanes", parameters, x.is_float, pooling=pooling, **shape)
     names = {"reduce": reduce.name, "condition": condition(x.is_float).name, "element": element}
     function = SOURCES.define("pool.c.j2", f"vector_{pooling.kind}", [reduce], pooling=pooling, **names)
-    return PoolMicrokernel(function, 2.5 / lanes, vectors * lanes)
+    return PoolMicrokernel(function, 2.5 / lanes, vectors * lanes, all_or_none=True)
