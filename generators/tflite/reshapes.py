@@ -21,4 +21,4 @@ def with_reshapes_merged(graph: NNGraph) -> NNGraph:
 
 def _is_reshape(node: Parameters) -> bool:
     """A RESHAPE with a `reason` doesn't count: the reader declined it, and its shape may be computed."""
-    return isinstance(node, OpaqueParameters) and node.op_type == "RESHAPE" and not node.reason
+    return isinstance(node, OpaqueParameters) and node.op_type == "RESHAPE" and len(node.types) == 1 and not node.reason

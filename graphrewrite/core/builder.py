@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from graphrewrite.core import limits
 from graphrewrite.core.dimensions import Binding, substituted, symbols_in
+from graphrewrite.core.errors import check
 from graphrewrite.core.graph import NNGraph
 from graphrewrite.core.node import Value, drafts_behind
 from graphrewrite.core.terminals import InputParameters, constant, placeholder
@@ -41,6 +43,10 @@ def random_inputs(graph: NNGraph, seed: int = 0, spread: float = 1.0, lengths: B
     random = np.random.default_rng(seed)
     binding = {f.name: f.usual or 1 for x in graph.inputs for f in symbols_in(x.shape)} | dict(lengths or {})
     types = [x.type.with_shape(tuple(substituted(length, binding) for length in x.shape)) for x in graph.inputs]
+    for name, tensor in zip(graph.input_names, types, strict=True):
+        # The numbers are drawn with eight bytes each.
+        fits = min(tensor.shape, default=0) >= 0 and 8 * tensor.size <= limits.MAX_EVALUATED_BYTES
+        check(fits, f"input {name!r} is {tensor}, which is negative or too large for a random sample")
     return [random_array(tensor, random, spread) for tensor in types]
 
 

@@ -30,6 +30,8 @@ def evaluate(node: Parameters, qrec: QRec, arrays: Sequence[Array]) -> list[Arra
             computed = node.evaluate(qrec, *arrays)
         except ValueError as error:  # numpy's word for what has no result, such as the maximum of nothing.
             raise ModelError(f"{node.kind} can't be computed on these values: {error}") from error
+        except MemoryError as error:
+            raise ModelError(f"{node.kind} needs more memory than there is: {error}") from error
         listed = computed if isinstance(computed, list | tuple) else [computed]
         results = [np.asarray(a).astype(t.dtype.numpy, copy=False) for a, t in zip(listed, qrec.outputs, strict=True)]
     for result, tensor in zip(results, qrec.outputs, strict=True):
