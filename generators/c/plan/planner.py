@@ -31,33 +31,36 @@ def make_plan(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float
     """The fastest plan within `ram`, which may be the sizes of several memories. Without it, nothing is striped."""
     if program.external_weights:
         program = evolve(program, calls=list(map(in_one_part, program.calls)))
-        return _plan_in_steps(program, ram, keep_inputs, copy_cost)
+        return _plan(program, ram, keep_inputs, copy_cost)
     program = with_tied_tables(program)
     # Layers that share weights need more RAM, so they do so only where there is room.
     if ram != "min" and (shared := with_shared_weights(program)) is not program:
         with contextlib.suppress(RequestError):
-            return _plan_in_steps(shared, ram, keep_inputs, copy_cost)
-    return _plan_in_steps(program, ram, keep_inputs, copy_cost)
+            return _plan(shared, ram, keep_inputs, copy_cost)
+    return _plan(program, ram, keep_inputs, copy_cost)
 
 
-def _plan_in_steps(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float) -> Plan:
-    """Schedules know neither fetched weights nor the borders between memories, so ever smaller ones are tried."""
+def _plan(program: Program, ram: Budget, keep_inputs: bool, copy_cost: float) -> Plan:
     chooser = _Chooser(program, keep_inputs, copy_cost)
-    choose = chooser.within
-    if not (program.external_weights or isinstance(ram, tuple)):
-        if isinstance(ram, int):
-            return place_in_budget(chooser.before_spending(ram), ram)
-        schedule = choose(ram)
-        return place_in_budget(schedule, schedule.bound) if ram else place_freely(schedule, copy_cost)
+    if program.external_weights or isinstance(ram, tuple):
+        return _plan_in_steps(program, chooser, ram, copy_cost)
+    if isinstance(ram, int):
+        return place_in_budget(chooser.before_spending(ram), ram)
+    schedule = chooser.within(ram)
+    return place_in_budget(schedule, schedule.bound) if ram else place_freely(schedule, copy_cost)
+
+
+def _plan_in_steps(program: Program, chooser: _Chooser, ram: Budget, copy_cost: float) -> Plan:
+    """Schedules know neither fetched weights nor the borders between memories, so ever smaller ones are tried."""
 
     def staged(budget: int | Literal["min"] | None) -> Schedule:
-        schedule = choose(budget)
+        schedule = chooser.within(budget)
         tasks = with_staging(schedule.tasks, program.alignment) if program.external_weights else schedule.tasks
         return schedule.with_tasks(tasks)
 
     if ram is None:
         return place_freely(staged(None), copy_cost)
-    whole, least = staged(None), choose("min").bound
+    whole, least = staged(None), chooser.within("min").bound
 
     def descending(sizes: Sequence[int]) -> Iterator[Schedule]:
         most = min(sum(sizes), whole.bound)

@@ -19,8 +19,9 @@ _BYTES_PER_STATEMENT = 10
 _FREE_FLASH = 0.04
 _LEAST_GAIN = 0.01
 """The share of a layer's time that is worth another kernel."""
-_UNSHRINKING = ({"small_code": False}, {"small_code": False, "codebook": False})
-_TAKING_FLASH = ({"spare_flash": True, "shared": False, **_UNSHRINKING[-1]},)
+_USUAL_CODE = {"small_code": False}
+_USUAL_WEIGHTS = {**_USUAL_CODE, "codebook": False}
+_TAKING_FLASH = {**_USUAL_WEIGHTS, "spare_flash": True, "shared": False}
 """The flags of `Layer` under which a kernel may be faster and larger."""
 
 
@@ -46,7 +47,7 @@ def offers(schedule: Schedule, ram: int, with_flash: bool, copy_cost: float) -> 
     spares = {time: ram - schedule.reserved - need for time, need in enumerate(needs[: len(schedule.tasks)])}
     shrunk = with_flash and schedule.program.shrunk
     first = [*_faster(schedule, spares, {}), *_roomier(schedule, spares, copy_cost, "any")]
-    rounds = (*(_TAKING_FLASH if with_flash else ()), *(_UNSHRINKING if shrunk else ()))
+    rounds = [_TAKING_FLASH, _USUAL_CODE, _USUAL_WEIGHTS] if shrunk else [_TAKING_FLASH] if with_flash else []
     taking_flash = (list(_faster(schedule, spares, flags)) for flags in rounds)
     batches = (first, *_thriftier(schedule, spares, first, copy_cost), *taking_flash)
     return [offer for batch in batches for offer in _fitting(schedule, batch, ram, max(needs))]
@@ -81,7 +82,7 @@ def _faster(schedule: Schedule, spares: Mapping[int, int], flags: Mapping[str, b
     for time, spare in spares.items():
         task = schedule.tasks[time]
         call = task.calls[0]
-        may_gain = (call.macs or flags is _UNSHRINKING[0]) if flags else call.kernel.can_spend
+        may_gain = (call.macs or flags == _USUAL_CODE) if flags else call.kernel.can_spend
         if task.stripes or not may_gain:
             continue
         variant = call.variant(spare_ram=spare + call.kernel.scratch, **flags)
